@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Decides which tests run."""
+
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("lib")
+
+GUEST_TESTS = Path(__file__).parent / "guest"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked 'full'")
+
+
+@pytest.hookimpl(tryfirst=True)  # -m must see the markers that are added here
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if GUEST_TESTS in item.path.parents:
+            item.add_marker("guest")
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [i for i in items if not i.get_closest_marker("full")]
