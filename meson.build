@@ -1,0 +1,49 @@
+project('virtlane', 'c', version: '1.0.0', license: 'GPL-2.0-or-later', meson_version: '>=0.61',
+        default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true',
+                          'b_pie=true', 'b_lundef=false'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-fno-strict-aliasing', '-fwrapv', '-fno-common',
+                      cc.get_supported_arguments(
+                        '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-Wno-tsan',
+                        '-Wformat=2', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes',
+                        '-Wundef', '-Wvla', '-Wwrite-strings', '-fstack-protector-strong'),
+                      language: 'c')
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+libaio = cc.find_library('aio', has_headers: ['libaio.h'], required: get_option('linux_aio'))
+libxml2 = dependency('libxml-2.0', include_type: 'system', required: get_option('libxml2'))
+deps = [
+  dependency('threads'),
+  dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
+  dependency('jansson', version: '>=2.13'),
+  dependency('liburing', version: '>=2.1'),
+  libaio,
+  libxml2,
+]
+
+config = configuration_data()
+config.set_quoted('VIRTLANE_VERSION', meson.project_version())
+config.set('CONFIG_LINUX_AIO', libaio.found())
+config.set('CONFIG_LIBXML2', libxml2.found())
+configure_file(output: 'config-host.h', configuration: config)
+
+includes = include_directories('.', 'include')
+sources = []
+tool_sources = []
+foreach dir : ['util', 'block', 'hw/core', 'hw/virtio', 'hw/block', 'hw/scsi', 'hw/pci', 'hw/x86',
+               'hw/s390x', 'accel', 'export', 'system', 'tools']
+  subdir(dir)
+endforeach
+
+libvirtlane = static_library('virtlane', sources, include_directories: includes,
+                             dependencies: deps)
+
+# Types and commands register themselves, so nothing refers to their files: link them all.
+executable('virtlane', tool_sources, include_directories: includes, dependencies: deps,
+           link_whole: libvirtlane, install: true)
+
+subdir('tests/unit')
+
+summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found()},
+        bool_yn: true, section: 'Features')
