@@ -1,0 +1,125 @@
+/*
+ * A device's or an export's use of a node, and the requests that it submits.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/node.h"
+#include "util/iothread.h"
+#include "util/iov.h"
+
+#define BLOCK_SECTOR_SIZE 512
+#define BLOCK_SECTOR_BITS 9
+/* Of one read, write, discard or write-zeroes request. */
+#define BLOCK_REQUEST_MAX_BYTES ((uint64_t)INT32_MAX + 1 - BLOCK_SECTOR_SIZE)
+
+typedef struct BlockBackend BlockBackend;
+/* A backend as one iothread sees it. */
+typedef struct BlockChannel BlockChannel;
+
+/* ---- Requests. Context: the channel's iothread. ---- */
+
+typedef enum BlockOp {
+    BLOCK_OP_READ,
+    BLOCK_OP_WRITE,
+    BLOCK_OP_FLUSH,   /* covers the writes that have completed on every channel */
+    BLOCK_OP_DISCARD, /* succeeds and does nothing where the node ignores discards */
+    BLOCK_OP_WRITE_ZEROES,
+    BLOCK_OP_STATUS, /* is .offset allocated? Lowers .bytes to the length of that run */
+    BLOCK_OP_COUNT,
+} BlockOp;
+
+enum {
+    BLOCK_FUA = 1 << 0,       /* write and write-zeroes: stable before completion */
+    BLOCK_MAY_UNMAP = 1 << 1, /* write-zeroes */
+    BLOCK_ALLOCATED = 1 << 2, /* the answer of BLOCK_OP_STATUS */
+};
+
+#define BLOCK_REQUEST_SCRATCH 192
+
+/* Embedded in the caller's request. The caller sets the first group, and need not zero the rest. */
+typedef struct BlockRequest BlockRequest;
+struct BlockRequest {
+    BlockOp op;
+    unsigned flags;
+    uint64_t offset, bytes;  /* multiples of 512 inside the node, else EIO; 0 for a flush */
+    const struct iovec *iov; /* .bytes long in all, of any count and alignment; never changed */
+    unsigned niov;
+    /* Called exactly once, on the channel's thread, with 0 or -errno. */
+    void (*done)(BlockRequest *req, int ret);
+
+    /* The block layer's, until done() is called. */
+    BlockChannel *channel;
+    Work work;
+    uint64_t scratch[BLOCK_REQUEST_SCRATCH / sizeof(uint64_t)];
+};
+
+/* done() may be called before this returns, when the storage is memory. */
+void blk_submit(BlockChannel *channel, BlockRequest *req);
+/* The same, but done() is called later. For chains of requests, which would otherwise recurse. */
+void blk_submit_later(BlockChannel *channel, BlockRequest *req);
+
+/* ---- Error policies ---- */
+
+typedef enum BlockOnError {
+    BLOCK_ON_ERROR_AUTO, /* the drive's, else enospc for writes and report for reads */
+    BLOCK_ON_ERROR_REPORT,
+    BLOCK_ON_ERROR_IGNORE,
+    BLOCK_ON_ERROR_ENOSPC,
+    BLOCK_ON_ERROR_STOP,
+} BlockOnError;
+
+extern const char *const block_on_error_names[];
+
+typedef enum BlockErrorAction {
+    BLOCK_ERROR_REPORT, /* fail the request */
+    BLOCK_ERROR_IGNORE, /* complete it as if it had worked */
+    BLOCK_ERROR_STOP,   /* hold it, to be retried */
+} BlockErrorAction;
+
+/*
+ * What to do about @req, which failed with @ret. Also logs it, emits BLOCK_IO_ERROR (both at a
+ * bounded rate) and sets the I/O status. Context: the channel's iothread.
+ */
+BlockErrorAction blk_handle_error(BlockChannel *channel, const BlockRequest *req, int ret);
+
+/* ---- Backends. Context: control, unless said. ---- */
+
+typedef struct BlockUser {
+    const char *name; /* the device's or the export's id, for messages, events and queries */
+    bool read_only;   /* never writes, even if the node could */
+    bool share_rw;    /* others may write to the image too */
+    BlockOnError rerror, werror;
+    void *opaque;
+    /* The size has changed. */
+    void (*resized)(void *opaque);
+    /* The node is about to go inactive, or has become active. May be NULL. */
+    void (*active_changed)(void *opaque, bool active);
+} BlockUser;
+
+/*
+ * Attach to the -drive with the id @name, or else to the node of that name. Takes the image locks
+ * that @user needs, unless the node is inactive, waiting up to 5 s for a process that is dying.
+ * Copies @user.
+ */
+BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp);
+/* No request is in flight. Frees the channels. */
+void blk_detach(BlockBackend *blk);
+
+/* The channel for @thread, which is made on first use. */
+BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp);
+
+BlockNode *blk_node(const BlockBackend *blk);
+/* Sync the image. Context: any thread but an iothread; the BQL need not be held. */
+bool blk_flush(BlockBackend *blk, Error **errp);
+/* Forget the I/O status, before held requests are retried. */
+void blk_clear_error(BlockBackend *blk);
+
+/* Context: any thread. The size is in bytes, a multiple of 512. */
+uint64_t blk_size(const BlockBackend *blk);
+bool blk_read_only(const BlockBackend *blk);
+/* Whether discards reach the image (discard=unmap). */
+bool blk_can_discard(const BlockBackend *blk);
+/* Whether the -drive's cache mode asks for a write-back cache. True for a plain node. */
+bool blk_default_write_cache(const BlockBackend *blk);

@@ -1,0 +1,41 @@
+/*
+ * The block graph: named nodes, as -blockdev describes them. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+typedef struct BlockNode BlockNode;
+
+/*
+ * Open a node from blockdev-add's arguments (@opts is borrowed). Children are nested objects or
+ * node names. The graph keeps the node until block_node_del().
+ */
+BlockNode *block_node_add(json_t *opts, Error **errp);
+/* Check @opts as block_node_add() would, but open nothing and look up no node name. */
+bool block_node_check(json_t *opts, Error **errp);
+/* Fails while the node is in use. */
+bool block_node_del(const char *name, Error **errp);
+BlockNode *block_node_find(const char *name, Error **errp);
+const char *block_node_name(const BlockNode *node);
+bool block_node_read_only(const BlockNode *node);
+
+/* Flush and close every node, once no backend is attached. False if data may be lost. */
+bool block_close_all(Error **errp);
+
+/* Drain, grow or shrink the image, and tell its users. */
+bool block_node_resize(BlockNode *node, uint64_t size, Error **errp);
+
+/*
+ * An inactive node (and its children) holds no lock and nothing cached, so that another process
+ * may use the image; requests fail with EPERM. Going inactive drains and flushes first. Going
+ * active drops cached pages and reads the size again; it does not wait for the lock, and the
+ * error's code is EAGAIN if that is held elsewhere.
+ */
+bool block_node_set_active(BlockNode *node, bool active, Error **errp);
+bool block_node_is_active(const BlockNode *node);
+bool block_set_all_active(bool active, Error **errp);
+/* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
+void block_set_start_inactive(bool inactive);

@@ -1,0 +1,19 @@
+/*
+ * Exports: block nodes served to other processes. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+/* From the arguments of block-export-add, which are borrowed. */
+bool export_add(json_t *opts, Error **errp);
+/* Unless @hard, it fails while a client is connected. May release the BQL while it waits. */
+bool export_del(const char *id, bool hard, Error **errp);
+/* Finish what is in flight, and remove every export. May release the BQL while it waits. */
+void export_del_all(void);
+/* The reply to query-block-exports. */
+json_t *export_query(void);
+/* The types and their options, for "--export help". */
+void export_print_help(FILE *out);

@@ -1,0 +1,63 @@
+/*
+ * The seam between devices and whatever runs the guest: KVM, or a qtest client.
+ *
+ * Context: control, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/memory.h"
+#include "hw/core/state.h"
+
+typedef struct Machine Machine;
+
+typedef struct MsiMessage {
+    uint64_t addr;
+    uint32_t data;
+} MsiMessage;
+
+/* A write of @size bytes (0: any) at @addr, and if @match is set only of @value. */
+typedef struct Doorbell {
+    bool port;
+    uint64_t addr;
+    unsigned size;
+    bool match;
+    uint64_t value;
+} Doorbell;
+
+typedef struct AccelOps {
+    const char *name;
+    bool has_cpus; /* false: no kernel is loaded */
+
+    /* Can it work on this host? Asked before anything is opened. May be NULL. */
+    bool (*probe)(Machine *machine, Error **errp);
+    /* After the board's RAM exists, before devices start. The vCPUs start paused. */
+    bool (*start)(Machine *machine, Error **errp);
+    void (*stop)(Machine *machine);
+    /* Pausing releases the BQL while it waits for the vCPUs. Never called on a vCPU's thread. */
+    void (*set_running)(Machine *machine, bool running);
+    /* While paused, after the board's reset. */
+    void (*reset)(Machine *machine);
+
+    /* The level of an interrupt line. */
+    void (*set_irq)(Machine *machine, unsigned gsi, bool level);
+    /* Context: any thread. */
+    void (*signal_msi)(Machine *machine, MsiMessage msg);
+
+    /* The rest is NULL where there is no kernel to bypass. They return -errno on failure. */
+    int (*set_ioeventfd)(Machine *machine, const Doorbell *doorbell, int fd, bool assign);
+    /* Returns a route, or -ENOSPC. */
+    int (*msi_route_add)(Machine *machine, MsiMessage msg);
+    int (*msi_route_update)(Machine *machine, int route, MsiMessage msg);
+    void (*msi_route_del)(Machine *machine, int route);
+    int (*set_irqfd)(Machine *machine, int route, int fd, bool assign);
+
+    /* Migration; NULL without CPUs. What the vCPUs wrote is merged into @log by sync_dirty(). */
+    bool (*set_dirty_logging)(Machine *machine, bool on, Error **errp);
+    bool (*sync_dirty)(Machine *machine, const DirtyLog *log, Error **errp);
+    /* Add what the guest sees of its CPUs, which both sides of a migration have to agree on. */
+    void (*describe)(Machine *machine, json_t *abi);
+    /* vCPUs, interrupt controllers and clocks. While paused. */
+    void (*state)(Machine *machine, StateIO *s);
+} AccelOps;

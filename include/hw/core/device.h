@@ -1,0 +1,127 @@
+/*
+ * The device model: types with typed properties, and the life of a device.
+ *
+ * A device comes up in two steps. Realize opens nothing and starts nothing: it settles and checks
+ * all that the guest will see, and "explain" stops there. Start then opens and allocates. Context:
+ * control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/state.h"
+#include "util/props.h"
+
+typedef struct Machine Machine;
+typedef struct Device Device;
+typedef struct QueuePlan QueuePlan;
+
+/* Where a property's value came from, in rising precedence. */
+typedef enum PropOrigin {
+    PROP_ORIGIN_DEFAULT,
+    PROP_ORIGIN_MACHINE_TYPE,
+    PROP_ORIGIN_GLOBAL,
+    PROP_ORIGIN_EXPLICIT,
+} PropOrigin;
+
+/*
+ * Properties that a type shares with others. Compat tables and -global reach them through .owner
+ * ("virtio-blk-device", "virtio-pci"; may be NULL) or through the type's own name. A name that is
+ * an owner of any group reaches all of the device's properties. Where two names set the same
+ * property, the later group's wins, and the type's own name comes last.
+ */
+typedef struct PropGroup {
+    const char *owner;
+    const Prop *props;
+    size_t offset; /* of the table's struct in the device's */
+} PropGroup;
+
+typedef enum BusKind {
+    BUS_NONE,
+    BUS_PCI,
+    BUS_SCSI,
+    BUS_MMIO,
+    BUS_CCW,
+} BusKind;
+
+/* Embedded in the struct of the particular bus. */
+typedef struct Bus {
+    BusKind kind;
+    char *name;
+    const char *alias; /* a second name, or NULL */
+    Device *parent;    /* NULL: the board's */
+} Bus;
+
+/* Any hook but realize may be NULL. */
+typedef struct DeviceType {
+    const char *name;
+    const char *help;
+    size_t size;             /* of the device's struct, which starts with its Device */
+    BusKind bus;             /* dev->bus is set before realize */
+    const PropGroup *groups; /* ends with an empty entry */
+
+    /* Before realize, only when the machine will run: ask a backend for its limits. */
+    bool (*probe)(Device *dev, Error **errp);
+    bool (*realize)(Device *dev, Error **errp);
+    /* On failure it has undone its own work. */
+    bool (*start)(Device *dev, Error **errp);
+    /* Undo start: finish the requests in flight, and close. */
+    void (*stop)(Device *dev);
+    /* Free what probe and realize made. Always called, even if they failed or never ran. */
+    void (*finalize)(Device *dev);
+
+    void (*reset)(Device *dev);
+    /* A started device is paused at first. While paused it changes neither RAM nor its image. */
+    void (*set_running)(Device *dev, bool running);
+    /* Ask the guest to give the device up. Whoever completes it calls machine_unplugged(). */
+    bool (*unplug_request)(Device *dev, Error **errp);
+
+    /*
+     * Add all that the guest sees to the flat object @abi, under the name of the property that
+     * sets it where there is one. Migration refuses any difference. Needs realize only.
+     */
+    void (*describe)(Device *dev, json_t *abi);
+    /* Save or load, while paused; RAM is loaded first. */
+    void (*state)(Device *dev, StateIO *s);
+    /* machine->dirty_log has come or is about to go (@on). Fails if the device cannot migrate. */
+    bool (*set_dirty_logging)(Device *dev, bool on, Error **errp);
+    /* Merge what a backend has logged into machine->dirty_log. */
+    void (*sync_dirty)(Device *dev);
+} DeviceType;
+
+struct Device {
+    const DeviceType *type;
+    Machine *machine;
+    char *id;    /* NULL if the user gave none */
+    char *label; /* for messages: the id, or else the type and a number */
+    char *bus_name;
+    Bus *bus;
+    QueuePlan *queues; /* set by realize, in a device that has request queues */
+    bool started;
+    bool hotplugged;
+    GHashTable *origins; /* property name -> PropOrigin */
+};
+
+void device_type_register(const DeviceType *type);
+#define DEVICE_TYPE_REGISTER(type) AT_STARTUP(type, device_type_register(&(type)))
+
+/* The error suggests a name. */
+const DeviceType *device_type_find(const char *name, Error **errp);
+/* Every DeviceType, by name. */
+const GPtrArray *device_types(void);
+
+/*
+ * Make a device from the options of -device (@opts is borrowed; "driver", "id" and "bus" among
+ * them), with the machine's compat table and -global values applied. It is not realized yet.
+ */
+Device *device_new(Machine *machine, json_t *opts, Error **errp);
+PropOrigin device_prop_origin(const Device *dev, const char *name);
+/* A new reference. The queue count reads as its resolved value. */
+json_t *device_prop_get(Device *dev, const char *name, Error **errp);
+
+/* The steps. Realize finds the bus, and adds the device to the machine. */
+bool device_probe(Device *dev, Error **errp);
+bool device_realize(Device *dev, Error **errp);
+bool device_start(Device *dev, Error **errp);
+/* From any step: free the devices on its buses, stop it, and take it out of the machine. */
+void device_free(Device *dev);

@@ -1,0 +1,105 @@
+/*
+ * A machine: its versioned type, its board, and its devices.
+ *
+ * Nothing here is global, so that "explain" can realize many machines in one process. Context:
+ * control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/accel.h"
+#include "hw/core/device.h"
+#include "hw/core/iobus.h"
+#include "hw/core/memory.h"
+
+#define MACHINE_MAX_CPUS 255
+
+typedef struct MachineType MachineType;
+
+typedef struct Board {
+    const char *name; /* "x86" or "s390x" */
+    /* Make the buses, and set machine->board_state. Opens nothing. */
+    bool (*realize)(Machine *machine, Error **errp);
+    /* Lay machine->ram out as machine->memory, open the kernel, make the board's own devices. */
+    bool (*start)(Machine *machine, Error **errp);
+    /* While paused, after the devices' reset: load the kernel and the firmware tables. */
+    void (*reset)(Machine *machine);
+    /* Undo start and realize, however far they came. The devices are gone. */
+    void (*finalize)(Machine *machine);
+    /* These may be NULL. */
+    void (*power_button)(Machine *machine);
+    void (*describe)(Machine *machine, json_t *abi);
+    void (*state)(Machine *machine, StateIO *s);
+} Board;
+
+void board_register(const Board *board);
+#define BOARD_REGISTER(board) AT_STARTUP(board, board_register(&(board)))
+
+typedef struct CpuTopology {
+    unsigned cpus; /* present at boot */
+    unsigned max_cpus, sockets, dies, cores, threads;
+} CpuTopology;
+
+/* The machine's RAM as one block, which the board splits around its holes. */
+typedef struct RamBlock {
+    uint64_t size;
+    HostMapping *mapping; /* NULL until the machine starts */
+    int fd;               /* -1 unless another process can share it */
+    bool shared;          /* known at realize */
+} RamBlock;
+
+struct Machine {
+    const MachineType *type;
+    const Board *board;
+    void *board_state;
+    const AccelOps *accel; /* NULL in "explain" */
+    void *accel_state;
+
+    char *name, *uuid; /* may be NULL */
+    CpuTopology smp;
+    bool cpu_pmu;
+    RamBlock ram;
+    char *kernel, *initrd, *cmdline; /* may be NULL */
+    char *serial;                    /* the id of the console's chardev, or NULL */
+
+    /* Objects as sets of names, for realize to check references against. */
+    json_t *iothreads, *chardevs, *drives;
+    /* An incoming migration's request queue counts, by device label; else NULL. */
+    json_t *incoming_queues;
+
+    GPtrArray *globals;
+    GPtrArray *buses;
+    GPtrArray *devices; /* in the order given */
+    IoBus *ports, *mmio;
+    GuestMemory *memory;
+    DirtyLog *dirty_log; /* NULL unless a migration needs it; others read it with load_acquire() */
+    bool running;
+};
+
+/* The error names the nearest type. */
+const MachineType *machine_type_find(const char *name, Error **errp);
+/* The name that aliases and distributions' names resolve to. */
+const char *machine_type_name(const MachineType *type);
+
+Machine *machine_new(const MachineType *type);
+/* From any step. */
+void machine_free(Machine *machine);
+/* A -global. Fails if no type has that name and property. */
+bool machine_add_global(Machine *machine, const char *driver, const char *property, json_t *value,
+                        Error **errp);
+
+/* Without "bus=", a device goes on the first bus of its kind. */
+void machine_add_bus(Machine *machine, Bus *bus);
+void machine_remove_bus(Machine *machine, Bus *bus);
+Device *machine_find_device(Machine *machine, const char *id, Error **errp);
+/* The guest has given @dev up: the main loop frees it, and emits DEVICE_DELETED. */
+void machine_unplugged(Device *dev);
+
+/* Fail unless @name is in @set, one of the machine's sets of objects; @option would add it. */
+bool machine_check_reference(json_t *set, const char *name, const char *option, Error **errp);
+
+/* vCPUs and devices. Pausing releases the BQL while it waits for the vCPUs. */
+void machine_set_running(Machine *machine, bool running);
+/* While paused. */
+void machine_reset(Machine *machine);

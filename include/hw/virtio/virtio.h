@@ -1,0 +1,192 @@
+/*
+ * The virtio device core: what a device type and a transport share, so that neither knows the
+ * other.
+ *
+ * Context: control, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/machine.h"
+#include "hw/core/queue-plan.h"
+#include "hw/virtio/virtqueue.h"
+
+#include <linux/virtio_config.h>
+#include <linux/virtio_ids.h>
+#include <linux/virtio_ring.h>
+
+#define VIRTIO_QUEUE_MAX 1024
+#define VIRTIO_CONFIG_MAX 256
+/* Modern interfaces do not show these. */
+#define VIRTIO_LEGACY_FEATURES (BIT(VIRTIO_F_NOTIFY_ON_EMPTY) | BIT(VIRTIO_F_ANY_LAYOUT))
+
+typedef struct VirtIOLane VirtIOLane;
+
+/* What a device type does. Only read_config is required. */
+typedef struct VirtIODeviceOps {
+    uint16_t device_id;
+
+    /* Called through virtio_start() and virtio_stop(); the rings are stopped. */
+    bool (*start)(VirtIODevice *vdev, Error **errp);
+    void (*stop)(VirtIODevice *vdev);
+    void (*finalize)(VirtIODevice *vdev);
+
+    /* Fill in the zeroed @config, which has room for VIRTIO_CONFIG_MAX bytes. */
+    void (*read_config)(VirtIODevice *vdev, uint8_t *config);
+    /* The driver wrote @size bytes at @offset; @config is the whole space with them in place. */
+    void (*write_config)(VirtIODevice *vdev, const uint8_t *config, unsigned offset, unsigned size);
+    /* vdev->guest_features has changed. The rings are stopped. */
+    void (*set_features)(VirtIODevice *vdev);
+    /* The rings are stopped, and nothing is in flight. */
+    void (*reset)(VirtIODevice *vdev);
+    /* The machine goes on, and held requests are about to be retried. */
+    void (*resume)(VirtIODevice *vdev);
+    /* Complete a held request with an I/O error. Context: its iothread. */
+    void (*fail)(VirtQueueElement *elem);
+
+    void (*describe)(VirtIODevice *vdev, json_t *abi);
+    void (*state)(VirtIODevice *vdev, StateIO *s);
+
+    /*
+     * A vhost device hands its rings to a backend, so that no iothread serves them. start_rings
+     * gets the enabled queues, with their .base and virtqueue_kick_fd(); stop_rings stores .base.
+     * When the set of enabled queues changes, they are stopped and started again.
+     */
+    bool (*start_rings)(VirtIODevice *vdev, Error **errp);
+    void (*stop_rings)(VirtIODevice *vdev);
+    bool (*set_dirty_logging)(VirtIODevice *vdev, bool on, Error **errp);
+    void (*sync_dirty)(VirtIODevice *vdev);
+} VirtIODeviceOps;
+
+/* What a transport does. */
+typedef struct VirtIOTransportOps {
+    /* Interrupt the driver about @vq. Context: any thread; no BQL is needed or taken. */
+    void (*notify)(VirtQueue *vq);
+    void (*notify_config)(VirtIODevice *vdev);
+
+    /* The rest may be NULL. */
+
+    /* vq->call_fd has changed. Bind it to an irqfd, or else use virtio_relay_calls(). */
+    void (*call_fd_changed)(VirtQueue *vq);
+    /* In place of logging @why and setting DEVICE_NEEDS_RESET. */
+    void (*broken)(VirtIODevice *vdev, const char *why);
+    /* In place of pausing the machine when requests are held. */
+    void (*requests_held)(VirtIODevice *vdev);
+} VirtIOTransportOps;
+
+/* The properties of every virtio device. Their owner is "virtio-device". */
+typedef struct VirtIOConf {
+    bool indirect_desc, event_idx, notify_on_empty, any_layout;
+    bool iommu_platform, packed, queue_reset;
+} VirtIOConf;
+
+/* The properties that say which threads serve the queues. With neither, the pool does. */
+typedef struct VirtIOThreadConf {
+    char *iothread;
+    json_t *mapping; /* iothread-vq-mapping: [{"iothread": id, "vqs": [n, ...]}, ...] */
+} VirtIOThreadConf;
+
+extern const Prop virtio_props[];
+extern const Prop virtio_thread_props[];
+
+struct VirtIODevice {
+    const VirtIODeviceOps *ops;
+    Device *dev;      /* NULL in an export */
+    const char *name; /* for messages */
+    VirtIOConf conf;
+    VirtIOThreadConf threads;
+    QueuePlan plan;
+
+    /* The transport sets these before virtio_start(). */
+    const VirtIOTransportOps *transport;
+    void *transport_state;
+
+    /* The transport may add and mask features before the device starts. */
+    uint64_t host_features, guest_features;
+    unsigned config_size;
+    uint32_t config_generation;
+    uint8_t status;
+    bool paused;     /* the machine is */
+    bool dma_off;    /* the transport forbids access to memory */
+    bool early_kick; /* a legacy driver kicked before DRIVER_OK, and expects service */
+    bool vhost_started;
+    bool broken; /* iothreads set it */
+    const char *broken_why;
+
+    unsigned num_queues; /* the fixed ones too */
+    VirtQueue *vqs;      /* exists from virtio_init() on */
+    unsigned num_lanes;  /* the distinct iothreads that serve the queues */
+    VirtIOLane **lanes;
+    unsigned fds_reserved;
+    Work broken_work, held_work;
+    RateLimit log_limit;
+};
+
+static inline bool virtio_has_feature(const VirtIODevice *vdev, unsigned bit)
+{
+    return vdev->guest_features & BIT(bit);
+}
+
+/* ---- For device types ---- */
+
+/*
+ * The end of a device's realize: validate vdev->plan and the iothread properties, and make the
+ * queues. @features are the device type's own; those of the ring come from vdev->conf.
+ */
+bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t features,
+                 unsigned config_size, unsigned queue_size, Error **errp);
+/* The thread of lane @lane, which is below vdev->num_lanes. Valid from ops->start on. */
+IOThread *virtio_lane_thread(const VirtIODevice *vdev, unsigned lane);
+/* The configuration space has changed. */
+void virtio_notify_config(VirtIODevice *vdev);
+/* Stop the device until it is reset. @why is a static string. Context: any thread. */
+void virtio_error(VirtIODevice *vdev, const char *why);
+
+/* For vhost devices: interrupt the driver whenever the eventfd @fd (-1: none) is signalled. */
+void virtio_set_call_fd(VirtQueue *vq, int fd);
+
+/* ---- For transports: the hooks of their DeviceType ---- */
+
+/* Starts paused. In a machine the rings use its memory; an export calls virtio_set_memory(). */
+bool virtio_start(VirtIODevice *vdev, Error **errp);
+void virtio_stop(VirtIODevice *vdev);
+/* Also if virtio_init() failed or never ran. */
+void virtio_finalize(VirtIODevice *vdev);
+/* Pausing waits for the requests in flight; going on retries the held ones. */
+void virtio_set_running(VirtIODevice *vdev, bool running);
+void virtio_describe(VirtIODevice *vdev, json_t *abi);
+/* Status, features, each queue's registers, position and held requests, and the device's own. */
+void virtio_state(VirtIODevice *vdev, StateIO *s);
+bool virtio_set_dirty_logging(VirtIODevice *vdev, bool on, Error **errp);
+void virtio_sync_dirty(VirtIODevice *vdev);
+
+/* ---- For transports: what the driver does ---- */
+
+/* Waits for the requests in flight. Resets each queue's registers too. */
+void virtio_reset(VirtIODevice *vdev);
+/* Not 0. FEATURES_OK does not stick if the features cannot work. */
+void virtio_set_status(VirtIODevice *vdev, uint8_t status);
+/* Ignored after FEATURES_OK, or while a ring runs. Bits that were not offered are dropped. */
+void virtio_set_features(VirtIODevice *vdev, uint64_t features);
+/* Bytes outside the space read as 0xff, and writes to them are dropped. */
+void virtio_config_read(VirtIODevice *vdev, uint64_t offset, void *buf, unsigned size);
+void virtio_config_write(VirtIODevice *vdev, uint64_t offset, const void *buf, unsigned size);
+/* The queue's size and addresses are set. It runs from DRIVER_OK on; bad ones break the device. */
+void virtio_queue_enable(VirtQueue *vq);
+/* Lay a legacy ring out from @addr, and enable it. */
+void virtio_queue_enable_legacy(VirtQueue *vq, uint64_t addr, unsigned align);
+/* Wait for the queue's requests, disable it, and reset its registers. */
+void virtio_queue_reset(VirtQueue *vq);
+/* Rings stand still while @allowed is false, as when PCI bus mastering is off. True at first. */
+void virtio_set_dma(VirtIODevice *vdev, bool allowed);
+/* Whether the main loop turns signals on vq->call_fd into calls of the transport's notify(). */
+void virtio_relay_calls(VirtQueue *vq, bool relay);
+
+/* ---- For exports ---- */
+
+/* Running rings move to @memory (NULL: none); requests in flight keep the map that they began on.
+ */
+void virtio_set_memory(VirtIODevice *vdev, GuestMemory *memory);
+/* When this returns, no iothread uses the previous log. @log may be NULL. */
+void virtio_set_dirty_log(VirtIODevice *vdev, const DirtyLog *log);

@@ -1,0 +1,154 @@
+/*
+ * Virtqueues, split and packed: from a ring in guest memory to requests and back.
+ *
+ * The queue's iothread pops each chain, copies and validates its descriptors once, and hands the
+ * element to the device. The device gives it back exactly once, with virtqueue_push() or
+ * virtqueue_drop(), maybe after virtqueue_hold(). Completions are published in batches.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/memory.h"
+#include "util/iothread.h"
+#include "util/iov.h"
+
+/* Of the machine's rings. A vhost-user frontend may go up to the specification's limit. */
+#define VIRTQUEUE_MAX_SIZE 1024
+#define VIRTQUEUE_SPEC_MAX_SIZE 32768
+/* Segments of a request: 1,024 of data, and room for headers and for memory region boundaries. */
+#define VIRTQUEUE_MAX_SEGS 1088
+#define VIRTQUEUE_PRIVATE_SIZE 512
+#define VIRTIO_NO_VECTOR 0xffff
+
+typedef struct VirtIODevice VirtIODevice;
+typedef struct VirtQueue VirtQueue;
+typedef struct VirtQueueElement VirtQueueElement;
+typedef struct VirtQueueRing VirtQueueRing;
+typedef struct MemoryUse MemoryUse;
+
+struct VirtQueueElement {
+    VirtQueue *vq;
+    struct iovec *out, *in; /* what the device reads, and what it writes */
+    uint32_t out_num, in_num;
+    uint64_t out_len, in_len;
+    /*
+     * The chain has too many segments, so the request has to fail. Only the first 128 bytes of
+     * each direction, and the last byte of .in, are sure to be there.
+     */
+    bool overlong;
+
+    /* The ring's own. */
+    uint16_t id, ndescs, record;
+    MemoryUse *memory;
+    TAILQ_ENTRY(VirtQueueElement) link;
+
+    /* The device's request. Not zeroed. */
+    uint64_t private[VIRTQUEUE_PRIVATE_SIZE / sizeof(uint64_t)];
+};
+
+#define VIRTQUEUE_ELEMENT(request) container_of(request, VirtQueueElement, private)
+
+struct VirtQueue {
+    VirtIODevice *vdev;
+    unsigned index;
+
+    /* The device's; set when it starts. */
+    IOThread *thread;
+    unsigned lane; /* the index of .thread in vdev->lanes, for the device's per-thread state */
+    /*
+     * Serve a request, from scratch: a held one comes here again. If it is NULL, the ring holds
+     * buffers for the device to fill; it pops them itself, and .refilled (if set) hears of kicks.
+     */
+    void (*handle)(VirtQueueElement *elem);
+    void (*refilled)(VirtQueue *vq);
+
+    /* The transport's registers. Context: control; the ring copies them when it starts. */
+    uint16_t max_size, size;
+    uint64_t desc_addr, driver_addr, device_addr;
+    uint16_t vector; /* iothreads read it: use load_relaxed() and store_relaxed() */
+    bool enabled;
+    /* Where a stopped ring goes on, in the encoding of VHOST_USER_SET_VRING_BASE. */
+    uint32_t base;
+    bool running;
+    int kick_fd; /* -1, or an eventfd that the queue owns */
+    int call_fd; /* -1, or the eventfd through which a vhost backend signals; not owned */
+    guint call_relay;
+
+    VirtQueueRing *ring; /* made when the queue first starts */
+};
+
+/* ---- For devices. Context: the queue's iothread. ---- */
+
+/* Complete @elem, of whose .in the device wrote (or says that it wrote) @written bytes. */
+void virtqueue_push(VirtQueueElement *elem, uint32_t written);
+/* The request is so malformed that it cannot even fail: stop the device until it is reset. */
+void virtqueue_drop(VirtQueueElement *elem, const char *why);
+
+/*
+ * Keep @elem to be handled again: a machine pauses until "cont", an export retries by itself. The
+ * device must have freed what it allocated for it. A held element delays no drain, is saved with
+ * the machine, and is forgotten at a reset.
+ */
+void virtqueue_hold(VirtQueueElement *elem);
+/* Call @push, which has to push it, on each held element for which @match is true. */
+void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
+                         void (*push)(VirtQueueElement *elem, void *opaque), void *opaque);
+
+/* For a queue without .handle. NULL if it is empty or not running. */
+VirtQueueElement *virtqueue_pop(VirtQueue *vq);
+
+struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t skip, uint64_t bytes,
+                                   unsigned *count);
+
+/*
+ * The *@count segments that hold exactly @bytes from byte @skip of elem->in (or elem->out), which
+ * is long enough. Cuts segments if need be, so take one slice of an element, the same each time.
+ */
+static inline struct iovec *virtqueue_slice(VirtQueueElement *elem, bool in, uint64_t skip,
+                                            uint64_t bytes, unsigned *count)
+{
+    struct iovec *iov = in ? elem->in : elem->out;
+    unsigned first = skip != 0;
+
+    if (likely(bytes && (!skip || iov[0].iov_len == skip) && iov[first].iov_len == bytes)) {
+        *count = 1;
+        return iov + first;
+    }
+    return virtqueue_slice_slow(elem, in, skip, bytes, count);
+}
+
+/* ---- For transports. Context: control. ---- */
+
+/* The driver rang the doorbell. A ring that starts later looks for requests anyway. */
+void virtqueue_kick(VirtQueue *vq);
+/* The eventfd that kicks @vq, for an ioeventfd. Made on first use and kept; -errno on failure. */
+int virtqueue_kick_fd(VirtQueue *vq);
+
+/* ---- For vhost-user exports, which run rings without the status machine. Context: control. ----
+ */
+
+/* Replace the kick eventfd with @fd, which the queue then owns. -1: none. */
+bool virtqueue_set_kick_fd(VirtQueue *vq, int fd, Error **errp);
+
+/* The bytes of one queue's record in a vhost-user inflight region. */
+size_t virtqueue_inflight_size(bool packed, unsigned size);
+
+/*
+ * Serve the ring from vq->base. With @inflight, keep a record there that outlives the process,
+ * and first replay what an earlier run left in it.
+ */
+bool virtqueue_start(VirtQueue *vq, void *inflight, Error **errp);
+/* Pop no more. Then virtqueue_wait() (the BQL need not be held), then virtqueue_stop(). */
+void virtqueue_drain(VirtQueue *vq);
+/* Wait until each request of the draining @vq is complete or held. */
+void virtqueue_wait(VirtQueue *vq);
+/* Publish what is complete, leave the ring alone from now on, and set vq->base. */
+void virtqueue_stop(VirtQueue *vq);
+
+/* Between virtqueue_wait() and virtqueue_stop(): complete the held requests with an error. */
+void virtqueue_fail_held(VirtQueue *vq);
+/* On a stopped queue: drop the held requests without a word. */
+void virtqueue_forget_held(VirtQueue *vq);
+/* Handle the held requests of a running queue again. Starting a queue does so too. */
+void virtqueue_retry_held(VirtQueue *vq);

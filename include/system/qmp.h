@@ -1,0 +1,38 @@
+/*
+ * The QMP monitor.
+ *
+ * Commands are tables with typed arguments. Each monitor has a thread, which runs one command at a
+ * time with the BQL held. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+typedef struct QmpCommand {
+    const char *name;
+    /* The arguments are parsed into a struct of .args_size bytes. NULL: it takes none. */
+    const Prop *args;
+    size_t args_size;
+    /* @args is the JSON object itself, as for device_add and blockdev-add. */
+    bool raw_args;
+    /* Returns the reply (qmp_ok() if there is nothing to say), or NULL with an error. */
+    json_t *(*run)(void *args, Error **errp);
+} QmpCommand;
+
+/* @commands ends with an empty entry. */
+void qmp_register(const QmpCommand *commands);
+#define QMP_REGISTER(commands) AT_STARTUP(commands, qmp_register(commands))
+
+/* The empty reply, or NULL if @succeeded is false. An error with the code ENODEV is DeviceNotFound.
+ */
+static inline json_t *qmp_ok(bool succeeded)
+{
+    return succeeded ? json_object() : NULL;
+}
+
+/* Serve QMP on the chardev @chardev. Commands run once the BQL is released. */
+bool qmp_monitor_add(const char *chardev, bool pretty, Error **errp);
+/* Send what is queued, and end every monitor. Releases the BQL while it waits. */
+void qmp_monitor_close_all(void);

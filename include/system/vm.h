@@ -1,0 +1,32 @@
+/*
+ * The process's one running machine, and its run state. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/machine.h"
+
+typedef enum RunState {
+    RUN_STATE_PRELAUNCH,
+    RUN_STATE_RUNNING,
+    RUN_STATE_PAUSED,
+    RUN_STATE_IO_ERROR,
+    RUN_STATE_INTERNAL_ERROR,
+    RUN_STATE_SHUTDOWN,
+    RUN_STATE_INMIGRATE,
+    RUN_STATE_FINISH_MIGRATE,
+    RUN_STATE_POSTMIGRATE,
+} RunState;
+
+/* Fails in a process that only serves exports. */
+Machine *vm_machine(Error **errp);
+RunState vm_run_state(void);
+
+/* Pause if running, with a STOP event, and enter @state. Releases the BQL while it waits. */
+void vm_stop(RunState state);
+/* Take the images back if they are inactive, and run, with a RESUME event. */
+bool vm_resume(Error **errp);
+
+/* End the process from the main loop, with @status, after draining and flushing. */
+void vm_request_exit(int status);

@@ -1,0 +1,92 @@
+/*
+ * What every source file needs: the C library, GLib, and a few macros.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "config-host.h"
+
+#include <assert.h>
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <glib.h>
+#include <jansson.h>
+
+/* Rings, PCI registers and vhost-user messages are accessed in place, with no byte swapping. */
+static_assert(__BYTE_ORDER == __LITTLE_ENDIAN, "virtlane needs a little-endian host");
+
+#define KiB (UINT64_C(1) << 10)
+#define MiB (UINT64_C(1) << 20)
+#define GiB (UINT64_C(1) << 30)
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+#define CACHE_LINE 64
+
+#define BIT(n) (UINT64_C(1) << (n))
+#define DIV_ROUND_UP(n, d) (((n) + (d)-1) / (d))
+#define ALIGN_DOWN(n, a) ((n) / (a) * (a))
+#define ALIGN_UP(n, a) (DIV_ROUND_UP(n, a) * (a))
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+#define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
+#define COLD __attribute__((cold, noinline))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* Run @statement before main(), so that a file can add itself to a registry. */
+#define AT_STARTUP(name, statement)                                                                \
+    static void __attribute__((constructor)) startup_##name(void)                                  \
+    {                                                                                              \
+        statement;                                                                                 \
+    }
+
+/* Memory that another thread, or the guest, accesses at the same time. */
+#define load_relaxed(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+#define load_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define store_relaxed(p, v) __atomic_store_n(p, v, __ATOMIC_RELAXED)
+#define store_release(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+#define atomic_swap(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
+#define atomic_or(p, v) __atomic_fetch_or(p, v, __ATOMIC_SEQ_CST)
+#define atomic_and(p, v) __atomic_fetch_and(p, v, __ATOMIC_SEQ_CST)
+#define atomic_add(p, v) __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST)
+#define smp_mb() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+/* A counter with one writer, which other threads read with load_relaxed(). */
+#define counter_add(p, v) store_relaxed(p, *(p) + (v))
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+static inline bool is_power_of_2(uint64_t n)
+{
+    return n && !(n & (n - 1));
+}
+
+static inline uint64_t clock_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+/* Close *@fd unless it is -1, and leave -1 there. */
+static inline void close_fd(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
+#define AUTO_CLOSE __attribute__((cleanup(close_fd)))

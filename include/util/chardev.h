@@ -1,0 +1,49 @@
+/*
+ * Character devices: the named ends that monitors, serial ports and vhost-user frontends use.
+ *
+ * Context: control, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+typedef enum ChardevBackend {
+    CHARDEV_NULL,
+    CHARDEV_STDIO,
+    CHARDEV_FILE,
+    CHARDEV_SOCKET,
+} ChardevBackend;
+
+typedef struct Chardev {
+    char *id;
+    ChardevBackend backend;
+    char *path;
+    char *fd; /* an inherited listening socket, in place of .path */
+    bool server, wait, append;
+    uint32_t reconnect_ms; /* 0: do not reconnect */
+    char *user;            /* who claimed it; NULL while free */
+    int listen_fd;
+} Chardev;
+
+/* Check the options of -chardev, "backend" and "id" among them. Opens nothing. */
+Chardev *chardev_new(json_t *opts, Error **errp);
+/* The options for a short form such as "stdio", "file:PATH" or "unix:PATH,server=on,wait=off". */
+json_t *chardev_expand(const char *id, const char *backend, json_t *opts, Error **errp);
+void chardev_free(Chardev *chr);
+
+/* Make @chr known by its id, and listen if it is a server. Takes @chr, also when it fails. */
+bool chardev_open(Chardev *chr, Error **errp);
+/* Close and free them all, and remove their sockets. */
+void chardev_close_all(void);
+
+/* Each chardev has one user at a time; @user names it in errors. */
+Chardev *chardev_claim(const char *id, const char *user, Error **errp);
+void chardev_release(Chardev *chr);
+
+/*
+ * The descriptors to read and to write, both the caller's; *@in is -1 where there is no input. A
+ * server blocks until a client comes. Context: any thread but an iothread.
+ */
+bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp);

@@ -1,0 +1,45 @@
+/*
+ * The control plane: one lock, and a GLib main loop that runs its callbacks under it.
+ *
+ * "Context: control" in a header means any thread that holds the BQL: the main loop, a vCPU in an
+ * exit, a monitor, a vhost-user connection. Control code may wait for an iothread with the BQL
+ * held. So an iothread never takes the BQL, and no request needs the main loop to finish.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <pthread.h>
+
+/* A call to be made on another thread, or later. Embed it and set .fn. */
+typedef struct Work Work;
+struct Work {
+    void (*fn)(Work *work);
+    Work *next;
+    bool queued;
+};
+
+void bql_lock(void);
+void bql_unlock(void);
+/* Wait for @cond with the BQL released. */
+void bql_wait(pthread_cond_t *cond);
+
+/*
+ * Take the BQL for the main thread, and tune the process for many threads. Sources on GLib's
+ * default context (g_timeout_add, g_unix_fd_add) run with the BQL held, and control code may add
+ * and remove them from any thread.
+ */
+void main_loop_init(void);
+/* Wait for events with the BQL released, and dispatch them once. Context: the main thread. */
+void main_loop_iterate(void);
+
+/* Run @work in the main loop, once however often it is posted meanwhile. Context: any thread. */
+void main_loop_post(Work *work);
+/* Forget @work if it is posted. Context: control. */
+void main_loop_cancel(Work *work);
+
+/* Start a named thread that takes no asynchronous signals. */
+bool thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *opaque,
+                  Error **errp);

@@ -1,0 +1,45 @@
+/*
+ * Unix stream sockets with descriptor passing.
+ *
+ * All descriptors are close-on-exec, and the calls block. Context: any thread but an iothread.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/error.h"
+
+#include <sys/types.h>
+
+#define SOCKET_MAX_FDS 8
+
+/* Who may connect. -1 leaves the owner or the group alone. */
+typedef struct SocketAccess {
+    uid_t owner;
+    gid_t group;
+    mode_t mode;
+} SocketAccess;
+
+/*
+ * Listen on @path. A stale socket there is replaced; a live one, or another kind of file, is
+ * refused. Nobody can connect before @access applies; NULL leaves it to the umask.
+ */
+int unix_listen(const char *path, const SocketAccess *access, Error **errp);
+int unix_connect(const char *path, Error **errp);
+
+/*
+ * A listening socket that the process inherited: @name is a descriptor's number, or one of
+ * systemd's LISTEN_FDNAMES. Returns a duplicate.
+ */
+int socket_inherited(const char *name, Error **errp);
+
+/* Send all of @buf, with @nfds descriptors. Never raises SIGPIPE. */
+bool socket_send(int sock, const void *buf, size_t size, const int *fds, unsigned nfds,
+                 Error **errp);
+
+/*
+ * Receive exactly @size bytes. Descriptors are appended to @fds (room for SOCKET_MAX_FDS; the
+ * count is *@nfds), and are the caller's to close after a failure too. Returns 1, or 0 if the peer
+ * left before the first byte, or -1. The error's code is EMFILE if descriptors were lost.
+ */
+int socket_recv(int sock, void *buf, size_t size, int *fds, unsigned *nfds, Error **errp);
