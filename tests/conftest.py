@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Decides which tests run."""
+"""Decides which tests run, and where."""
 
 from pathlib import Path
 
@@ -7,11 +7,17 @@ import pytest
 
 pytest.register_assert_rewrite("lib")
 
+from lib.guest.plugin import plugin_for  # noqa: E402 (only later imports are rewritten)
+
 GUEST_TESTS = Path(__file__).parent / "guest"
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked 'full'")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(plugin_for(config))
 
 
 @pytest.hookimpl(tryfirst=True)  # -m must see the markers that are added here

@@ -1,0 +1,83 @@
+# Provide a Linux host with KVM where this machine is not one.
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The emulated host: QEMU's TCG plays a CPU with SVM, and Linux on it mounts our root read-only."""
+
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+
+from lib.guest.cache import CACHE
+from lib.guest.initramfs import Initramfs
+from lib.guest.kernel import get_kernel
+from lib.guest.machine import QEMU, Guest
+from lib.guest.verify import verify_io_program
+from lib.process import run
+
+_ENTER = Path(__file__).with_name("enter-host.sh")
+_SCRATCH_BYTES = 16 << 30
+_MEMORY_MIB = 8192  # only what is touched costs anything
+_PASSED_VARIABLES = re.compile(r"PATH|HOME|LANG|VIRTLANE.*|.*SAN_OPTIONS|G_SLICE|G_DEBUG")
+_SILENCE_TIMEOUT = 900
+
+
+def kvm_works():
+    """Some cloud machines have a /dev/kvm with no hardware behind it, on which kernels hang."""
+    return (os.access("/dev/kvm", os.R_OK | os.W_OK)
+            and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()) is not None)
+
+
+def _launcher(argv, kernel, variables):
+    variables = {
+        **{key: value for key, value in os.environ.items() if _PASSED_VARIABLES.fullmatch(key)},
+        "VIRTLANE_EMULATED_HOST": "1",
+        "VIRTLANE_CACHE": CACHE,
+        "MODPROBE_OPTIONS": f"-d {kernel.root}",
+        "TMPDIR": "/run/tmp",
+        **variables,
+    }
+    variables["PATH"] += ":/usr/sbin:/sbin"
+    words = ["chroot", "/mnt", "/usr/bin/env", "-C", os.getcwd(),
+             *(f"{key}={value}" for key, value in variables.items()), *argv]
+    return f"exec {shlex.join(map(str, words))}\n"
+
+
+class EmulatedHost(Guest):
+    """Runs one command as root, in the current directory. Only /run and /dev/shm are writable."""
+
+    program = QEMU
+
+    def __init__(self, argv, recent_kernel=False, variables=None):
+        # The cache cannot be filled from inside.
+        get_kernel("guest")
+        verify_io_program()
+        kernel = get_kernel("recent-host" if recent_kernel else "host")
+        checksum = filter(kernel.has_module, ["crc32c_generic"])  # ext4 asks for it by alias
+        initramfs = Initramfs(
+            kernel=kernel, modules=[*checksum, "ext4", "9pnet_virtio", "9p", "kvm_amd"],
+            files={"/enter": _ENTER, "/launch": _launcher(argv, kernel, variables or {})})
+        with tempfile.NamedTemporaryFile(prefix="scratch-") as scratch:
+            scratch.truncate(_SCRATCH_BYTES)
+            run("-q", "-O", "^has_journal", "-E", "nodiscard", "-T", "largefile", scratch.name,
+                program="/sbin/mkfs.ext4")
+            super().__init__(
+                "-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,"
+                           "multidevs=remap",
+                "-drive", f"if=virtio,format=raw,cache=unsafe,file={scratch.name}",
+                smp=3, memory_mib=_MEMORY_MIB, initramfs=initramfs)
+        self.status = None
+        self.send("/enter")
+
+    def _machine_options(self, memory_mib):
+        return ["-M", "q35,sata=off,smbus=off", "-m", f"{memory_mib}M", "-accel", "tcg",
+                "-cpu", "qemu64,+svm,+npt,cx16=off"]
+
+    def lines(self):
+        """Yield what the command prints. When it ends, `status` has its exit status."""
+        while True:
+            text, match = self._expect(r"(?:@@status (\d+))?\n", _SILENCE_TIMEOUT)
+            if match[1]:
+                self.status = int(match[1])
+                return
+            yield text
