@@ -11,6 +11,13 @@ from lib.guest.verify import VerifiedIo
 _seeds = itertools.count(1)
 
 
+def blank_image(path, size=4 << 20):
+    """Create a sparse image, by default with room for verified I/O from 8 vCPUs."""
+    with open(path, "wb") as image:
+        image.truncate(size)
+    return path
+
+
 class Disk:
     """A block device such as "vda" or "sda". All state is in the guest, so it migrates along."""
 
@@ -39,6 +46,10 @@ class Disk:
         bits = self._run(f"cat /sys/bus/virtio/devices/{self._virtio_device()}/features")
         return {number for number, bit in enumerate(bits) if bit == "1"}
 
+    def negotiated(self, mask):
+        """Whether the driver accepted this feature, such as virtio.F_RING_PACKED."""
+        return mask.bit_length() - 1 in self.features()
+
     def interrupts(self):
         """For each request queue that has a vector of its own, the count on each vCPU."""
         listing = self._run(f"grep {self._virtio_device()}-req /proc/interrupts", check=False)
@@ -49,9 +60,20 @@ class Disk:
         return (f"verify-io --seed={next(_seeds)} --requests={requests} --reads={reads} "
                 f"--depth={depth} /dev/{self.name}")
 
-    def verify(self, requests=64, reads=50, depth=2):
+    def verify(self, requests=64, reads=50, depth=2, flush=True):
         """Do verified I/O: `depth` threads on each vCPU, each on 256 KiB of its own."""
-        return VerifiedIo.parse(self._run(self._verify_io(requests, reads, depth)))
+        command = self._verify_io(requests, reads, depth)
+        return VerifiedIo.parse(self._run(command if flush else f"{command} --no-flush"))
+
+    def verify_queue_per_vcpu(self, vcpus=4):
+        """Do verified I/O, and fail unless each vCPU has a queue and an interrupt to itself."""
+        assert self.queues() == [[cpu] for cpu in range(vcpus)]
+        before = self.interrupts()
+        result = self.verify()
+        interrupted = [[cpu for cpu in range(vcpus) if new[cpu] > old[cpu]]
+                       for old, new in zip(before, self.interrupts())]
+        assert interrupted == [[cpu] for cpu in range(vcpus)]
+        return result
 
     def start_load(self, reads=50, depth=2):
         """Start verified I/O that goes on until stop_load(); `reads` is a percentage."""

@@ -153,7 +153,7 @@ class Guest:
 
     def disk(self, name):
         """Wait until the guest has this block device, and return it as a Disk."""
-        self.run(f"until [ -e /sys/block/{name}/dev ] && [ -b /dev/{name} ]; do sleep 0.1; done")
+        self.run(f"until [ -e /sys/class/block/{name} -a -b /dev/{name} ]; do sleep 0.1; done")
         return Disk(self, name)
 
     def reboot(self):

@@ -63,7 +63,7 @@ typedef struct Worker {
 } Worker;
 
 static struct {
-    int seed, depth, reads, requests, check;
+    int seed, depth, reads, requests, no_flush, check;
 } opt = { .seed = 1, .depth = 2, .reads = 50, .requests = 64 };
 
 static int disk;
@@ -268,7 +268,7 @@ static void run_load(void)
     for (size_t i = 0; i < count; i++) {
         pthread_join(workers[i].thread, NULL);
     }
-    if (fsync(disk) < 0) {
+    if (!opt.no_flush && fsync(disk) < 0) {
         err(1, "flush");
     }
     printf("verified: --seed=%d --reads=%d requests", opt.seed, opt.reads);
@@ -303,7 +303,7 @@ static void check_image(char **request_counts, size_t count)
 static void usage(void)
 {
     errx(2, "usage: verify-io [--seed=N] [--reads=PERCENT] [--depth=THREADS_PER_CPU]\n"
-            "                 [--requests=PER_THREAD, or 0 to run until SIGTERM] DISK\n"
+            "                 [--requests=PER_THREAD, or 0 to run until SIGTERM] [--no-flush] DISK\n"
             "       verify-io [--seed=N] [--reads=PERCENT] --check IMAGE REQUESTS...");
 }
 
@@ -314,6 +314,7 @@ static void parse_options(int argc, char **argv)
         { "depth", required_argument, &opt.depth, 0 },
         { "reads", required_argument, &opt.reads, 0 },
         { "requests", required_argument, &opt.requests, 0 },
+        { "no-flush", no_argument, &opt.no_flush, true },
         { "check", no_argument, &opt.check, true },
         { 0 },
     };
