@@ -1,2 +1,4 @@
 sources += files(
+  'iobus.c',
+  'state.c',
 )
