@@ -1,2 +1,4 @@
 sources += files(
+  'chardev-service.c',
+  'chardev.c',
 )

@@ -24,7 +24,10 @@ typedef struct Chardev {
     bool server, wait, append;
     uint32_t reconnect_ms; /* 0: do not reconnect */
     char *user;            /* who claimed it; NULL while free */
-    int listen_fd;
+    int listen_fd, file_fd;
+    /* Old spellings, which chardev_new() folds into .wait and .reconnect_ms. */
+    bool nowait;
+    uint32_t reconnect_s;
 } Chardev;
 
 /* Check the options of -chardev, "backend" and "id" among them. Opens nothing. */
@@ -47,3 +50,5 @@ void chardev_release(Chardev *chr);
  * server blocks until a client comes. Context: any thread but an iothread.
  */
 bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp);
+/* The same for a socket, as one descriptor; -1 on failure. */
+int chardev_connect_socket(Chardev *chr, Error **errp);
