@@ -1,2 +1,4 @@
 sources += files(
+  'json-stream.c',
+  'qmp.c',
 )
