@@ -1,2 +1,4 @@
 sources += files(
+  'qtest-memory.c',
+  'qtest.c',
 )

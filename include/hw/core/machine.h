@@ -17,8 +17,20 @@
 
 typedef struct MachineType MachineType;
 
+#define BOARD_COMMAND_MAX_ARGS 8
+
+/* A qtest command that stands in for an instruction of the board's CPU. Context: control. */
+typedef struct BoardCommand {
+    const char *name;
+    unsigned nargs; /* all are numbers */
+    /* @reply holds "OK": append the results, each after a space. An error is sent as FAIL. */
+    bool (*run)(Machine *machine, const uint64_t *args, GString *reply, Error **errp);
+} BoardCommand;
+
 typedef struct Board {
     const char *name; /* "x86" or "s390x" */
+    bool big_endian;
+    const BoardCommand *commands; /* NULL, or ends with an empty entry */
     /* Make the buses, and set machine->board_state. Opens nothing. */
     bool (*realize)(Machine *machine, Error **errp);
     /* Lay machine->ram out as machine->memory, open the kernel, make the board's own devices. */
