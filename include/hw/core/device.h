@@ -10,9 +10,15 @@
 #pragma once
 
 #include "hw/core/state.h"
+#include "util/main-loop.h"
 #include "util/props.h"
 
+/* A device's path in QMP is one of these, and its label. */
+#define DEVICE_PATH_NAMED "/machine/peripheral/"
+#define DEVICE_PATH_ANONYMOUS "/machine/peripheral-anon/"
+
 typedef struct Machine Machine;
+typedef struct MachineType MachineType;
 typedef struct Device Device;
 typedef struct QueuePlan QueuePlan;
 
@@ -100,6 +106,7 @@ struct Device {
     bool started;
     bool hotplugged;
     GHashTable *origins; /* property name -> PropOrigin */
+    Work unplug_work;
 };
 
 void device_type_register(const DeviceType *type);
@@ -107,8 +114,22 @@ void device_type_register(const DeviceType *type);
 
 /* The error suggests a name. */
 const DeviceType *device_type_find(const char *name, Error **errp);
+/* The same, but "virtio-blk" and "virtio-scsi" stand for the machine type's usual transport. */
+const DeviceType *device_type_resolve(const MachineType *machine_type, const char *name,
+                                      Error **errp);
 /* Every DeviceType, by name. */
 const GPtrArray *device_types(void);
+const char *bus_kind_name(BusKind kind);
+
+const Prop *device_type_find_prop(const DeviceType *type, const char *name, Error **errp);
+/* Whether the property exists and takes @value. */
+bool device_type_check_prop(const DeviceType *type, const char *name, json_t *value, Error **errp);
+/* 0 unless @name is the type's own or an owner of one of its groups; else higher as it wins. */
+unsigned device_type_rank(const DeviceType *type, const char *name);
+/* Whether @name reaches any type. */
+bool device_name_is_known(const char *name);
+/* Whether a type that @driver reaches has the property, and takes @value. */
+bool device_check_global(const char *driver, const char *property, json_t *value, Error **errp);
 
 /*
  * Make a device from the options of -device (@opts is borrowed; "driver", "id" and "bus" among

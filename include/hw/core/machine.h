@@ -14,8 +14,7 @@
 #include "hw/core/memory.h"
 
 #define MACHINE_MAX_CPUS 255
-
-typedef struct MachineType MachineType;
+#define MACHINE_DEFAULT_RAM (128 * MiB)
 
 #define BOARD_COMMAND_MAX_ARGS 8
 
@@ -97,6 +96,8 @@ const char *machine_type_name(const MachineType *type);
 Machine *machine_new(const MachineType *type);
 /* From any step. */
 void machine_free(Machine *machine);
+/* The first part of machine_free(), after which the accelerator can stop. */
+void machine_free_devices(Machine *machine);
 /* A -global. Fails if no type has that name and property. */
 bool machine_add_global(Machine *machine, const char *driver, const char *property, json_t *value,
                         Error **errp);
@@ -104,6 +105,9 @@ bool machine_add_global(Machine *machine, const char *driver, const char *proper
 /* Without "bus=", a device goes on the first bus of its kind. */
 void machine_add_bus(Machine *machine, Bus *bus);
 void machine_remove_bus(Machine *machine, Bus *bus);
+/* By name or alias, or the first of its kind if @name is NULL. NULL if there is none. */
+Bus *machine_find_bus(Machine *machine, BusKind kind, const char *name);
+/* By label, which is the id where there is one. The error's code is ENODEV. */
 Device *machine_find_device(Machine *machine, const char *id, Error **errp);
 /* The guest has given @dev up: the main loop frees it, and emits DEVICE_DELETED. */
 void machine_unplugged(Device *dev);

@@ -7,6 +7,9 @@
 
 #include "hw/core/device.h"
 
+/* Where a transport has a soft cap, this property holds it. */
+#define QUEUE_SOFT_CAP_PROPERTY "max-auto-queues"
+
 typedef enum QueueOrigin {
     QUEUE_ORIGIN_VCPUS,
     QUEUE_ORIGIN_SOFT_CAP,

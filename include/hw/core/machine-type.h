@@ -1,0 +1,65 @@
+/*
+ * Versioned machine types, and the defaults that each one pins.
+ *
+ * A type is never freed. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/machine.h"
+
+/* One scale for all types: each of virtlane's own comes after every one of QEMU's. */
+#define QEMU_VERSION(major, minor) ((major)*100 + (minor))
+#define OWN_VERSION(major, minor) (100000 + QEMU_VERSION(major, minor))
+#define VERSION_MAJOR(version) ((version) / 100)
+#define VERSION_MINOR(version) ((version) % 100)
+#define QEMU_OLDEST QEMU_VERSION(2, 7)
+#define QEMU_NEWEST QEMU_VERSION(11, 1)
+
+typedef struct MachineFamily {
+    const char *prefix; /* of its types' names */
+    const char *alias;  /* the name without a version, which means .own_type */
+    const char *own_type;
+    const char *board;
+    /* The ends of the names of the devices that "virtio-blk" and the like stand for. */
+    const char *transport;
+} MachineFamily;
+
+struct MachineType {
+    char *name;
+    const MachineFamily *family;
+    unsigned version;
+};
+
+/* A default that differs on every type up to the version .until. */
+typedef struct CompatProp {
+    unsigned until;
+    const char *driver, *property, *value;
+} CompatProp;
+
+/* From new to old, so that a later line overrides an earlier one. Ends with an empty entry. */
+extern const CompatProp machine_compat_props[];
+
+/* Every MachineType. The first is the default. */
+const GPtrArray *machine_types(void);
+/* Every MachineFamily; ends with an empty entry. */
+extern const MachineFamily machine_families[];
+
+static inline bool machine_type_is_qemu(const MachineType *type)
+{
+    return type->version <= QEMU_NEWEST;
+}
+
+/* Whether @name (NULL: none was given) means another type after an upgrade. */
+bool machine_name_is_unversioned(const char *name);
+/* The type whose disks most likely match those of @name, which machine_type_find() refused. */
+const MachineType *machine_type_guess(const char *name);
+
+/* The version of a release of QEMU such as "7.2" or "7.2.22". 0 on error. */
+unsigned qemu_version_parse(const char *text, Error **errp);
+/* What that release takes the unversioned @name (NULL: its default) for. */
+const MachineType *qemu_resolve_unversioned(unsigned version, const char *name);
+/* The oldest type of @family that the release still has, and its newest. */
+const MachineType *qemu_oldest_type(unsigned version, const MachineFamily *family);
+const MachineType *qemu_newest_type(unsigned version, const MachineFamily *family);
