@@ -2,8 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Boot a distribution's kernel on virtlane or on QEMU; docs/testing.md shows how."""
 
-from lib.guest.disk import blank_image
 from lib.guest.initramfs import Initramfs
 from lib.guest.machine import QemuGuest, VirtlaneGuest
 
-__all__ = ["Initramfs", "QemuGuest", "VirtlaneGuest", "blank_image"]
+__all__ = ["Initramfs", "QemuGuest", "VirtlaneGuest"]

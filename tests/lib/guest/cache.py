@@ -3,9 +3,13 @@
 """The cache: $VIRTLANE_CACHE, or ~/.cache/virtlane. It is safe to delete."""
 
 import fcntl
+import functools
+import hashlib
 import os
 import tempfile
 from pathlib import Path
+
+from lib.process import run
 
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("VIRTLANE_CACHE") or _CACHE_HOME / "virtlane").absolute()
@@ -26,3 +30,16 @@ def cached(name, fill):
                 fill(partial)
                 partial.rename(entry)
     return entry
+
+
+@functools.cache
+def static_program(name):
+    """The path of a program built from NAME.c in this directory. It runs in any guest."""
+    source = Path(__file__).with_name(f"{name}.c")
+
+    def build(directory):
+        run("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-static", "-s", "-pthread",
+            "-o", directory / name, source, program="gcc")
+
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    return cached(f"{name}-{digest}", build) / name

@@ -11,13 +11,6 @@ from lib.guest.verify import VerifiedIo
 _seeds = itertools.count(1)
 
 
-def blank_image(path, size=4 << 20):
-    """Create a sparse image, by default with room for verified I/O from 8 vCPUs."""
-    with open(path, "wb") as image:
-        image.truncate(size)
-    return path
-
-
 class Disk:
     """A block device such as "vda" or "sda". All state is in the guest, so it migrates along."""
 

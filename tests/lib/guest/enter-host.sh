@@ -16,6 +16,7 @@ ln -s /proc/self/fd /mnt/dev/fd
 mount -t ext4 -o noinit_itable /dev/vda /mnt/run/tmp
 chmod 1777 /mnt/run/tmp
 ip link set lo up
+hold-kvm
 
 # TCG corrupts the SVM state of CPU 0 when another CPU runs FXRSTOR, so keep guests off it.
 exec taskset -c 1,2 sh /launch

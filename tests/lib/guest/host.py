@@ -8,11 +8,10 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from lib.guest.cache import CACHE
+from lib.guest.cache import CACHE, static_program
 from lib.guest.initramfs import Initramfs
 from lib.guest.kernel import get_kernel
 from lib.guest.machine import QEMU, Guest
-from lib.guest.verify import verify_io_program
 from lib.process import run
 
 _ENTER = Path(__file__).with_name("enter-host.sh")
@@ -51,12 +50,13 @@ class EmulatedHost(Guest):
     def __init__(self, argv, recent_kernel=False, variables=None):
         # The cache cannot be filled from inside.
         get_kernel("guest")
-        verify_io_program()
+        static_program("verify-io")
         kernel = get_kernel("recent-host" if recent_kernel else "host")
         checksum = filter(kernel.has_module, ["crc32c_generic"])  # ext4 asks for it by alias
         initramfs = Initramfs(
             kernel=kernel, modules=[*checksum, "ext4", "9pnet_virtio", "9p", "kvm_amd"],
-            files={"/enter": _ENTER, "/launch": _launcher(argv, kernel, variables or {})})
+            files={"/enter": _ENTER, "/bin/hold-kvm": static_program("hold-kvm"),
+                   "/launch": _launcher(argv, kernel, variables or {})})
         with tempfile.NamedTemporaryFile(prefix="scratch-") as scratch:
             scratch.truncate(_SCRATCH_BYTES)
             run("-q", "-O", "^has_journal", "-E", "nodiscard", "-T", "largefile", scratch.name,

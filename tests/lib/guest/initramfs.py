@@ -7,8 +7,8 @@ import shutil
 import stat
 from pathlib import Path, PurePosixPath
 
+from lib.guest.cache import static_program
 from lib.guest.kernel import decompress, get_kernel
-from lib.guest.verify import verify_io_program
 from lib.process import run
 
 _INIT = Path(__file__).with_name("init.sh")
@@ -47,7 +47,7 @@ class Initramfs:
             "/init": _INIT,
             "/script": script,
             "/bin/busybox": Path(shutil.which("busybox")),
-            "/bin/verify-io": verify_io_program(),
+            "/bin/verify-io": static_program("verify-io"),
         }
         paths = self.kernel.module_files(["virtio_pci", "virtio_blk", *modules])
         for position, path in enumerate(paths):

@@ -5,14 +5,14 @@
 import struct
 from pathlib import Path
 
-from lib.guest.disk import blank_image
 from lib.guest.initramfs import Initramfs
 from lib.guest.machine import KERNEL_ARGUMENTS
+from lib.memory import MIB
 from lib.process import run
+from lib.storage import new_image
 
-_MIB = 1 << 20
 _SECTOR = 512
-_BOOT_START, DATA_START, _END = 1 * _MIB, 48 * _MIB, 52 * _MIB
+_BOOT_START, DATA_START, _END = 1 * MIB, 48 * MIB, 52 * MIB
 
 _GRUB_BOOT_SECTOR = Path("/usr/lib/grub/i386-pc/boot.img")
 _GRUB_MODULES = ["part_msdos", "fat", "search", "search_fs_file", "linux", "boot"]
@@ -47,7 +47,7 @@ def _grub_image(directory, platform, *more_modules):
 
 def installed_image(directory):
     """Make directory/installed.raw, and return its path. The guest's vda2 is at DATA_START."""
-    path = blank_image(directory / "installed.raw", _END)
+    path = new_image(directory / "installed.raw", _END)
     with open(path, "r+b") as image:
         # As built, the boot sector loads the rest of GRUB from the sectors after it.
         image.write(_boot_sector() + _grub_image(directory, "i386-pc", "biosdisk").read_bytes())

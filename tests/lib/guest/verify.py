@@ -1,28 +1,12 @@
-# Build verify-io, and check an image against what it reported.
+# Check an image against what verify-io reported.
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The host's side of verified I/O."""
 
-import functools
-import hashlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
-from lib.guest.cache import cached
+from lib.guest.cache import static_program
 from lib.process import run
-
-_SOURCE = Path(__file__).with_name("verify-io.c")
-
-
-@functools.cache
-def verify_io_program():
-    """The path of the static program, which runs in guests and on the host alike."""
-    def build(directory):
-        run("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-static", "-s", "-pthread",
-            "-o", directory / "verify-io", _SOURCE, program="gcc")
-
-    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]
-    return cached(f"verify-io-{digest}", build) / "verify-io"
 
 
 @dataclass
@@ -40,4 +24,4 @@ class VerifiedIo:
 
     def check_image(self, path):
         """Fail unless each block of the raw image holds the guest's last write to it."""
-        run(*self.options, "--check", path, *self.requests, program=verify_io_program())
+        run(*self.options, "--check", path, *self.requests, program=static_program("verify-io"))
