@@ -303,7 +303,7 @@ static void check_image(char **request_counts, size_t count)
 static void usage(void)
 {
     errx(2, "usage: verify-io [--seed=N] [--reads=PERCENT] [--depth=THREADS_PER_CPU]\n"
-            "                 [--requests=PER_THREAD, or 0 to run until SIGTERM] [--no-flush] DISK\n"
+            "                 [--requests=PER_THREAD, or 0 until SIGTERM] [--no-flush] DISK\n"
             "       verify-io [--seed=N] [--reads=PERCENT] --check IMAGE REQUESTS...");
 }
 
