@@ -1,2 +1,12 @@
 sources += files(
+  'acpi-dsdt.c',
+  'acpi.c',
+  'aml.c',
+  'board.c',
+  'console.c',
+  'ged.c',
+  'kernel-image.c',
+  'loader.c',
+  'serial.c',
+  'topology.c',
 )

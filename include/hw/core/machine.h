@@ -73,6 +73,7 @@ struct Machine {
     RamBlock ram;
     char *kernel, *initrd, *cmdline; /* may be NULL */
     char *serial;                    /* the id of the console's chardev, or NULL */
+    bool serial_escapes;             /* -nographic: Ctrl-c goes to the guest, and Ctrl-a x quits */
 
     /* Objects as sets of names, for realize to check references against. */
     json_t *iothreads, *chardevs, *drives;

@@ -1,0 +1,28 @@
+/*
+ * The parts of the x86 board, for the files that describe it to the guest.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "ged.h"
+#include "hw/pci/host.h"
+#include "hw/virtio/virtio-mmio.h"
+#include "loader.h"
+#include "serial.h"
+
+typedef struct X86Board {
+    Machine *machine;
+    uint64_t low_ram, high_ram; /* the bytes below and above the hole */
+    PCIHost *pci;
+    VirtIOMMIOBus *mmio_bus;
+    Ged ged;
+    IoRegion i8042;
+    Serial *serial; /* NULL without a console */
+    Loader *loader; /* NULL without a kernel */
+} X86Board;
+
+static inline uint64_t x86_acpi_tables_addr(const X86Board *board)
+{
+    return board->low_ram - ACPI_TABLES_SIZE;
+}

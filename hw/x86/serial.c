@@ -1,0 +1,244 @@
+/*
+ * A 16550A UART with no baud rate: the console's buffer paces the transmitter.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "serial.h"
+#include "console.h"
+
+#include <linux/serial_reg.h>
+
+#define FIFO_SIZE 16
+#define IER_MASK 0x0f
+#define MCR_MASK 0x1f
+#define IIR_FIFOS_ON 0xc0
+#define DIVISOR_9600_BAUD 12
+
+typedef struct SerialRegs {
+    uint8_t ier, lcr, mcr, scratch;
+    uint8_t divisor[2];
+    bool fifos_on;
+    bool tx_interrupt; /* a byte has gone out since the driver last heard so */
+    uint8_t rx_count;
+    uint8_t rx[FIFO_SIZE];
+} SerialRegs;
+
+struct Serial {
+    IoRegion region;
+    Machine *machine;
+    Console *console;
+    SerialRegs regs;
+    bool irq;
+};
+
+static bool serial_rx_has_room(const SerialRegs *regs)
+{
+    return regs->rx_count < (regs->fifos_on ? FIFO_SIZE : 1);
+}
+
+static uint8_t serial_interrupt_id(const Serial *serial)
+{
+    const SerialRegs *regs = &serial->regs;
+
+    if ((regs->ier & UART_IER_RDI) && regs->rx_count) {
+        return UART_IIR_RDI;
+    }
+    if ((regs->ier & UART_IER_THRI) && regs->tx_interrupt && console_has_room(serial->console)) {
+        return UART_IIR_THRI;
+    }
+    return UART_IIR_NO_INT;
+}
+
+static void serial_update(Serial *serial)
+{
+    SerialRegs *regs = &serial->regs;
+    bool irq;
+
+    while (!(regs->mcr & UART_MCR_LOOP) && serial_rx_has_room(regs) &&
+           console_get(serial->console, &regs->rx[regs->rx_count])) {
+        regs->rx_count++;
+    }
+    irq = serial_interrupt_id(serial) != UART_IIR_NO_INT;
+    if (irq != serial->irq) {
+        serial->irq = irq;
+        serial->machine->accel->set_irq(serial->machine, SERIAL_GSI, irq);
+    }
+}
+
+static void serial_console_ready(void *opaque)
+{
+    serial_update(opaque);
+}
+
+static uint8_t serial_receive(SerialRegs *regs)
+{
+    uint8_t byte = regs->rx[0];
+
+    if (regs->rx_count) {
+        memmove(regs->rx, regs->rx + 1, --regs->rx_count);
+    }
+    return byte;
+}
+
+static void serial_transmit(Serial *serial, uint8_t byte)
+{
+    SerialRegs *regs = &serial->regs;
+
+    if (!(regs->mcr & UART_MCR_LOOP)) {
+        console_put(serial->console, byte);
+    } else if (serial_rx_has_room(regs)) {
+        regs->rx[regs->rx_count++] = byte;
+    }
+    regs->tx_interrupt = true;
+}
+
+static uint8_t serial_read_iir(Serial *serial)
+{
+    uint8_t id = serial_interrupt_id(serial);
+
+    if (id == UART_IIR_THRI) {
+        serial->regs.tx_interrupt = false;
+    }
+    return id | (serial->regs.fifos_on ? IIR_FIFOS_ON : 0);
+}
+
+static uint8_t serial_modem_status(uint8_t mcr)
+{
+    if (!(mcr & UART_MCR_LOOP)) {
+        return UART_MSR_DCD | UART_MSR_DSR | UART_MSR_CTS;
+    }
+    return (mcr & UART_MCR_DTR ? UART_MSR_DSR : 0) | (mcr & UART_MCR_RTS ? UART_MSR_CTS : 0) |
+           (mcr & UART_MCR_OUT1 ? UART_MSR_RI : 0) | (mcr & UART_MCR_OUT2 ? UART_MSR_DCD : 0);
+}
+
+static uint8_t serial_read_register(Serial *serial, unsigned offset)
+{
+    SerialRegs *regs = &serial->regs;
+
+    if ((regs->lcr & UART_LCR_DLAB) && offset <= UART_DLM) {
+        return regs->divisor[offset];
+    }
+    switch (offset) {
+    case UART_RX:
+        return serial_receive(regs);
+    case UART_IER:
+        return regs->ier;
+    case UART_IIR:
+        return serial_read_iir(serial);
+    case UART_LCR:
+        return regs->lcr;
+    case UART_MCR:
+        return regs->mcr;
+    case UART_LSR:
+        return (regs->rx_count ? UART_LSR_DR : 0) |
+               (console_has_room(serial->console) ? UART_LSR_THRE | UART_LSR_TEMT : 0);
+    case UART_MSR:
+        return serial_modem_status(regs->mcr);
+    default:
+        return regs->scratch;
+    }
+}
+
+static void serial_write_register(Serial *serial, unsigned offset, uint8_t value)
+{
+    SerialRegs *regs = &serial->regs;
+
+    if ((regs->lcr & UART_LCR_DLAB) && offset <= UART_DLM) {
+        regs->divisor[offset] = value;
+        return;
+    }
+    switch (offset) {
+    case UART_TX:
+        serial_transmit(serial, value);
+        break;
+    case UART_IER:
+        regs->tx_interrupt |= !(regs->ier & UART_IER_THRI) && (value & UART_IER_THRI);
+        regs->ier = value & IER_MASK;
+        break;
+    case UART_FCR:
+        if ((value & UART_FCR_CLEAR_RCVR) || regs->fifos_on != (value & UART_FCR_ENABLE_FIFO)) {
+            regs->rx_count = 0;
+        }
+        regs->fifos_on = value & UART_FCR_ENABLE_FIFO;
+        break;
+    case UART_LCR:
+        regs->lcr = value;
+        break;
+    case UART_MCR:
+        regs->mcr = value & MCR_MASK;
+        break;
+    case UART_SCR:
+        regs->scratch = value;
+        break;
+    default: /* the status registers */
+        break;
+    }
+}
+
+static uint64_t serial_read(IoRegion *region, uint64_t offset, unsigned size)
+{
+    Serial *serial = container_of(region, Serial, region);
+    uint8_t value = serial_read_register(serial, offset);
+
+    serial_update(serial);
+    return value;
+}
+
+static void serial_write(IoRegion *region, uint64_t offset, unsigned size, uint64_t value)
+{
+    Serial *serial = container_of(region, Serial, region);
+
+    serial_write_register(serial, offset, value);
+    serial_update(serial);
+}
+
+Serial *serial_new(Machine *machine, Error **errp)
+{
+    Serial *serial = g_new0(Serial, 1);
+
+    serial->machine = machine;
+    serial->console =
+        console_new(machine->serial, machine->serial_escapes, serial_console_ready, serial, errp);
+    if (!serial->console) {
+        g_free(serial);
+        return NULL;
+    }
+    serial->region = (IoRegion){ .size = SERIAL_PORTS, .read = serial_read, .write = serial_write };
+    iobus_map(machine->ports, &serial->region, SERIAL_PORT);
+    return serial;
+}
+
+void serial_free(Serial *serial)
+{
+    iobus_unmap(&serial->region);
+    console_free(serial->console);
+    g_free(serial);
+}
+
+void serial_reset(Serial *serial)
+{
+    serial->regs = (SerialRegs){ .divisor = { DIVISOR_9600_BAUD } };
+    serial_update(serial);
+}
+
+void serial_state(Serial *serial, StateIO *s)
+{
+    SerialRegs regs = serial->regs;
+
+    STATE_FIELD(s, regs.ier);
+    STATE_FIELD(s, regs.lcr);
+    STATE_FIELD(s, regs.mcr);
+    STATE_FIELD(s, regs.scratch);
+    STATE_FIELD(s, regs.divisor);
+    state_bool(s, &regs.fifos_on);
+    state_bool(s, &regs.tx_interrupt);
+    STATE_FIELD(s, regs.rx_count);
+    STATE_FIELD(s, regs.rx);
+    if (regs.rx_count > FIFO_SIZE) {
+        state_fail(s, "the serial port has %u bytes in a FIFO of %d", regs.rx_count, FIFO_SIZE);
+    }
+    if (s->loading && state_ok(s)) {
+        serial->regs = regs;
+        serial_update(serial);
+    }
+}
