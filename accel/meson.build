@@ -1,4 +1,9 @@
 sources += files(
+  'kvm-cpuid.c',
+  'kvm-irq.c',
+  'kvm-state.c',
+  'kvm-vcpu.c',
+  'kvm.c',
   'qtest-memory.c',
   'qtest.c',
 )

@@ -1,0 +1,229 @@
+/*
+ * The KVM accelerator: the VM, its memory and its dirty log.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "accel/accel.h"
+#include "kvm-internal.h"
+#include "util/fd-limit.h"
+
+#include <cpuid.h>
+#include <fcntl.h>
+
+#define KVM_DEVICE "/dev/kvm"
+#define CPUID_VMX BIT(5) /* leaf 1, ECX */
+#define CPUID_SVM BIT(2) /* leaf 0x80000001, ECX */
+#define CPUID_AMD_FEATURES 0x80000001
+#define KVM_OWN_FDS 2
+
+static bool cpu_has(unsigned leaf, uint32_t ecx_bit)
+{
+    unsigned eax, ebx, ecx, edx;
+
+    return __get_cpuid(leaf, &eax, &ebx, &ecx, &edx) && (ecx & ecx_bit);
+}
+
+static int kvm_open(Error **errp)
+{
+    int fd = open(KVM_DEVICE, O_RDWR | O_CLOEXEC);
+    int code = errno;
+
+    if (fd < 0) {
+        error_set(errp, code, "KVM is not available: cannot open " KVM_DEVICE);
+        error_append_hint(errp, code == EACCES || code == EPERM
+                                    ? "join the group that owns " KVM_DEVICE ", usually \"kvm\""
+                                    : "load the module kvm_intel or kvm_amd; in a container, "
+                                      "pass " KVM_DEVICE " in");
+    }
+    return fd;
+}
+
+static bool kvm_probe(Machine *machine, Error **errp)
+{
+    AUTO_CLOSE int fd = -1;
+
+    /* Some hosts have a /dev/kvm all the same. It takes a stock kernel, which then hangs. */
+    if (!cpu_has(1, CPUID_VMX) && !cpu_has(CPUID_AMD_FEATURES, CPUID_SVM)) {
+        error_set(
+            errp, 0,
+            "KVM is not available: this host has no hardware virtualization behind " KVM_DEVICE
+            " (no vmx or svm CPU flag)");
+        error_append_hint(errp, "turn on VT-x or AMD-V in the firmware, or nested virtualization "
+                                "in the hypervisor");
+        error_append_hint(errp, "exports, \"explain\" and -accel qtest need no KVM");
+        return false;
+    }
+    fd = kvm_open(errp);
+    return fd >= 0;
+}
+
+static bool kvm_check_extensions(const Kvm *kvm, Error **errp)
+{
+#define NEEDED(capability)                                                                         \
+    {                                                                                              \
+        capability, #capability                                                                    \
+    }
+    static const struct {
+        long number;
+        const char *name;
+    } needed[] = {
+        NEEDED(KVM_CAP_IRQCHIP), NEEDED(KVM_CAP_SIGNAL_MSI),     NEEDED(KVM_CAP_IOEVENTFD),
+        NEEDED(KVM_CAP_IRQFD),   NEEDED(KVM_CAP_IMMEDIATE_EXIT), NEEDED(KVM_CAP_ADJUST_CLOCK),
+    };
+#undef NEEDED
+    unsigned max_vcpus = kvm_extension(kvm, KVM_CAP_MAX_VCPUS);
+
+    for (unsigned i = 0; i < G_N_ELEMENTS(needed); i++) {
+        if (!kvm_extension(kvm, needed[i].number)) {
+            return error_setg(errp, "this kernel's KVM lacks %s", needed[i].name);
+        }
+    }
+    if (kvm->machine->smp.cpus > max_vcpus) {
+        return error_setg(errp, "-smp: this kernel's KVM runs %u vCPUs at most", max_vcpus);
+    }
+    return true;
+}
+
+/* Before there are vCPUs. */
+static bool kvm_configure_vm(const Kvm *kvm, Error **errp)
+{
+    uint64_t identity_map = X86_ACCEL_PAGES;
+    struct kvm_enable_cap no_pmu = {
+        .cap = KVM_CAP_PMU_CAPABILITY,
+        .args = { KVM_PMU_CAP_DISABLE },
+    };
+
+    if (!kvm->machine->cpu_pmu && (kvm_extension(kvm, no_pmu.cap) & KVM_PMU_CAP_DISABLE) &&
+        !kvm_call(kvm->vm_fd, KVM_ENABLE_CAP, &no_pmu, errp)) {
+        return false;
+    }
+    return kvm_call(kvm->vm_fd, KVM_SET_IDENTITY_MAP_ADDR, &identity_map, errp) &&
+           kvm_call(kvm->vm_fd, KVM_SET_TSS_ADDR, X86_ACCEL_PAGES + GUEST_PAGE_SIZE, errp);
+}
+
+static bool kvm_create_vm(Kvm *kvm, Error **errp)
+{
+    kvm->fd = kvm_open(errp);
+    if (kvm->fd < 0) {
+        return false;
+    }
+    do {
+        kvm->vm_fd = ioctl(kvm->fd, KVM_CREATE_VM, 0);
+    } while (kvm->vm_fd < 0 && errno == EINTR);
+    return kvm_result(kvm->vm_fd, "KVM_CREATE_VM", errp) && kvm_check_extensions(kvm, errp) &&
+           kvm_configure_vm(kvm, errp);
+}
+
+/* Region N of the machine's memory is slot N. */
+static bool kvm_set_dirty_logging(Machine *machine, bool on, Error **errp)
+{
+    const Kvm *kvm = machine->accel_state;
+
+    for (unsigned i = 0; i < machine->memory->count; i++) {
+        const GuestRegion *region = &machine->memory->regions[i];
+        struct kvm_userspace_memory_region slot = {
+            .slot = i,
+            .flags = on ? KVM_MEM_LOG_DIRTY_PAGES : 0,
+            .guest_phys_addr = region->addr,
+            .memory_size = region->size,
+            .userspace_addr = (uintptr_t)region->host,
+        };
+
+        if (!kvm_call(kvm->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool kvm_sync_dirty(Machine *machine, const DirtyLog *log, Error **errp)
+{
+    const Kvm *kvm = machine->accel_state;
+
+    for (unsigned i = 0; i < machine->memory->count; i++) {
+        const GuestRegion *region = &machine->memory->regions[i];
+        uint64_t bytes = DIV_ROUND_UP(region->size >> GUEST_PAGE_BITS, CHAR_BIT);
+        uint8_t *merged = log->bits + (region->addr >> GUEST_PAGE_BITS) / CHAR_BIT;
+        g_autofree uint8_t *bits = g_malloc(ALIGN_UP(bytes, sizeof(long)));
+        struct kvm_dirty_log request = { .slot = i, .dirty_bitmap = bits };
+
+        if (!kvm_call(kvm->vm_fd, KVM_GET_DIRTY_LOG, &request, errp)) {
+            return false;
+        }
+        for (uint64_t j = 0; j < bytes; j++) {
+            if (bits[j]) {
+                atomic_or(&merged[j], bits[j]);
+            }
+        }
+    }
+    return true;
+}
+
+static void kvm_stop(Machine *machine)
+{
+    Kvm *kvm = machine->accel_state;
+
+    if (!kvm) {
+        return;
+    }
+    kvm_vcpus_stop(kvm);
+    close_fd(&kvm->vm_fd);
+    close_fd(&kvm->fd);
+    fd_limit_release(kvm->fds_reserved);
+    g_clear_pointer(&kvm->reset_state, g_byte_array_unref);
+    g_array_unref(kvm->free_routes);
+    g_array_unref(kvm->msrs);
+    g_free(kvm->routing);
+    g_free(kvm->cpuid);
+    g_clear_pointer(&machine->accel_state, g_free);
+}
+
+static bool kvm_start(Machine *machine, Error **errp)
+{
+    unsigned fds = KVM_OWN_FDS + machine->smp.cpus;
+    Kvm *kvm;
+
+    if (!fd_limit_reserve(fds, errp)) {
+        return false;
+    }
+    kvm = g_new(Kvm, 1);
+    *kvm = (Kvm){
+        .machine = machine,
+        .fd = -1,
+        .vm_fd = -1,
+        .fds_reserved = fds,
+        .msrs = g_array_new(false, false, sizeof(uint32_t)),
+        .free_routes = g_array_new(false, false, sizeof(int)),
+        .resumed = PTHREAD_COND_INITIALIZER,
+        .paused = PTHREAD_COND_INITIALIZER,
+    };
+    machine->accel_state = kvm;
+    if (kvm_create_vm(kvm, errp) && kvm_cpuid_init(kvm, errp) &&
+        kvm_set_dirty_logging(machine, false, errp) && kvm_irq_init(kvm, errp) &&
+        kvm_vcpus_start(kvm, errp) && kvm_state_init(kvm, errp)) {
+        return true;
+    }
+    kvm_stop(machine);
+    return false;
+}
+
+const AccelOps kvm_accel = {
+    .name = "kvm",
+    .has_cpus = true,
+    .probe = kvm_probe,
+    .start = kvm_start,
+    .stop = kvm_stop,
+    .set_running = kvm_set_running,
+    .reset = kvm_reset,
+    .set_irq = kvm_set_irq,
+    .signal_msi = kvm_signal_msi,
+    .set_ioeventfd = kvm_set_ioeventfd,
+    .msi_route_add = kvm_msi_route_add,
+    .msi_route_update = kvm_msi_route_update,
+    .msi_route_del = kvm_msi_route_del,
+    .set_irqfd = kvm_set_irqfd,
+    .set_dirty_logging = kvm_set_dirty_logging,
+    .sync_dirty = kvm_sync_dirty,
+    .describe = kvm_describe,
+    .state = kvm_state,
+};
