@@ -36,7 +36,7 @@ enum {
     BLOCK_ALLOCATED = 1 << 2, /* the answer of BLOCK_OP_STATUS */
 };
 
-#define BLOCK_REQUEST_SCRATCH 192
+#define BLOCK_REQUEST_SCRATCH 128
 
 /* Embedded in the caller's request. The caller sets the first group, and need not zero the rest. */
 typedef struct BlockRequest BlockRequest;
@@ -51,7 +51,10 @@ struct BlockRequest {
 
     /* The block layer's, until done() is called. */
     BlockChannel *channel;
+    struct NodeChannel *at;
+    STAILQ_ENTRY(BlockRequest) link;
     Work work;
+    int ret;
     uint64_t scratch[BLOCK_REQUEST_SCRATCH / sizeof(uint64_t)];
 };
 

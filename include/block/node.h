@@ -39,3 +39,9 @@ bool block_node_is_active(const BlockNode *node);
 bool block_set_all_active(bool active, Error **errp);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
+
+/*
+ * The format that the first bytes of the file @path claim, or NULL if they claim none or cannot be
+ * read. A guest can write any header to a raw image: this is a ground to refuse, never to open.
+ */
+const char *block_probe_file(const char *path);

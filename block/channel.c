@@ -1,0 +1,176 @@
+/*
+ * The way of a request from a backend's channel to a driver and back.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/graph.h"
+
+/* Has a bit in common with every length that is unaligned or too large. */
+#define BAD_BYTES (~BLOCK_REQUEST_MAX_BYTES)
+
+static int check_request(const BlockChannel *channel, const BlockRequest *req)
+{
+    bool reads = req->op == BLOCK_OP_READ || req->op == BLOCK_OP_STATUS;
+
+    if (!channel->active) {
+        return -EPERM;
+    }
+    if (req->op == BLOCK_OP_FLUSH) {
+        return 0;
+    }
+    if ((req->offset | req->bytes) % BLOCK_SECTOR_SIZE || req->offset > channel->size ||
+        req->bytes > channel->size - req->offset ||
+        (req->bytes > BLOCK_REQUEST_MAX_BYTES && req->op != BLOCK_OP_STATUS)) {
+        return -EIO;
+    }
+    return reads || !blk_read_only(channel->blk) ? 0 : -EROFS;
+}
+
+static __attribute__((noinline)) void submit_checked(BlockChannel *channel, BlockRequest *req)
+{
+    int ret;
+
+    if (!channel->open) {
+        STAILQ_INSERT_TAIL(&channel->parked, req, link);
+        return;
+    }
+    ret = check_request(channel, req);
+    if (ret < 0) {
+        counter_add(&channel->stats[req->op].invalid, 1);
+        req->done(req, ret);
+        return;
+    }
+    channel->busy++;
+    if (req->op == BLOCK_OP_STATUS) {
+        req->flags |= BLOCK_ALLOCATED; /* unless the driver knows better */
+    }
+    if (!channel->discard) {
+        req->flags &= ~BLOCK_MAY_UNMAP;
+    }
+    if ((req->op != BLOCK_OP_FLUSH && !req->bytes) ||
+        (req->op == BLOCK_OP_DISCARD && !channel->discard)) {
+        block_complete(req, 0);
+    } else {
+        channel->top->submit(channel->top, req);
+    }
+}
+
+void blk_submit(BlockChannel *channel, BlockRequest *req)
+{
+    uint64_t offset = req->offset, bytes = req->bytes, end = offset + bytes;
+
+    req->channel = channel;
+    if (unlikely(req->op > BLOCK_OP_WRITE || end <= offset || end > channel->fast_limit[req->op] ||
+                 offset % BLOCK_SECTOR_SIZE || (bytes & BAD_BYTES))) {
+        submit_checked(channel, req);
+        return;
+    }
+    channel->busy++;
+    channel->top->submit(channel->top, req);
+}
+
+static void submit_deferred(Work *work)
+{
+    BlockRequest *req = container_of(work, BlockRequest, work);
+
+    blk_submit(req->channel, req);
+}
+
+void blk_submit_later(BlockChannel *channel, BlockRequest *req)
+{
+    req->channel = channel;
+    req->work = (Work){ .fn = submit_deferred };
+    iothread_defer(channel->thread, &req->work);
+}
+
+/* done() first: a drain's caller may free what it uses. */
+COLD void block_complete_last(BlockRequest *req, int ret)
+{
+    BlockChannel *channel = req->channel;
+
+    req->done(req, ret);
+    sem_post(&channel->drained);
+}
+
+static void complete_posted(Work *work)
+{
+    BlockRequest *req = container_of(work, BlockRequest, work);
+
+    iothread_count_io(req->at->thread, -1);
+    block_complete(req, req->ret);
+}
+
+void block_complete_remote(BlockRequest *req, int ret)
+{
+    req->ret = ret;
+    req->work = (Work){ .fn = complete_posted };
+    iothread_post(req->at->thread, &req->work);
+}
+
+/* ---- Opening and closing ---- */
+
+BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **errp)
+{
+    NodeChannel *top = block_node_channel_get(blk_node(blk), thread, errp);
+    BlockChannel *channel;
+
+    if (!top) {
+        return NULL;
+    }
+    channel = g_aligned_alloc0(1, sizeof(*channel), CACHE_LINE);
+    channel->top = top;
+    channel->blk = blk;
+    channel->thread = thread;
+    STAILQ_INIT(&channel->parked);
+    sem_init(&channel->drained, 0, 0);
+    return channel;
+}
+
+void block_channel_free(BlockChannel *channel)
+{
+    assert(STAILQ_EMPTY(&channel->parked));
+    block_node_channel_put(channel->top);
+    sem_destroy(&channel->drained);
+    g_aligned_free(channel);
+}
+
+static void open_on_thread(void *opaque)
+{
+    BlockChannel *channel = opaque;
+    const BlockBackend *blk = channel->blk;
+    BlockRequest *req;
+
+    channel->open = true;
+    channel->busy++;
+    channel->size = blk->size;
+    channel->active = blk_node(blk)->active;
+    channel->discard = blk_can_discard(blk);
+    channel->fast_limit[BLOCK_OP_READ] = channel->active ? channel->size : 0;
+    channel->fast_limit[BLOCK_OP_WRITE] =
+        blk_read_only(blk) ? 0 : channel->fast_limit[BLOCK_OP_READ];
+    while ((req = STAILQ_FIRST(&channel->parked))) {
+        STAILQ_REMOVE_HEAD(&channel->parked, link);
+        blk_submit(channel, req);
+    }
+}
+
+void block_channel_open(BlockChannel *channel)
+{
+    iothread_call(channel->thread, open_on_thread, channel);
+}
+
+static void close_on_thread(void *opaque)
+{
+    BlockChannel *channel = opaque;
+
+    channel->open = false;
+    channel->fast_limit[BLOCK_OP_READ] = channel->fast_limit[BLOCK_OP_WRITE] = 0;
+    if (--channel->busy == 0) {
+        sem_post(&channel->drained);
+    }
+}
+
+void block_channel_close(BlockChannel *channel)
+{
+    iothread_call(channel->thread, close_on_thread, channel);
+}

@@ -1,0 +1,74 @@
+/*
+ * A backend's channel, and the completion of requests, which drivers inline.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/driver.h"
+
+#include <semaphore.h>
+
+/* Written by the channel's thread, read by any. */
+typedef struct BlockOpStats {
+    uint64_t done, bytes, highest_offset;
+    uint64_t failed, invalid;
+} BlockOpStats;
+
+/* Context: its iothread, unless said. */
+struct BlockChannel {
+    /* Reads and writes that end within this need no other check. 0 sends them the slow way. */
+    uint64_t fast_limit[BLOCK_OP_WRITE + 1];
+    NodeChannel *top;
+    /* The requests in flight, plus one unless the channel is draining. */
+    unsigned busy;
+    BlockOpStats stats[BLOCK_OP_COUNT];
+
+    BlockBackend *blk;
+    IOThread *thread;
+    uint64_t size;
+    bool open, active, discard;
+    STAILQ_HEAD(, BlockRequest) parked;
+    sem_t drained;
+    RateLimit errors;
+    LIST_ENTRY(BlockChannel) link; /* control */
+} __attribute__((aligned(CACHE_LINE)));
+
+/* Context: control. A channel starts closed, and is closed when it is freed. */
+BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **errp);
+void block_channel_free(BlockChannel *channel);
+/* Take on the backend's present state, and submit what was parked. Context: control. */
+void block_channel_open(BlockChannel *channel);
+/* Park new requests; .drained is posted once none is in flight. Context: control. */
+void block_channel_close(BlockChannel *channel);
+
+void block_complete_last(BlockRequest *req, int ret);
+
+/* End a request that submit() was given. Context: the iothread that it was submitted on. */
+static ALWAYS_INLINE void block_complete(BlockRequest *req, int ret)
+{
+    BlockChannel *channel = req->channel;
+
+    if (likely(channel)) {
+        BlockOpStats *stats = &channel->stats[req->op];
+        uint64_t bytes = req->bytes, end = req->offset + bytes;
+
+        if (unlikely(ret)) {
+            counter_add(&stats->failed, 1);
+        } else {
+            counter_add(&stats->done, 1);
+            counter_add(&stats->bytes, bytes);
+            if (unlikely(end > stats->highest_offset)) {
+                store_relaxed(&stats->highest_offset, end);
+            }
+        }
+        if (unlikely(--channel->busy == 0)) {
+            block_complete_last(req, ret);
+            return;
+        }
+    }
+    req->done(req, ret);
+}
+
+/* The same from any other thread. @req->at is the channel that it was submitted on. */
+void block_complete_remote(BlockRequest *req, int ret);

@@ -1,0 +1,91 @@
+/*
+ * The drives that are open.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/graph.h"
+
+static GList *drives;
+
+const GList *block_drive_list(void)
+{
+    return drives;
+}
+
+BlockDrive *block_drive_find(const char *id)
+{
+    for (GList *item = drives; item; item = item->next) {
+        BlockDrive *drive = item->data;
+
+        if (g_str_equal(drive->id, id)) {
+            return drive;
+        }
+    }
+    return NULL;
+}
+
+BlockNode *block_lookup(const char *name, Error **errp)
+{
+    BlockDrive *drive = block_drive_find(name);
+    BlockNode *node = drive ? drive->edge.node : block_node_find(name, errp);
+
+    if (!node && errp) {
+        g_free((*errp)->message);
+        (*errp)->message = g_strdup_printf("there is no drive or block node '%s'", name);
+        (*errp)->code = ENODEV;
+    }
+    return node;
+}
+
+static BlockNode *parse_drive(const char *id, json_t *opts, Error **errp)
+{
+    if (!block_name_check("id", id, errp)) {
+        return NULL;
+    }
+    if (g_strcmp0(id, json_string_value(json_object_get(opts, "node-name"))) == 0) {
+        error_setg(errp, "the drive's id and its node-name are both '%s'; they must differ", id);
+        return NULL;
+    }
+    return block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
+}
+
+bool block_drive_check(const char *id, json_t *opts, Error **errp)
+{
+    BlockNode *node = parse_drive(id, opts, errp);
+
+    if (node) {
+        block_node_free(node);
+        return true;
+    }
+    return false;
+}
+
+bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, Error **errp)
+{
+    BlockNode *node = block_name_free(id, errp) ? parse_drive(id, opts, errp) : NULL;
+    BlockDrive *drive;
+
+    if (!node || !block_node_open(node, errp)) {
+        return false;
+    }
+    drive = g_new0(BlockDrive, 1);
+    drive->id = g_strdup(id);
+    drive->conf = *conf;
+    block_edge_attach(&drive->edge, node, drive->id);
+    drives = g_list_append(drives, drive);
+    return true;
+}
+
+static void free_drive(void *opaque)
+{
+    BlockDrive *drive = opaque;
+
+    block_edge_detach(&drive->edge);
+    g_free(drive->id);
+    g_free(drive);
+}
+
+void block_drive_remove_all(void)
+{
+    g_clear_list(&drives, free_drive);
+}

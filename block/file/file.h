@@ -1,0 +1,116 @@
+/*
+ * What the parts of the drivers file and host_device share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/range-lock.h"
+#include "block/workers.h"
+
+#ifdef CONFIG_LINUX_AIO
+#include <libaio.h>
+#endif
+
+typedef struct FileChannel FileChannel;
+
+/* A way for an iothread to reach a file without waiting. Only .name and .submit are required. */
+typedef struct FileEngine {
+    const char *name;
+    bool needs_direct;
+    /* 0 if this process may use it, else -errno. Context: control, as for the next two. */
+    int (*probe)(void);
+    bool (*attach)(FileChannel *channel, Error **errp);
+    void (*detach)(FileChannel *channel);
+    void (*submit)(NodeChannel *channel, BlockRequest *req);
+} FileEngine;
+
+extern const FileEngine file_engine_native;
+
+/* Syncs run one at a time, and are numbered from 1. */
+typedef struct FileSync {
+    pthread_mutex_t lock; /* held during the system call */
+    uint64_t started;     /* read without the lock too */
+    bool failed;
+} FileSync;
+
+typedef struct FileState {
+    char *filename;
+    char *aio;
+    OnOffAuto locking;
+    bool drop_cache;
+    uint32_t aio_max_batch;
+
+    int fd;
+    const FileEngine *engine;
+    bool is_device;
+    uint64_t size;
+    uint32_t align;      /* of offsets, lengths and buffers: 1 without O_DIRECT */
+    uint32_t zero_align; /* of the ranges that the kernel can zero or discard */
+    bool no_nowait;      /* the file system does not know RWF_NOWAIT */
+    BlockPerm locked;
+    FileSync sync;
+    /* If .align exceeds a sector, writes hold their blocks, and read-modify-write holds alone. */
+    RangeLock writes;
+    BlockWorkers workers, flusher;
+} FileState;
+
+typedef struct LinuxAio LinuxAio;
+
+struct FileChannel {
+    NodeChannel base;
+    FileState *file;
+    LinuxAio *aio;
+};
+
+static inline FileChannel *file_channel(NodeChannel *base)
+{
+    return container_of(base, FileChannel, base);
+}
+
+/* A request's scratch space. */
+typedef struct FileRequest {
+    union {
+        UringOp uring;
+#ifdef CONFIG_LINUX_AIO
+        struct iocb iocb;
+#endif
+        uint64_t sync_ticket;
+    };
+    LockedRange range;
+} FileRequest;
+
+static inline bool file_needs_rmw(const FileState *s)
+{
+    return s->align > BLOCK_SECTOR_SIZE;
+}
+
+/* ---- blocking.c. Context: no iothread, unless the file is memory. ---- */
+
+/* Whether the kernel takes @req, a read or a write, as it is. Context: any thread. */
+bool file_request_aligned(const FileState *s, const BlockRequest *req);
+int file_execute(BlockNode *node, BlockRequest *req);
+/* Names the first sync that covers every write that has completed. Context: any thread. */
+uint64_t file_sync_ticket(FileState *s);
+/* Returns once the sync @ticket has ended. */
+int file_sync(BlockNode *node, uint64_t ticket);
+
+/* ---- engine.c ---- */
+
+/* Context: control. */
+bool file_check_engine(const BlockNode *node, Error **errp);
+bool file_start_engine(BlockNode *node, bool in_memory, Error **errp);
+void file_stop_engine(FileState *s);
+bool file_channel_open(NodeChannel *base, Error **errp);
+void file_channel_close(NodeChannel *base);
+
+/* Context: the channel's iothread. */
+void file_submit_to_workers(NodeChannel *base, BlockRequest *req);
+/* Whether the kernel can have @req as it is. If so, file_transfer_done() must follow. */
+bool file_transfer_begin(FileChannel *channel, BlockRequest *req);
+/* @result is the kernel's: a length or -errno. */
+void file_transfer_done(BlockRequest *req, long result);
+
+/* ---- lock.c. Context: control. ---- */
+
+bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp);

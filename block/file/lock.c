@@ -1,0 +1,103 @@
+/*
+ * Image locks that QEMU and its tools respect.
+ *
+ * For each permission there is one byte that its users lock and one that those who forbid it lock,
+ * both shared. A process takes its own bytes first and then looks for the opposite ones, so of two
+ * that race at least one sees the other. The locks belong to the open file description that does
+ * the I/O, and so last as long as any write that the kernel still has in flight.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/file/file.h"
+
+#include <fcntl.h>
+
+#define USE_BYTES 100
+#define FORBID_BYTES 200
+
+static const char *const perm_names[BLOCK_PERM_BITS] = {
+    "consistent read",
+    "write",
+    "write unchanged",
+    "resize",
+};
+
+static struct flock byte_lock(short type, off_t byte)
+{
+    return (struct flock){ .l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
+}
+
+static bool lock_failed(const FileState *s, unsigned bit, int code, Error **errp)
+{
+    if (code != EAGAIN && code != EACCES) {
+        error_setg_errno(errp, code, "cannot lock '%s'", s->filename);
+        error_append_hint(errp, "if its file system has no locks, add locking=off");
+        return false;
+    }
+    error_setg(errp, "cannot get the \"%s\" lock on '%s': the image is in use", perm_names[bit],
+               s->filename);
+    error_append_hint(errp, "stop the other process that uses it ('fuser -v' names it), or give "
+                            "both disks share-rw=on");
+    if (errp) {
+        (*errp)->code = EAGAIN;
+    }
+    return false;
+}
+
+/* Make the bytes from @base that are locked, *@held, equal @wanted. */
+static bool set_bytes(FileState *s, off_t base, unsigned *held, unsigned wanted, Error **errp)
+{
+    for (unsigned bit = 0; bit < BLOCK_PERM_BITS; bit++) {
+        struct flock lock = byte_lock(wanted & BIT(bit) ? F_RDLCK : F_UNLCK, base + bit);
+
+        if ((*held ^ wanted) & BIT(bit)) {
+            if (fcntl(s->fd, F_OFD_SETLK, &lock) < 0) {
+                return lock_failed(s, bit, errno, errp);
+            }
+            *held ^= BIT(bit);
+        }
+    }
+    return true;
+}
+
+static bool set_locks(FileState *s, BlockPerm perm, Error **errp)
+{
+    return set_bytes(s, USE_BYTES, &s->locked.use, perm.use, errp) &&
+           set_bytes(s, FORBID_BYTES, &s->locked.forbid, perm.forbid, errp);
+}
+
+static bool nobody_holds(const FileState *s, off_t base, unsigned bits, Error **errp)
+{
+    for (unsigned bit = 0; bit < BLOCK_PERM_BITS; bit++) {
+        struct flock lock = byte_lock(F_WRLCK, base + bit);
+
+        if (!(bits & BIT(bit))) {
+            continue;
+        }
+        if (fcntl(s->fd, F_OFD_GETLK, &lock) < 0) {
+            return lock_failed(s, bit, errno, errp);
+        }
+        if (lock.l_type != F_UNLCK) {
+            return lock_failed(s, bit, EAGAIN, errp);
+        }
+    }
+    return true;
+}
+
+bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
+{
+    FileState *s = node->state;
+    BlockPerm old = s->locked;
+    BlockPerm both = { old.use | perm.use, old.forbid | perm.forbid };
+
+    if (s->locking == ON_OFF_AUTO_OFF) {
+        return true;
+    }
+    if (!set_locks(s, both, errp) || !nobody_holds(s, FORBID_BYTES, perm.use & ~old.use, errp) ||
+        !nobody_holds(s, USE_BYTES, perm.forbid & ~old.forbid, errp)) {
+        set_locks(s, old, NULL);
+        return false;
+    }
+    set_locks(s, perm, NULL);
+    return true;
+}

@@ -1,0 +1,279 @@
+/*
+ * The drivers file and host_device: options, opening, and the size.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/file/file.h"
+#include "util/fd-limit.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+/* Where the kernel does not say what O_DIRECT needs. */
+#define SAFE_DIRECT_ALIGN 4096
+#define STAT_BLOCK_SIZE 512
+
+static const Prop file_props[] = {
+    PROP(STRING, "filename", FileState, filename, NULL, "the image's path", .required = true),
+    PROP(STRING, "aio", FileState, aio, NULL, "io_uring, native or threads; default: the fastest"),
+    PROP(ON_OFF_AUTO, "locking", FileState, locking, "auto", "lock the image as QEMU does"),
+    PROP(BOOL, "drop-cache", FileState, drop_cache, "on", "drop cached pages on activation"),
+    PROP(UINT, "aio-max-batch", FileState, aio_max_batch, "0",
+         "the most requests that aio=native submits at once; 0 for no limit"),
+    PROP_FIXED("pr-manager", NULL, "persistent reservations are not passed to the host"),
+    PROP_FIXED("x-check-cache-dropped", "off", "it is a debugging aid of QEMU's"),
+    {},
+};
+
+static bool file_check(BlockNode *node, Error **errp)
+{
+    const FileState *s = node->state;
+
+    if (!*s->filename) {
+        return error_setg(errp, "'filename' is empty");
+    }
+    return file_check_engine(node, errp);
+}
+
+static bool write_forbidden(int code)
+{
+    return code == EACCES || code == EROFS || code == EPERM;
+}
+
+static int try_open(const BlockNode *node)
+{
+    const FileState *s = node->state;
+
+    /* O_NONBLOCK keeps a FIFO from hanging the open; it is cleared once the type is known. */
+    return open(s->filename, (node->read_only ? O_RDONLY : O_RDWR) | (node->direct ? O_DIRECT : 0) |
+                                 O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+}
+
+/* A read-only block device opens for writing, and then fails each write. */
+static bool device_read_only(int fd)
+{
+    struct stat st;
+    int read_only;
+
+    return fstat(fd, &st) == 0 && S_ISBLK(st.st_mode) && ioctl(fd, BLKROGET, &read_only) == 0 &&
+           read_only;
+}
+
+static bool open_descriptor(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+    int code;
+
+    s->fd = try_open(node);
+    if (s->fd >= 0 && !node->read_only && device_read_only(s->fd)) {
+        close_fd(&s->fd);
+        errno = EROFS;
+    }
+    if (s->fd < 0 && write_forbidden(errno) && !node->read_only && node->auto_read_only) {
+        node->read_only = true;
+        s->fd = try_open(node);
+    }
+    if (s->fd >= 0) {
+        return true;
+    }
+    code = errno;
+    error_setg_errno(errp, code, "cannot open '%s'", s->filename);
+    if (code == ENOENT) {
+        error_append_hint(errp, "check the path; 'qemu-img create' makes a new image");
+    } else if (code == EINVAL && node->direct) {
+        error_append_hint(errp, "its file system has no O_DIRECT: use cache.direct=off");
+    } else if (write_forbidden(code) && !node->read_only) {
+        error_append_hint(errp, "make it writable for this user, or add read-only=on");
+    }
+    return false;
+}
+
+static bool check_type(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+    struct stat st;
+
+    if (fstat(s->fd, &st) < 0 || fcntl(s->fd, F_SETFL, node->direct ? O_DIRECT : 0) < 0) {
+        return error_setg_errno(errp, errno, "cannot examine '%s'", s->filename);
+    }
+    s->is_device = S_ISBLK(st.st_mode);
+    if (!s->is_device && !S_ISREG(st.st_mode)) {
+        return error_setg(errp, "'%s' is neither a regular file nor a block device", s->filename);
+    }
+    if (!s->is_device && node->driver == &block_driver_host_device) {
+        error_setg(errp, "'%s' is not a block device", s->filename);
+        error_append_hint(errp, "use driver=file");
+        return false;
+    }
+    return true;
+}
+
+static bool in_memory(const FileState *s)
+{
+    struct statfs fs;
+
+    /* A device node in /dev is on tmpfs, but its data are not. */
+    return !s->is_device && fstatfs(s->fd, &fs) == 0 &&
+           (fs.f_type == TMPFS_MAGIC || fs.f_type == RAMFS_MAGIC);
+}
+
+static uint32_t direct_alignment(const FileState *s)
+{
+#ifdef STATX_DIOALIGN
+    struct statx st;
+
+    if (statx(s->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &st) == 0 &&
+        (st.stx_mask & STATX_DIOALIGN) && st.stx_dio_offset_align) {
+        return MAX(st.stx_dio_offset_align, st.stx_dio_mem_align);
+    }
+#endif
+    return in_memory(s) ? 1 : SAFE_DIRECT_ALIGN;
+}
+
+static bool read_alignment(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+    int sector_size;
+
+    if (!s->is_device) {
+        s->align = node->direct ? direct_alignment(s) : 1;
+        s->zero_align = MAX(s->align, BLOCK_SECTOR_SIZE);
+        return true;
+    }
+    if (ioctl(s->fd, BLKSSZGET, &sector_size) < 0) {
+        return error_setg_errno(errp, errno, "cannot read the sector size of '%s'", s->filename);
+    }
+    s->align = node->direct ? sector_size : 1;
+    s->zero_align = sector_size;
+    return true;
+}
+
+static bool read_size(FileState *s, Error **errp)
+{
+    off_t size = lseek(s->fd, 0, SEEK_END);
+
+    if (size < 0) {
+        return error_setg_errno(errp, errno, "cannot read the size of '%s'", s->filename);
+    }
+    store_relaxed(&s->size, ALIGN_UP((uint64_t)size, BLOCK_SECTOR_SIZE));
+    return true;
+}
+
+static bool file_open(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+
+    if (!fd_limit_reserve(1, errp)) {
+        return false;
+    }
+    s->sync = (FileSync){ .lock = PTHREAD_MUTEX_INITIALIZER };
+    range_lock_init(&s->writes);
+    if (!open_descriptor(node, errp) || !check_type(node, errp) || !read_alignment(node, errp) ||
+        !read_size(s, errp) || !file_start_engine(node, in_memory(s), errp)) {
+        close_fd(&s->fd);
+        fd_limit_release(1);
+        return false;
+    }
+    return true;
+}
+
+static void file_close(BlockNode *node)
+{
+    FileState *s = node->state;
+
+    file_stop_engine(s);
+    close_fd(&s->fd);
+    fd_limit_release(1);
+}
+
+static bool file_activate(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+    int code;
+
+    if (s->drop_cache && !node->direct) {
+        /* Dirty pages are not dropped. */
+        code = -file_sync(node, file_sync_ticket(s));
+        code = code ? code : posix_fadvise(s->fd, 0, 0, POSIX_FADV_DONTNEED);
+        if (code) {
+            return error_setg_errno(errp, code, "cannot drop the cached pages of '%s'",
+                                    s->filename);
+        }
+    }
+    return read_size(s, errp);
+}
+
+static uint64_t file_size(const BlockNode *node)
+{
+    const FileState *s = node->state;
+
+    return load_relaxed(&s->size);
+}
+
+static bool resize_device(FileState *s, uint64_t size, Error **errp)
+{
+    if (!read_size(s, errp)) {
+        return false;
+    }
+    if (size > s->size) {
+        error_setg(errp, "the block device '%s' has only %" PRIu64 " bytes", s->filename, s->size);
+        error_append_hint(errp, "grow the device first, for example with lvextend");
+        return false;
+    }
+    return true;
+}
+
+static bool file_resize(BlockNode *node, uint64_t size, Error **errp)
+{
+    FileState *s = node->state;
+    /* A read-modify-write of the last block puts the end of the file back afterwards. */
+    LockedRange tail = { ALIGN_DOWN(MIN(size, file_size(node)), s->align), UINT64_MAX, true };
+    int code = 0;
+
+    if (s->is_device) {
+        return resize_device(s, size, errp);
+    }
+    range_lock(&s->writes, &tail);
+    if (ftruncate(s->fd, (off_t)size) < 0) {
+        code = errno;
+    } else {
+        store_relaxed(&s->size, size);
+    }
+    range_unlock(&s->writes, &tail);
+    return !code || error_setg_errno(errp, code, "cannot resize '%s'", s->filename);
+}
+
+static const char *file_filename(const BlockNode *node)
+{
+    const FileState *s = node->state;
+
+    return s->filename;
+}
+
+static void file_describe(const BlockNode *node, json_t *info, json_t *image)
+{
+    const FileState *s = node->state;
+    struct stat st;
+
+    json_object_set_new(info, "aio", json_string(s->engine->name));
+    if (fstat(s->fd, &st) == 0) {
+        json_object_set_new(image, "actual-size", json_integer(st.st_blocks * STAT_BLOCK_SIZE));
+    }
+}
+
+#define FILE_DRIVER(name_)                                                                         \
+    {                                                                                              \
+        .name = (name_), .props = file_props, .state_size = sizeof(FileState),                     \
+        .channel_size = sizeof(FileChannel), .check = file_check, .open = file_open,               \
+        .close = file_close, .set_perm = file_set_perm, .activate = file_activate,                 \
+        .size = file_size, .resize = file_resize, .execute = file_execute,                         \
+        .channel_open = file_channel_open, .channel_close = file_channel_close,                    \
+        .filename = file_filename, .describe = file_describe,                                      \
+    }
+
+const BlockDriver block_driver_file = FILE_DRIVER("file");
+const BlockDriver block_driver_host_device = FILE_DRIVER("host_device");

@@ -1,0 +1,338 @@
+/*
+ * The nodes that are open, the edges between them, and their channels.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/graph.h"
+
+struct BlockNodeList block_nodes = TAILQ_HEAD_INITIALIZER(block_nodes);
+
+static BlockNode *find_node(const char *name)
+{
+    BlockNode *node;
+
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (g_str_equal(node->name, name)) {
+            return node;
+        }
+    }
+    return NULL;
+}
+
+BlockNode *block_node_find(const char *name, Error **errp)
+{
+    g_autoptr(GPtrArray) names = NULL;
+    BlockNode *node = find_node(name);
+
+    if (node) {
+        return node;
+    }
+    names = g_ptr_array_new();
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        g_ptr_array_add(names, node->name);
+    }
+    for (const GList *drive = block_drive_list(); drive; drive = drive->next) {
+        g_ptr_array_add(names, ((BlockDrive *)drive->data)->id);
+    }
+    g_ptr_array_add(names, NULL);
+    error_setg(errp, "there is no block node '%s'", name);
+    if (block_drive_find(name)) {
+        error_append_hint(errp, "that is a drive's id: give the drive a node-name, and use that");
+    } else if (names->len == 1 || !error_suggest(errp, name, (const char **)names->pdata)) {
+        error_append_hint(errp, "define it first, with -blockdev node-name=%s,...", name);
+    }
+    return NULL;
+}
+
+bool block_name_free(const char *name, Error **errp)
+{
+    if (find_node(name) || block_drive_find(name)) {
+        error_setg(errp, "the name '%s' is taken by another block node or drive", name);
+        error_append_hint(errp, "give each node-name and each drive's id a name of its own");
+        return false;
+    }
+    return true;
+}
+
+const char *block_node_name(const BlockNode *node)
+{
+    return node->name;
+}
+
+bool block_node_read_only(const BlockNode *node)
+{
+    return node->read_only;
+}
+
+const char *block_node_filename(const BlockNode *node)
+{
+    while (!node->driver->filename) {
+        node = block_file_child(node);
+    }
+    return node->driver->filename(node);
+}
+
+bool block_node_reaches(const BlockNode *top, const BlockNode *node)
+{
+    if (!top || top == node) {
+        return top;
+    }
+    return block_node_reaches(block_file_child(top), node) ||
+           block_node_reaches(top->children[BLOCK_CHILD_BACKING].node, node);
+}
+
+/* ---- Opening and closing ---- */
+
+static void detach_children(BlockNode *node)
+{
+    for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
+        if (node->children[role].node) {
+            block_edge_detach(&node->children[role]);
+        }
+    }
+}
+
+static void close_node(BlockNode *node)
+{
+    Error *err = NULL;
+
+    assert(LIST_EMPTY(&node->users) && LIST_EMPTY(&node->channels));
+    if (node->active && !block_node_deactivate(node, &err)) {
+        error_report_err(err);
+    }
+    if (node->driver->close) {
+        node->driver->close(node);
+    }
+    TAILQ_REMOVE(&block_nodes, node, link);
+    detach_children(node);
+    block_node_free(node);
+}
+
+void block_edge_attach(BlockEdge *edge, BlockNode *node, const char *user)
+{
+    edge->node = node;
+    edge->user = user;
+    edge->perm = (BlockPerm){ 0 };
+    LIST_INSERT_HEAD(&node->users, edge, link);
+}
+
+void block_edge_detach(BlockEdge *edge)
+{
+    BlockNode *node = g_steal_pointer(&edge->node);
+
+    LIST_REMOVE(edge, link);
+    if (!node->owned && LIST_EMPTY(&node->users)) {
+        close_node(node);
+    } else {
+        block_node_apply_perm(node, NULL);
+    }
+}
+
+static bool check_child(BlockNode *parent, BlockChildRole role, Error **errp)
+{
+    BlockNode *child = parent->children[role].node;
+
+    if (parent->active && !child->active) {
+        error_setg(errp, "an active node cannot use the inactive node '%s'", child->name);
+        error_append_hint(errp, "give both active=off");
+        return false;
+    }
+    if (role == BLOCK_CHILD_FILE && child->read_only && !parent->read_only) {
+        if (!parent->auto_read_only) {
+            error_setg(errp, "'%s' is read-only, so a writable node cannot use it",
+                       block_node_filename(child));
+            error_append_hint(errp, "make it writable, or add read-only=on");
+            return false;
+        }
+        parent->read_only = true;
+    }
+    return true;
+}
+
+static bool attach_child(BlockNode *parent, BlockChildRole role, BlockNode *child, Error **errp)
+{
+    parent->children[role].parent = parent;
+    block_edge_attach(&parent->children[role], child, parent->name);
+    return check_child(parent, role, errp);
+}
+
+bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp)
+{
+    BlockNode *child = block_node_parse(opts, parent, role, errp);
+
+    return child && block_node_open(child, errp) && attach_child(parent, role, child, errp);
+}
+
+static bool open_children(BlockNode *node, Error **errp)
+{
+    for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
+        BlockChildConf *conf = &node->child_conf[role];
+        BlockNode *child = g_steal_pointer(&conf->unopened);
+
+        if (!child && !conf->name) {
+            continue;
+        }
+        if (child ? !block_node_open(child, errp) : !(child = block_node_find(conf->name, errp))) {
+            return false;
+        }
+        if (!attach_child(node, role, child, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool open_driver(void *opaque, Error **errp)
+{
+    BlockNode *node = opaque;
+
+    return !node->driver->open || node->driver->open(node, errp);
+}
+
+static bool apply_perm(void *node, Error **errp)
+{
+    return block_node_apply_perm(node, errp);
+}
+
+bool block_node_open(BlockNode *node, Error **errp)
+{
+    static unsigned unnamed;
+
+    if (!node->name) {
+        node->name = g_strdup_printf("#block%03u", unnamed++);
+    }
+    /* A format takes its locks before it reads the image. */
+    if (!open_children(node, errp) || !block_name_free(node->name, errp) ||
+        (block_file_child(node) && !block_wait_for_locks(apply_perm, node, errp)) ||
+        !open_driver(node, errp)) {
+        detach_children(node);
+        block_node_free(node);
+        return false;
+    }
+    TAILQ_INSERT_TAIL(&block_nodes, node, link);
+    return true;
+}
+
+static BlockNode *parse_named(json_t *opts, Error **errp)
+{
+    BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
+
+    if (node && !node->name) {
+        error_setg(errp, "'node-name' is missing");
+        error_append_hint(errp, "add node-name=NAME, by which a device or an export finds it");
+        g_clear_pointer(&node, block_node_free);
+    }
+    return node;
+}
+
+bool block_node_check(json_t *opts, Error **errp)
+{
+    BlockNode *node = parse_named(opts, errp);
+
+    if (!node) {
+        return false;
+    }
+    block_node_free(node);
+    return true;
+}
+
+BlockNode *block_node_add(json_t *opts, Error **errp)
+{
+    BlockNode *node = parse_named(opts, errp);
+
+    if (!node || !block_node_open(node, errp)) {
+        return NULL;
+    }
+    node->owned = true;
+    return node;
+}
+
+bool block_node_del(const char *name, Error **errp)
+{
+    BlockNode *node = block_node_find(name, errp);
+
+    if (!node) {
+        return false;
+    }
+    if (!LIST_EMPTY(&node->users)) {
+        error_setg(errp, "the node '%s' is in use by '%s'", name, LIST_FIRST(&node->users)->user);
+        error_append_hint(errp, "remove that first");
+        return false;
+    }
+    close_node(node);
+    return true;
+}
+
+bool block_close_all(Error **errp)
+{
+    Error *first = NULL;
+    BlockNode *node;
+
+    assert(TAILQ_EMPTY(&block_backends));
+    TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
+        if (node->active && !block_node_deactivate(node, first ? NULL : &first)) {
+            node->active = false;
+        }
+    }
+    block_drive_remove_all();
+    while ((node = TAILQ_LAST(&block_nodes, BlockNodeList))) {
+        close_node(node);
+    }
+    if (first) {
+        error_propagate(errp, first);
+        return false;
+    }
+    return true;
+}
+
+/* ---- Channels ---- */
+
+static void free_channel(NodeChannel *channel)
+{
+    g_clear_pointer(&channel->file, block_node_channel_put);
+    g_aligned_free(channel);
+}
+
+static NodeChannel *new_channel(BlockNode *node, IOThread *thread, Error **errp)
+{
+    NodeChannel *channel =
+        g_aligned_alloc0(1, ALIGN_UP(node->driver->channel_size, CACHE_LINE), CACHE_LINE);
+    BlockNode *file = block_file_child(node);
+
+    *channel = (NodeChannel){ .node = node, .thread = thread, .refs = 1 };
+    if ((file && !(channel->file = block_node_channel_get(file, thread, errp))) ||
+        !node->driver->channel_open(channel, errp)) {
+        free_channel(channel);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&node->channels, channel, link);
+    return channel;
+}
+
+NodeChannel *block_node_channel_get(BlockNode *node, IOThread *thread, Error **errp)
+{
+    NodeChannel *channel;
+
+    while (node->driver->transparent && node->driver->transparent(node)) {
+        node = block_file_child(node);
+    }
+    LIST_FOREACH (channel, &node->channels, link) {
+        if (channel->thread == thread) {
+            channel->refs++;
+            return channel;
+        }
+    }
+    return new_channel(node, thread, errp);
+}
+
+void block_node_channel_put(NodeChannel *channel)
+{
+    if (--channel->refs) {
+        return;
+    }
+    if (channel->node->driver->channel_close) {
+        channel->node->driver->channel_close(channel);
+    }
+    LIST_REMOVE(channel, link);
+    free_channel(channel);
+}

@@ -1,0 +1,91 @@
+/*
+ * What the parts of the block layer's core share. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/channel.h"
+#include "block/drive.h"
+
+typedef struct BlockDrive {
+    char *id;
+    BlockEdge edge;
+    BlockDriveConf conf;
+    BlockBackend *blk; /* NULL while no device has it */
+} BlockDrive;
+
+typedef enum BlockIoStatus {
+    BLOCK_IO_STATUS_OK,
+    BLOCK_IO_STATUS_FAILED,
+    BLOCK_IO_STATUS_NOSPACE,
+} BlockIoStatus;
+
+struct BlockBackend {
+    BlockUser user; /* with the name copied, and no policy left at AUTO */
+    BlockEdge edge;
+    BlockDrive *drive; /* may be NULL */
+    uint64_t size;
+    BlockIoStatus io_status;
+    bool drained;
+    LIST_HEAD(, BlockChannel) channels;
+    TAILQ_ENTRY(BlockBackend) link;
+};
+
+/* Children come before their parents. */
+extern TAILQ_HEAD(BlockNodeList, BlockNode) block_nodes;
+extern TAILQ_HEAD(BlockBackendList, BlockBackend) block_backends;
+extern const char *const block_child_names[BLOCK_CHILD_COUNT];
+
+/* ---- options.c ---- */
+
+/* An unopened node with its inline children. @parent, if any, supplies the defaults. */
+BlockNode *block_node_parse(json_t *opts, const BlockNode *parent, BlockChildRole role,
+                            Error **errp);
+/* Free a node that is not open. */
+void block_node_free(BlockNode *node);
+bool block_name_check(const char *key, const char *name, Error **errp);
+/* Whether the nodes that are parsed now start inactive. */
+bool block_starts_inactive(void);
+
+/* ---- graph.c ---- */
+
+/* Takes @node, also when it fails. It is closed when the last edge to it is detached. */
+bool block_node_open(BlockNode *node, Error **errp);
+/* Open a child that the image names, not the options. */
+bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp);
+/* Fails if a node or a drive has @name. */
+bool block_name_free(const char *name, Error **errp);
+void block_edge_attach(BlockEdge *edge, BlockNode *node, const char *user);
+void block_edge_detach(BlockEdge *edge);
+/* Whether @node is @top, or below it. */
+bool block_node_reaches(const BlockNode *top, const BlockNode *node);
+
+NodeChannel *block_node_channel_get(BlockNode *node, IOThread *thread, Error **errp);
+void block_node_channel_put(NodeChannel *channel);
+
+/* ---- perm.c ---- */
+
+/* Tell the driver what the users need now. */
+bool block_node_apply_perm(BlockNode *node, Error **errp);
+/* Run @attempt until it stops failing with EAGAIN, for as long as a dying process may take. */
+bool block_wait_for_locks(bool (*attempt)(void *opaque, Error **errp), void *opaque, Error **errp);
+
+/* ---- state.c ---- */
+
+/* Flush and release @node alone, which has no request in flight. */
+bool block_node_deactivate(BlockNode *node, Error **errp);
+
+/* ---- drive.c ---- */
+
+BlockDrive *block_drive_find(const char *id);
+/* Every BlockDrive, in the order of creation. */
+const GList *block_drive_list(void);
+void block_drive_remove_all(void);
+
+/* ---- backend.c ---- */
+
+/* Park the requests of every backend that shares storage with @node, and wait for the others. */
+void block_drain_begin(const BlockNode *node);
+/* Let them go on, and tell those whose size has changed. */
+void block_drain_end(void);

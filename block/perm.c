@@ -1,0 +1,79 @@
+/*
+ * Permissions: which users of a node can live with each other.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/graph.h"
+
+/* The writes of a killed process can outlive it in io_uring, and its locks with them. */
+#define LOCK_WAIT_NS (5 * NS_PER_S)
+/* The pause varies, so that two processes that start together do not keep colliding. */
+#define LOCK_RETRY_MIN_US 2000
+#define LOCK_RETRY_MAX_US 10000
+
+static bool check_conflicts(const BlockEdge *edge, BlockPerm perm, Error **errp)
+{
+    const BlockEdge *other;
+
+    LIST_FOREACH (other, &edge->node->users, link) {
+        if (other != edge && ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use))) {
+            error_setg(errp, "the node '%s' is in use by '%s', and cannot be shared with '%s'",
+                       edge->node->name, other->user, edge->user);
+            error_append_hint(errp, "use another node, or give both disks share-rw=on");
+            return false;
+        }
+    }
+    return true;
+}
+
+bool block_node_apply_perm(BlockNode *node, Error **errp)
+{
+    BlockPerm total = { 0 };
+    const BlockEdge *edge;
+
+    if (!node->driver->set_perm) {
+        return true;
+    }
+    if (node->active) {
+        LIST_FOREACH (edge, &node->users, link) {
+            total.use |= edge->perm.use;
+            total.forbid |= edge->perm.forbid;
+        }
+    }
+    return node->driver->set_perm(node, total, errp);
+}
+
+bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp)
+{
+    BlockPerm old = edge->perm;
+
+    if (edge->node->force_share) {
+        perm.forbid = 0;
+    }
+    if (!check_conflicts(edge, perm, errp)) {
+        return false;
+    }
+    edge->perm = perm;
+    if (!block_node_apply_perm(edge->node, errp)) {
+        edge->perm = old;
+        block_node_apply_perm(edge->node, NULL);
+        return false;
+    }
+    return true;
+}
+
+bool block_wait_for_locks(bool (*attempt)(void *opaque, Error **errp), void *opaque, Error **errp)
+{
+    uint64_t deadline = clock_ns() + LOCK_WAIT_NS;
+    Error *err = NULL;
+
+    while (!attempt(opaque, &err)) {
+        if (err->code != EAGAIN || clock_ns() >= deadline) {
+            error_propagate(errp, err);
+            return false;
+        }
+        g_clear_pointer(&err, error_free);
+        g_usleep(g_random_int_range(LOCK_RETRY_MIN_US, LOCK_RETRY_MAX_US));
+    }
+    return true;
+}

@@ -1,0 +1,49 @@
+/*
+ * Recognises the headers of image formats.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/backend.h"
+
+#include <fcntl.h>
+
+#define MAGIC(format, offset, bytes)                                                               \
+    {                                                                                              \
+        (format), (offset), (bytes), sizeof(bytes) - 1                                             \
+    }
+
+static const struct {
+    const char *format;
+    size_t offset;
+    const char *bytes;
+    size_t length;
+} magics[] = {
+    MAGIC("qcow", 0, "QFI\xfb\0\0\0\1"),
+    MAGIC("qcow2", 0, "QFI\xfb"),
+    MAGIC("qed", 0, "QED\0"),
+    MAGIC("vmdk", 0, "KDMV"),
+    MAGIC("vmdk", 0, "COWD"),
+    MAGIC("vmdk", 0, "# Disk DescriptorFile"),
+    MAGIC("vdi", 64, "\x7f\x10\xda\xbe"),
+    MAGIC("vhdx", 0, "vhdxfile"),
+    MAGIC("vpc", 0, "conectix"),
+    MAGIC("luks", 0, "LUKS\xba\xbe"),
+    MAGIC("parallels", 0, "WithoutFreeSpace"),
+    MAGIC("parallels", 0, "WithouFreSpacExt"),
+    MAGIC("bochs", 0, "Bochs Virtual HD Image"),
+};
+
+const char *block_probe_file(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    char header[BLOCK_SECTOR_SIZE];
+    ssize_t length = fd < 0 ? -1 : pread(fd, header, sizeof(header), 0);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(magics); i++) {
+        if (length >= (ssize_t)(magics[i].offset + magics[i].length) &&
+            memcmp(header + magics[i].offset, magics[i].bytes, magics[i].length) == 0) {
+            return magics[i].format;
+        }
+    }
+    return NULL;
+}

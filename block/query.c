@@ -1,0 +1,233 @@
+/*
+ * Describes drives, backends and nodes for QMP.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/query.h"
+#include "block/graph.h"
+
+static const char *const io_status_names[] = { "ok", "failed", "nospace" };
+
+static void set_uint(json_t *object, const char *key, uint64_t value)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)value));
+}
+
+/* File names need not be UTF-8, but JSON does. */
+static json_t *text(const char *bytes)
+{
+    g_autofree char *valid = g_utf8_make_valid(bytes, -1);
+
+    return json_string(valid);
+}
+
+static void add_driver_info(const BlockNode *node, json_t *info, json_t *image)
+{
+    if (block_file_child(node)) {
+        add_driver_info(block_file_child(node), info, image);
+    }
+    if (node->driver->describe) {
+        node->driver->describe(node, info, image);
+    }
+}
+
+static json_t *describe_children(const BlockNode *node)
+{
+    json_t *children = json_array();
+
+    for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
+        if (node->children[role].node) {
+            json_array_append_new(children,
+                                  json_pack("{ss ss}", "child", block_child_names[role],
+                                            "node-name", node->children[role].node->name));
+        }
+    }
+    return children;
+}
+
+static json_t *describe_node(const BlockNode *node, bool write_cache, bool flat)
+{
+    static const char *const zeroes[] = { "bps",     "bps_rd",  "bps_wr",         "iops",
+                                          "iops_rd", "iops_wr", "write_threshold" };
+    const BlockNode *backing = node->children[BLOCK_CHILD_BACKING].node;
+    g_autoptr(json_t) filename = text(block_node_filename(node));
+    json_t *image = json_pack("{sO ss sI}", "filename", filename, "format", node->driver->name,
+                              "virtual-size", (json_int_t)block_node_size(node));
+    json_t *info = json_pack(
+        "{sO ss ss sb sb sb ss s{sb sb sb} so so}", "file", filename, "node-name", node->name,
+        "drv", node->driver->name, "ro", node->read_only, "active", node->active, "encrypted",
+        false, "detect_zeroes", "off", "cache", "writeback", write_cache, "direct", node->direct,
+        "no-flush", node->no_flush, "image", image, "children", describe_children(node));
+    unsigned depth = 0;
+
+    /* No limits are set, which QMP spells as 0. */
+    for (size_t i = 0; i < G_N_ELEMENTS(zeroes); i++) {
+        set_uint(info, zeroes[i], 0);
+    }
+    add_driver_info(node, info, image);
+    if (backing) {
+        json_object_set_new(info, "backing_file", text(block_node_filename(backing)));
+    }
+    if (backing && !flat) {
+        g_autoptr(json_t) below = describe_node(backing, true, false);
+
+        json_object_set(image, "backing-image", json_object_get(below, "image"));
+    }
+    for (; backing; backing = backing->children[BLOCK_CHILD_BACKING].node) {
+        depth++;
+    }
+    set_uint(info, "backing_file_depth", depth);
+    return info;
+}
+
+json_t *block_query_nodes(bool flat)
+{
+    json_t *list = json_array();
+    const BlockNode *node;
+
+    TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
+        json_array_append_new(list, describe_node(node, true, flat));
+    }
+    return list;
+}
+
+/* One of @drive and @blk may be NULL. */
+typedef json_t *Describe(const BlockNode *node, const BlockDrive *drive, const BlockBackend *blk);
+
+static void append_disk(json_t *list, Describe *describe, const BlockDrive *drive,
+                        const BlockBackend *blk)
+{
+    json_t *entry = describe(drive ? drive->edge.node : blk_node(blk), drive, blk);
+
+    json_object_set_new(entry, "device", json_string(drive ? drive->id : ""));
+    if (blk) {
+        json_object_set_new(entry, "qdev", text(blk->user.name));
+    }
+    json_array_append_new(list, entry);
+}
+
+static json_t *list_disks(Describe *describe)
+{
+    json_t *list = json_array();
+    const BlockBackend *blk;
+
+    for (const GList *item = block_drive_list(); item; item = item->next) {
+        const BlockDrive *drive = item->data;
+
+        append_disk(list, describe, drive, drive->blk);
+    }
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (!blk->drive) {
+            append_disk(list, describe, NULL, blk);
+        }
+    }
+    return list;
+}
+
+static json_t *describe_disk(const BlockNode *node, const BlockDrive *drive,
+                             const BlockBackend *blk)
+{
+    return json_pack("{ss sb sb ss so}", "type", "unknown", "removable", false, "locked", false,
+                     "io-status", io_status_names[blk ? load_relaxed(&blk->io_status) : 0],
+                     "inserted", describe_node(node, !drive || drive->conf.write_cache, false));
+}
+
+json_t *block_query(void)
+{
+    return list_disks(describe_disk);
+}
+
+/* ---- Statistics ---- */
+
+static void add_stats(BlockOpStats *totals, const BlockBackend *blk)
+{
+    const BlockChannel *channel;
+
+    LIST_FOREACH (channel, &blk->channels, link) {
+        for (BlockOp op = 0; op < BLOCK_OP_COUNT; op++) {
+            const BlockOpStats *stats = &channel->stats[op];
+            BlockOpStats *total = &totals[op == BLOCK_OP_WRITE_ZEROES ? BLOCK_OP_WRITE : op];
+            uint64_t highest = load_relaxed(&stats->highest_offset);
+
+            total->done += load_relaxed(&stats->done);
+            total->bytes += load_relaxed(&stats->bytes);
+            total->failed += load_relaxed(&stats->failed);
+            total->invalid += load_relaxed(&stats->invalid);
+            total->highest_offset = MAX(total->highest_offset, highest);
+        }
+    }
+}
+
+static void set_counter(json_t *stats, const char *prefix, const char *op, const char *suffix,
+                        uint64_t value)
+{
+    g_autofree char *key = g_strconcat(prefix, op, suffix, NULL);
+
+    set_uint(stats, key, value);
+}
+
+/* Requests are neither merged nor timed, but clients expect those members. */
+static void set_op_stats(json_t *stats, const char *op, const BlockOpStats *total, bool has_data)
+{
+    set_counter(stats, "", op, "_operations", total->done);
+    set_counter(stats, "failed_", op, "_operations", total->failed);
+    set_counter(stats, "invalid_", op, "_operations", total->invalid);
+    set_counter(stats, "", op, "_total_time_ns", 0);
+    if (has_data) {
+        set_counter(stats, "", op, "_bytes", total->bytes);
+        set_counter(stats, "", op, "_merged", 0);
+    }
+}
+
+static json_t *stats_entry(const BlockNode *node, const BlockOpStats *totals)
+{
+    json_t *stats =
+        json_pack("{sb sb s[]}", "account_invalid", true, "account_failed", true, "timed_stats");
+
+    set_op_stats(stats, "rd", &totals[BLOCK_OP_READ], true);
+    set_op_stats(stats, "wr", &totals[BLOCK_OP_WRITE], true);
+    set_op_stats(stats, "unmap", &totals[BLOCK_OP_DISCARD], true);
+    set_op_stats(stats, "flush", &totals[BLOCK_OP_FLUSH], false);
+    set_op_stats(stats, "zone_append", &(BlockOpStats){ 0 }, true);
+    set_uint(stats, "wr_highest_offset", totals[BLOCK_OP_WRITE].highest_offset);
+    return json_pack("{ss so}", "node-name", node->name, "stats", stats);
+}
+
+static json_t *disk_stats(const BlockNode *node, const BlockDrive *drive, const BlockBackend *blk)
+{
+    BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
+
+    if (blk) {
+        add_stats(totals, blk);
+    }
+    return stats_entry(node, totals);
+}
+
+/* What the node's own devices and exports have submitted. */
+static json_t *node_stats(const BlockNode *node)
+{
+    BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
+    const BlockBackend *blk;
+
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (blk_node(blk) == node) {
+            add_stats(totals, blk);
+        }
+    }
+    return stats_entry(node, totals);
+}
+
+json_t *block_query_stats(bool nodes)
+{
+    const BlockNode *node;
+    json_t *list;
+
+    if (!nodes) {
+        return list_disks(disk_stats);
+    }
+    list = json_array();
+    TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
+        json_array_append_new(list, node_stats(node));
+    }
+    return list;
+}

@@ -1,0 +1,20 @@
+/*
+ * Drives: second names for nodes, with defaults for the device that attaches. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/backend.h"
+
+typedef struct BlockDriveConf {
+    bool write_cache;
+    BlockOnError rerror, werror;
+} BlockDriveConf;
+
+/* Open the nodes that @opts (borrowed) describes, as the drive @id. "node-name" is optional. */
+bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, Error **errp);
+/* Check @opts as block_drive_add() would, but open nothing. */
+bool block_drive_check(const char *id, json_t *opts, Error **errp);
+/* The node of the drive @name, or else the node of that name. The error's code is ENODEV. */
+BlockNode *block_lookup(const char *name, Error **errp);
