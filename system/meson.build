@@ -1,4 +1,6 @@
 sources += files(
+  'drive.c',
   'json-stream.c',
+  'qmp-block.c',
   'qmp.c',
 )
