@@ -1,4 +1,15 @@
 sources += files(
   'chardev-service.c',
   'chardev.c',
+  'error.c',
+  'event.c',
+  'fd-limit.c',
+  'iothread-loop.c',
+  'iothread.c',
+  'iov.c',
+  'main-loop.c',
+  'parse.c',
+  'props.c',
+  'socket.c',
+  'uring.c',
 )

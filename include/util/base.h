@@ -67,6 +67,14 @@ static_assert(__BYTE_ORDER == __LITTLE_ENDIAN, "virtlane needs a little-endian h
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
+/* A JSON string from text that need not be UTF-8, such as a file name. */
+static inline json_t *json_text(const char *text)
+{
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+
+    return json_string(valid);
+}
+
 static inline bool is_power_of_2(uint64_t n)
 {
     return n && !(n & (n - 1));

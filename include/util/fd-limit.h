@@ -15,4 +15,6 @@ void fd_limit_raise(void);
 
 /* Count @count descriptors that may be opened later. The error names the limit that is needed. */
 bool fd_limit_reserve(unsigned count, Error **errp);
+/* The same test, with nothing counted. */
+bool fd_limit_check(unsigned count, Error **errp);
 void fd_limit_release(unsigned count);

@@ -12,6 +12,9 @@
 #include "util/main-loop.h"
 #include "util/props.h"
 
+/* The descriptors that one thread holds. */
+#define IOTHREAD_FDS 4
+
 typedef struct IOThread IOThread;
 struct io_uring_sqe;
 

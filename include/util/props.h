@@ -77,6 +77,10 @@ bool props_parse(const Prop *props, void *obj, json_t *opts, Error **errp);
 /* The same, but removes the members that it knows from @opts and leaves the others there. */
 bool props_take(const Prop *props, void *obj, json_t *opts, Error **errp);
 
+/* The two halves of props_parse(), for options that several @tables (NULL-terminated) share. */
+bool props_check_known(const Prop *const *tables, json_t *opts, Error **errp);
+bool props_apply(const Prop *props, void *obj, json_t *opts, Error **errp);
+
 /* The scalar parsers, for text outside a table. @unit multiplies a size that has no suffix. */
 bool parse_bool(const char *text, bool *value);
 bool parse_uint(const char *text, uint64_t *value);

@@ -19,7 +19,7 @@ HostMapping *host_mapping_new(uint64_t size, Error **errp);
 HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool shared,
                                   Error **errp);
 /*
- * Survive a peer that truncates the file: on SIGBUS the mapping turns into zeroed private memory,
+ * Survive a peer that truncates the file: on SIGBUS what is gone turns into zeroed private memory,
  * and @truncated is called in the signal handler. NULL: no more calls. Context: control.
  */
 bool host_mapping_guard(HostMapping *mapping, void (*truncated)(void *opaque), void *opaque,
@@ -52,6 +52,8 @@ void guest_memory_unref(GuestMemory *memory);
 
 /* The region that holds @addr, or NULL. */
 const GuestRegion *guest_memory_find(const GuestMemory *memory, uint64_t addr);
+/* The host address of @addr, or NULL. Lowers *@size to what is left of its region. */
+void *guest_memory_piece(const GuestMemory *memory, uint64_t addr, uint64_t *size);
 /* NULL unless all @size bytes lie in one region. */
 void *guest_memory_map(const GuestMemory *memory, uint64_t addr, uint64_t size);
 /* The guest address of @host, which points into a region. */

@@ -1,0 +1,176 @@
+/*
+ * Errors, hints, suggestions and messages.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "util/error.h"
+
+#define RATE_LIMIT_BURST 10
+/* Longer words are compared by their start. */
+#define DISTANCE_MAX_LEN 64
+
+void error_set(Error **errp, int code, const char *fmt, ...)
+{
+    va_list args;
+
+    if (!errp || *errp) {
+        return; /* the first cause is the one to report */
+    }
+    va_start(args, fmt);
+    g_autofree char *text = g_strdup_vprintf(fmt, args);
+    va_end(args);
+
+    *errp = g_new0(Error, 1);
+    (*errp)->code = code;
+    (*errp)->message = code ? g_strdup_printf("%s: %s", text, g_strerror(code)) : g_strdup(text);
+}
+
+void error_prepend(Error **errp, const char *fmt, ...)
+{
+    va_list args;
+
+    if (!errp || !*errp) {
+        return;
+    }
+    va_start(args, fmt);
+    g_autofree char *prefix = g_strdup_vprintf(fmt, args);
+    va_end(args);
+
+    g_autofree char *old = (*errp)->message;
+    (*errp)->message = g_strconcat(prefix, old, NULL);
+}
+
+void error_append_hint(Error **errp, const char *fmt, ...)
+{
+    va_list args;
+
+    if (!errp || !*errp) {
+        return;
+    }
+    va_start(args, fmt);
+    g_autofree char *line = g_strdup_vprintf(fmt, args);
+    va_end(args);
+
+    g_autofree char *old = (*errp)->hint;
+    (*errp)->hint = old ? g_strconcat(old, "\n", line, NULL) : g_strdup(line);
+}
+
+/* Levenshtein's distance, in which swapping two neighbours is one edit and case is none. */
+static unsigned edit_distance(const char *a, const char *b)
+{
+    size_t len_a = strnlen(a, DISTANCE_MAX_LEN), len_b = strnlen(b, DISTANCE_MAX_LEN);
+    uint8_t d[DISTANCE_MAX_LEN + 1][DISTANCE_MAX_LEN + 1];
+
+    for (size_t i = 0; i <= len_a; i++) {
+        for (size_t j = 0; j <= len_b; j++) {
+            if (!i || !j) {
+                d[i][j] = i + j;
+                continue;
+            }
+            bool differ = g_ascii_tolower(a[i - 1]) != g_ascii_tolower(b[j - 1]);
+
+            d[i][j] = MIN(MIN(d[i - 1][j], d[i][j - 1]) + 1, d[i - 1][j - 1] + differ);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+                d[i][j] = MIN(d[i][j], d[i - 2][j - 2] + 1);
+            }
+        }
+    }
+    return d[len_a][len_b];
+}
+
+const char *nearest_name(const char *wrong, const char *const *names, unsigned *distance)
+{
+    const char *best = NULL;
+    unsigned least = UINT_MAX;
+
+    for (; *names; names++) {
+        unsigned edits = edit_distance(wrong, *names);
+
+        if (edits < least) {
+            least = edits;
+            best = *names;
+        }
+    }
+    if (distance) {
+        *distance = least;
+    }
+    return best;
+}
+
+bool error_suggest(Error **errp, const char *wrong, const char *const *names)
+{
+    unsigned distance;
+    const char *best = nearest_name(wrong, names, &distance);
+
+    if (!best || distance > MAX(strlen(wrong), strlen(best)) * 2 / 5) {
+        return false;
+    }
+    error_append_hint(errp, "did you mean '%s'?", best);
+    return true;
+}
+
+void error_propagate(Error **errp, Error *err)
+{
+    if (errp && !*errp) {
+        *errp = err;
+    } else {
+        error_free(err);
+    }
+}
+
+void error_free(Error *err)
+{
+    if (err) {
+        g_free(err->message);
+        g_free(err->hint);
+        g_free(err);
+    }
+}
+
+void error_report_err(Error *err)
+{
+    g_auto(GStrv) hints = g_strsplit(err->hint ? err->hint : "", "\n", -1);
+
+    flockfile(stderr);
+    error_report("%s", err->message);
+    for (char **hint = hints; *hint; hint++) {
+        if (**hint) {
+            fprintf(stderr, "hint: %s\n", *hint);
+        }
+    }
+    funlockfile(stderr);
+    error_free(err);
+}
+
+G_GNUC_PRINTF(2, 0) static void report(const char *kind, const char *fmt, va_list args)
+{
+    g_autofree char *text = g_strdup_vprintf(fmt, args);
+
+    fprintf(stderr, "virtlane: %s%s\n", kind, text);
+}
+
+#define DEFINE_REPORT(function, kind)                                                              \
+    void function(const char *fmt, ...)                                                            \
+    {                                                                                              \
+        va_list args;                                                                              \
+                                                                                                   \
+        va_start(args, fmt);                                                                       \
+        report(kind, fmt, args);                                                                   \
+        va_end(args);                                                                              \
+    }
+
+DEFINE_REPORT(error_report, "")
+DEFINE_REPORT(warn_report, "warning: ")
+DEFINE_REPORT(note_report, "note: ")
+
+bool rate_limit_allow(RateLimit *limit)
+{
+    uint64_t now = clock_ns();
+    uint64_t next = MAX(load_relaxed(&limit->next_ns), now) + NS_PER_S;
+
+    if (next > now + RATE_LIMIT_BURST * NS_PER_S) {
+        return false;
+    }
+    store_relaxed(&limit->next_ns, next); /* a race lets one more message through, no worse */
+    return true;
+}

@@ -1,0 +1,212 @@
+/*
+ * Making, finding and calling iothreads, and the default pool.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "util/fd-limit.h"
+#include "util/iothread-internal.h"
+
+#include <sched.h>
+
+/* Each thread moves millions of requests a second, so more would only cost memory. */
+#define POOL_MAX_THREADS 16
+/* Long enough to bridge the wake-up of a halted vCPU, which QEMU's 32 us often is not. */
+#define POOL_POLL_MAX_NS (100 * NS_PER_US)
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+const Prop iothread_props[] = {
+    PROP(STRING, "id", IOThreadConf, id, NULL, "the name that devices and exports use",
+         .required = true),
+    PROP(UINT, "poll-max-ns", IOThreadConf, poll_max_ns, "32768",
+         "the longest time to poll before sleeping; 0: never", .max = UINT32_MAX),
+    PROP(UINT, "poll-grow", IOThreadConf, poll_grow, "0",
+         "multiplies the polling time when it was too short; 0: 2", .max = UINT32_MAX),
+    PROP(UINT, "poll-shrink", IOThreadConf, poll_shrink, "0",
+         "divides the polling time when it was in vain; 0: 2", .max = UINT32_MAX),
+    PROP_FIXED("aio-max-batch", "0", "a batch is what one queue has ready"),
+    PROP_FIXED("thread-pool-min", "0", "each image sizes its own worker pool"),
+    PROP_FIXED("thread-pool-max", NULL, "each image sizes its own worker pool"),
+    { 0 },
+};
+
+static GPtrArray *threads;
+static IOThread *pool[POOL_MAX_THREADS];
+static unsigned pool_turn;
+
+typedef struct Call {
+    Work work;
+    void (*fn)(void *opaque);
+    void *opaque;
+    sem_t done;
+} Call;
+
+static void run_call(Work *work)
+{
+    Call *call = container_of(work, Call, work);
+
+    call->fn(call->opaque);
+    sem_post(&call->done);
+}
+
+void iothread_call(IOThread *thread, void (*fn)(void *opaque), void *opaque)
+{
+    Call call = { .work.fn = run_call, .fn = fn, .opaque = opaque };
+
+    sem_init(&call.done, 0, 0);
+    iothread_post(thread, &call.work);
+    TEMP_FAILURE_RETRY(sem_wait(&call.done));
+    sem_destroy(&call.done);
+}
+
+const GPtrArray *iothread_list(void)
+{
+    if (!threads) {
+        threads = g_ptr_array_new();
+    }
+    return threads;
+}
+
+IOThread *iothread_find(const char *id, Error **errp)
+{
+    for (unsigned i = 0; i < iothread_list()->len; i++) {
+        IOThread *thread = threads->pdata[i];
+
+        if (!strcmp(thread->conf.id, id)) {
+            return thread;
+        }
+    }
+    error_setg(errp, "there is no iothread '%s'", id);
+    error_append_hint(errp, "add -object iothread,id=%s, or leave it out to use the pool", id);
+    return NULL;
+}
+
+const IOThreadConf *iothread_conf(const IOThread *thread)
+{
+    return &thread->conf;
+}
+
+pid_t iothread_tid(const IOThread *thread)
+{
+    return thread->tid;
+}
+
+static void note_tid(void *opaque)
+{
+    ((IOThread *)opaque)->tid = gettid();
+}
+
+static void note_quit(void *opaque)
+{
+    ((IOThread *)opaque)->quit = true;
+}
+
+static void iothread_free(IOThread *thread)
+{
+    iothread_loop_exit(thread);
+    fd_limit_release(IOTHREAD_FDS);
+    g_free(thread->conf.id);
+    g_aligned_free(thread);
+}
+
+IOThread *iothread_new(const IOThreadConf *conf, Error **errp)
+{
+    if (iothread_find(conf->id, NULL)) {
+        error_setg(errp, "there is already an iothread '%s'", conf->id);
+        return NULL;
+    }
+    if (!fd_limit_reserve(IOTHREAD_FDS, errp)) {
+        return NULL;
+    }
+    IOThread *thread = g_aligned_alloc0(1, sizeof(*thread), CACHE_LINE);
+    g_autofree char *name = g_strconcat("IO ", conf->id, NULL);
+
+    thread->conf = *conf;
+    thread->conf.id = g_strdup(conf->id);
+    if (!iothread_loop_init(thread, errp) ||
+        !thread_start(&thread->thread, name, iothread_loop_run, thread, errp)) {
+        iothread_free(thread);
+        return NULL;
+    }
+    iothread_call(thread, note_tid, thread);
+    g_ptr_array_add(threads, thread);
+    return thread;
+}
+
+void iothread_destroy_all(void)
+{
+    for (unsigned i = 0; i < iothread_list()->len; i++) {
+        IOThread *thread = threads->pdata[i];
+
+        iothread_call(thread, note_quit, thread);
+        pthread_join(thread->thread, NULL);
+        iothread_free(thread);
+    }
+    g_ptr_array_set_size(threads, 0);
+    memset(pool, 0, sizeof(pool));
+}
+
+/* The CPUs' worth of time that the cgroup @dir allows; its cpu.max is "QUOTA PERIOD" or "max ...".
+ */
+static unsigned cgroup_cpus(const char *dir)
+{
+    g_autofree char *path = g_build_filename(CGROUP_ROOT, dir, "cpu.max", NULL);
+    g_autofree char *text = NULL;
+    char *rest;
+
+    if (!g_file_get_contents(path, &text, NULL, NULL)) {
+        return UINT_MAX;
+    }
+    uint64_t quota = g_ascii_strtoull(text, &rest, 10), period = g_ascii_strtoull(rest, NULL, 10);
+
+    return quota && period ? MIN(DIV_ROUND_UP(quota, period), UINT_MAX) : UINT_MAX;
+}
+
+/* The tightest limit of our cgroup (version 2) and its ancestors. */
+static unsigned cgroup_limit(void)
+{
+    g_autofree char *text = NULL;
+    unsigned limit = UINT_MAX;
+    char *dir, *slash;
+
+    if (!g_file_get_contents("/proc/self/cgroup", &text, NULL, NULL) ||
+        !(dir = strstr(text, "0::/"))) {
+        return limit;
+    }
+    dir += strlen("0::");
+    *strchrnul(dir, '\n') = '\0';
+    do {
+        limit = MIN(limit, cgroup_cpus(dir));
+        slash = strrchr(dir, '/');
+        if (slash) {
+            *slash = '\0';
+        }
+    } while (slash);
+    return limit;
+}
+
+unsigned iothread_pool_size(void)
+{
+    static unsigned size;
+    cpu_set_t allowed;
+
+    if (!size) {
+        /* The call fails only on a host with more CPUs than a cpu_set_t holds. */
+        size = sched_getaffinity(0, sizeof(allowed), &allowed) ? UINT_MAX : CPU_COUNT(&allowed);
+        size = MIN(MIN(size, POOL_MAX_THREADS), cgroup_limit());
+    }
+    return size;
+}
+
+IOThread *iothread_pool_next(Error **errp)
+{
+    unsigned index = pool_turn++ % iothread_pool_size();
+
+    if (!pool[index]) {
+        /* No id that a user gives starts with '#'. */
+        g_autofree char *id = g_strdup_printf("#pool%u", index);
+
+        pool[index] =
+            iothread_new(&(IOThreadConf){ .id = id, .poll_max_ns = POOL_POLL_MAX_NS }, errp);
+    }
+    return pool[index];
+}

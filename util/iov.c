@@ -1,0 +1,64 @@
+/*
+ * Scatter-gather lists.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "util/iov.h"
+
+typedef enum IovAction {
+    IOV_READ,
+    IOV_WRITE,
+    IOV_FILL,
+} IovAction;
+
+size_t iov_size(const struct iovec *iov, unsigned count)
+{
+    size_t size = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        size += iov[i].iov_len;
+    }
+    return size;
+}
+
+static ALWAYS_INLINE size_t iov_walk(IovAction action, const struct iovec *iov, unsigned count,
+                                     size_t offset, uint8_t *buf, int value, size_t bytes)
+{
+    size_t done = 0;
+
+    for (unsigned i = 0; i < count && done < bytes; i++) {
+        if (offset >= iov[i].iov_len) {
+            offset -= iov[i].iov_len;
+            continue;
+        }
+        uint8_t *at = (uint8_t *)iov[i].iov_base + offset;
+        size_t length = MIN(iov[i].iov_len - offset, bytes - done);
+
+        if (action == IOV_READ) {
+            memcpy(buf + done, at, length);
+        } else if (action == IOV_WRITE) {
+            memcpy(at, buf + done, length);
+        } else {
+            memset(at, value, length);
+        }
+        done += length;
+        offset = 0;
+    }
+    return done;
+}
+
+size_t iov_to_buf(const struct iovec *iov, unsigned count, size_t offset, void *buf, size_t bytes)
+{
+    return iov_walk(IOV_READ, iov, count, offset, buf, 0, bytes);
+}
+
+size_t iov_from_buf(const struct iovec *iov, unsigned count, size_t offset, const void *buf,
+                    size_t bytes)
+{
+    return iov_walk(IOV_WRITE, iov, count, offset, (uint8_t *)buf, 0, bytes);
+}
+
+size_t iov_memset(const struct iovec *iov, unsigned count, size_t offset, int value, size_t bytes)
+{
+    return iov_walk(IOV_FILL, iov, count, offset, NULL, value, bytes);
+}

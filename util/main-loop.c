@@ -1,0 +1,152 @@
+/*
+ * The BQL and the main loop.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "util/main-loop.h"
+
+#include <glib-unix.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#define THREAD_NAME_SIZE 16
+
+static pthread_mutex_t bql = PTHREAD_MUTEX_INITIALIZER;
+
+static struct {
+    pthread_mutex_t lock;
+    Work *head;
+    Work **tail;
+    unsigned count;
+    int wake_fd;
+} posted = { .lock = PTHREAD_MUTEX_INITIALIZER, .tail = &posted.head, .wake_fd = -1 };
+
+void bql_lock(void)
+{
+    pthread_mutex_lock(&bql);
+}
+
+void bql_unlock(void)
+{
+    pthread_mutex_unlock(&bql);
+}
+
+void bql_wait(pthread_cond_t *cond)
+{
+    pthread_cond_wait(cond, &bql);
+}
+
+void main_loop_post(Work *work)
+{
+    pthread_mutex_lock(&posted.lock);
+    if (!work->queued) {
+        work->queued = true;
+        work->next = NULL;
+        *posted.tail = work;
+        posted.tail = &work->next;
+        posted.count++;
+        eventfd_write(posted.wake_fd, 1);
+    }
+    pthread_mutex_unlock(&posted.lock);
+}
+
+/* Context: posted.lock is held. */
+static void unlink_work(Work **link)
+{
+    Work *work = *link;
+
+    *link = work->next;
+    if (!*link) {
+        posted.tail = link;
+    }
+    work->queued = false;
+    posted.count--;
+}
+
+void main_loop_cancel(Work *work)
+{
+    pthread_mutex_lock(&posted.lock);
+    for (Work **link = &posted.head; work->queued && *link; link = &(*link)->next) {
+        if (*link == work) {
+            unlink_work(link);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&posted.lock);
+}
+
+/* One at a time, since each may cancel another; and only those that were there, to stay fair. */
+static gboolean run_posted(int fd, GIOCondition condition, void *opaque)
+{
+    eventfd_t ignored;
+
+    pthread_mutex_lock(&posted.lock);
+    eventfd_read(fd, &ignored);
+    for (unsigned left = posted.count; left && posted.head; left--) {
+        Work *work = posted.head;
+
+        unlink_work(&posted.head);
+        pthread_mutex_unlock(&posted.lock);
+        work->fn(work);
+        pthread_mutex_lock(&posted.lock);
+    }
+    pthread_mutex_unlock(&posted.lock);
+    return G_SOURCE_CONTINUE;
+}
+
+static int poll_unlocked(GPollFD *fds, unsigned count, int timeout)
+{
+    bql_unlock();
+    int ready = g_poll(fds, count, timeout);
+    int saved = errno;
+
+    bql_lock();
+    errno = saved;
+    return ready;
+}
+
+void main_loop_init(void)
+{
+    /* Only the control plane allocates, under the BQL: an arena for each thread would be waste. */
+    mallopt(M_ARENA_MAX, 1);
+
+    posted.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (posted.wake_fd < 0) {
+        error_report("cannot create the main loop: %s", g_strerror(errno));
+        exit(EXIT_FAILURE);
+    }
+    g_unix_fd_add(posted.wake_fd, G_IO_IN, run_posted, NULL);
+    g_main_context_set_poll_func(NULL, poll_unlocked);
+    bql_lock();
+}
+
+void main_loop_iterate(void)
+{
+    g_main_context_iteration(NULL, true);
+}
+
+bool thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *opaque,
+                  Error **errp)
+{
+    static const int faults[] = { SIGBUS, SIGSEGV, SIGFPE, SIGILL };
+    char short_name[THREAD_NAME_SIZE];
+    sigset_t blocked, old;
+
+    sigfillset(&blocked);
+    for (size_t i = 0; i < G_N_ELEMENTS(faults); i++) {
+        sigdelset(&blocked, faults[i]);
+    }
+    pthread_sigmask(SIG_SETMASK, &blocked, &old);
+    int ret = pthread_create(thread, NULL, fn, opaque);
+
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (ret) {
+        error_setg_errno(errp, ret, "cannot start the thread '%s'", name);
+        error_append_hint(errp, "raise 'ulimit -u', or systemd's TasksMax=");
+        return false;
+    }
+    g_strlcpy(short_name, name, sizeof(short_name));
+    pthread_setname_np(*thread, short_name);
+    return true;
+}
