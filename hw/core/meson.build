@@ -8,5 +8,8 @@ sources += files(
   'machine.c',
   'queue-plan.c',
   'runstate.c',
+  'host-mapping.c',
+  'iobus.c',
+  'memory.c',
   'state.c',
 )

@@ -1,2 +1,3 @@
 sources += files(
+  'vhost-user-proto.c',
 )
