@@ -1,2 +1,6 @@
 tool_sources += files(
+  'explain.c',
+  'main.c',
+  'report-print.c',
+  'report.c',
 )

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "hw/core/machine.h"
+#include "system/config.h"
 
 typedef enum RunState {
     RUN_STATE_PRELAUNCH,
@@ -19,9 +20,17 @@ typedef enum RunState {
     RUN_STATE_POSTMIGRATE,
 } RunState;
 
+/*
+ * Start all that @config describes, call @ready (may be NULL), run until the end, and return the
+ * exit status. Reports its own errors. Context: the main thread, once, before main_loop_init().
+ */
+int vm_run(Config *config, void (*ready)(void *opaque), void *opaque);
+
 /* Fails in a process that only serves exports. */
 Machine *vm_machine(Error **errp);
 RunState vm_run_state(void);
+/* Whether the machine is to run once it can: -S and "stop" say no, "cont" says yes. */
+bool vm_autostart(void);
 
 /* Pause if running, with a STOP event, and enter @state. Releases the BQL while it waits. */
 void vm_stop(RunState state);

@@ -34,6 +34,7 @@ typedef struct AccelOps {
     bool (*probe)(Machine *machine, Error **errp);
     /* After the board's RAM exists, before devices start. The vCPUs start paused. */
     bool (*start)(Machine *machine, Error **errp);
+    /* Once the devices are gone. Also if start failed or never ran. */
     void (*stop)(Machine *machine);
     /* Pausing releases the BQL while it waits for the vCPUs. Never called on a vCPU's thread. */
     void (*set_running)(Machine *machine, bool running);

@@ -1,0 +1,20 @@
+/*
+ * The two syntaxes of an option's argument: key=value lists and JSON.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/error.h"
+
+/*
+ * "a,b=1,c.d=2,flag" gives {@implied: "a", "b": "1", "c.d": "2", "flag": "on"}. @implied may be
+ * NULL. ",," is a comma inside a value, and "help" or "?" gives {"help": "on"}.
+ */
+json_t *keyval_parse_flat(const char *text, const char *implied, Error **errp);
+
+/* Turn dotted keys into nested objects, and objects with the keys 0, 1, ... into lists. */
+json_t *keyval_nest(json_t *flat, Error **errp);
+
+/* Both steps, or JSON if @text starts with a brace. */
+json_t *keyval_parse(const char *text, const char *implied, Error **errp);

@@ -1,0 +1,60 @@
+/*
+ * The table of options, and the ways in which they enter the configuration.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "system/config.h"
+
+typedef struct Option Option;
+
+/* One option as it was given. */
+typedef struct OptionUse {
+    Config *config;
+    const Option *option;
+    const char *arg; /* NULL for a flag */
+    const char *source;
+} OptionUse;
+
+struct Option {
+    const char *name;
+    const char *arg;  /* its form, for help; NULL for a flag */
+    const char *help; /* NULL for another spelling, which help leaves out */
+    bool (*add)(const OptionUse *use, Error **errp);
+    Section section;
+    const char *key;   /* the implied key of a list, or the key that takes the whole argument */
+    const char *value; /* what a flag sets .key to */
+    const Prop *fixed; /* for option_check_fixed() */
+    bool daemon_too;   /* it does not by itself ask for a machine */
+    /* Answers "-NAME help" (@topic is NULL) and "-NAME TOPIC,help". */
+    bool (*print_help)(const char *topic, Error **errp);
+};
+
+/* Ends with an empty entry. An entry with no name is a heading. */
+extern const Option option_table[];
+
+/* @word has its dashes. NULL if there is no such option. */
+const Option *option_find(const char *word);
+/* The option as it was written, less any secret in it. @arg may be NULL. */
+char *option_source(const char *word, const char *arg);
+
+bool option_add_list(const OptionUse *use, Error **errp);
+bool option_add_value(const OptionUse *use, Error **errp);
+bool option_add_machine(const OptionUse *use, Error **errp);
+bool option_add_accel(const OptionUse *use, Error **errp);
+bool option_add_name(const OptionUse *use, Error **errp);
+bool option_add_global(const OptionUse *use, Error **errp);
+bool option_add_drive(const OptionUse *use, Error **errp);
+bool option_add_device(const OptionUse *use, Error **errp);
+bool option_add_port(const OptionUse *use, Error **errp);
+bool option_add_qmp(const OptionUse *use, Error **errp);
+bool option_add_monitor(const OptionUse *use, Error **errp);
+bool option_check_fixed(const OptionUse *use, Error **errp);
+bool option_check_none(const OptionUse *use, Error **errp);
+
+bool help_machines(const char *topic, Error **errp);
+bool help_accels(const char *topic, Error **errp);
+bool help_cpus(const char *topic, Error **errp);
+bool help_devices(const char *topic, Error **errp);
+bool help_objects(const char *topic, Error **errp);

@@ -1,0 +1,311 @@
+/*
+ * The run state of the machine, and the QMP commands and events that go with it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/run-state.h"
+
+#include "block/node.h"
+#include "hw/core/runstate.h"
+#include "system/qmp.h"
+#include "util/event.h"
+
+static const char *const state_names[] = {
+    [RUN_STATE_PRELAUNCH] = "prelaunch",
+    [RUN_STATE_RUNNING] = "running",
+    [RUN_STATE_PAUSED] = "paused",
+    [RUN_STATE_IO_ERROR] = "io-error",
+    [RUN_STATE_INTERNAL_ERROR] = "internal-error",
+    [RUN_STATE_SHUTDOWN] = "shutdown",
+    [RUN_STATE_INMIGRATE] = "inmigrate",
+    [RUN_STATE_FINISH_MIGRATE] = "finish-migrate",
+    [RUN_STATE_POSTMIGRATE] = "postmigrate",
+};
+
+static void handle_requests(Work *work);
+
+static struct {
+    Machine *machine;
+    RunState state;
+    bool autostart, no_reboot, no_shutdown, has_monitor;
+    bool pausing; /* a thread waits for the vCPUs, with the BQL released */
+    pthread_cond_t paused;
+    bool exiting;
+    int exit_status;
+    uint64_t requests; /* BIT(RunRequest); any thread adds to it */
+    Work work;
+} vm = { .paused = PTHREAD_COND_INITIALIZER, .work.fn = handle_requests };
+
+Machine *vm_machine(Error **errp)
+{
+    if (!vm.machine) {
+        error_set(errp, 0, "there is no machine: this process only serves exports");
+    }
+    return vm.machine;
+}
+
+RunState vm_run_state(void)
+{
+    return vm.state;
+}
+
+bool vm_autostart(void)
+{
+    return vm.autostart;
+}
+
+static void post_request(RunRequest request)
+{
+    atomic_or(&vm.requests, BIT(request));
+    main_loop_post(&vm.work);
+}
+
+static bool take_request(RunRequest request)
+{
+    return atomic_and(&vm.requests, ~BIT(request)) & BIT(request);
+}
+
+static void wait_for_other_pause(void)
+{
+    while (vm.pausing) {
+        bql_wait(&vm.paused);
+    }
+}
+
+/* Returns whether the machine was running. */
+static bool pause_machine(void)
+{
+    wait_for_other_pause();
+    if (!vm.machine || !vm.machine->running) {
+        return false;
+    }
+    vm.pausing = true;
+    machine_set_running(vm.machine, false);
+    vm.pausing = false;
+    pthread_cond_broadcast(&vm.paused);
+    return true;
+}
+
+static void run_machine(void)
+{
+    /* Held requests are retried now, and ask again if they fail again. */
+    take_request(RUN_REQUEST_IO_ERROR);
+    vm.state = RUN_STATE_RUNNING;
+    machine_set_running(vm.machine, true);
+}
+
+void vm_stop(RunState state)
+{
+    bool was_running = pause_machine();
+
+    vm.state = state;
+    if (was_running) {
+        event_emit("STOP", NULL);
+    }
+}
+
+/* Leaves the reason for an earlier pause as it is. */
+static void stop_if_running(RunState state)
+{
+    wait_for_other_pause();
+    if (vm.state == RUN_STATE_RUNNING) {
+        vm_stop(state);
+    }
+}
+
+bool vm_resume(Error **errp)
+{
+    wait_for_other_pause();
+    if (!vm_machine(errp)) {
+        return false;
+    }
+    if (vm.state == RUN_STATE_RUNNING) {
+        return true;
+    }
+    if (!block_set_all_active(true, errp)) {
+        return false;
+    }
+    event_emit("RESUME", NULL);
+    run_machine();
+    return true;
+}
+
+void vm_request_exit(int status)
+{
+    vm.exit_status = MAX(vm.exit_status, status);
+    vm.exiting = true;
+    main_loop_post(&vm.work);
+}
+
+static void emit_cause(const char *event, const char *reason)
+{
+    event_emit(event, json_pack("{s:b, s:s}", "guest", g_str_has_prefix(reason, "guest-"), "reason",
+                                reason));
+}
+
+void run_state_quit(const char *reason)
+{
+    if (!vm.exiting && vm.machine) {
+        emit_cause("SHUTDOWN", reason);
+    }
+    vm_request_exit(EXIT_SUCCESS);
+}
+
+static void shut_down(const char *reason)
+{
+    if (!vm.no_shutdown) {
+        run_state_quit(reason);
+    } else if (vm.state != RUN_STATE_SHUTDOWN) {
+        emit_cause("SHUTDOWN", reason);
+        vm_stop(RUN_STATE_SHUTDOWN);
+    }
+}
+
+static void reset(const char *reason)
+{
+    bool was_running;
+
+    if (vm.no_reboot) {
+        shut_down(reason);
+        return;
+    }
+    was_running = pause_machine();
+    /* Until the vCPUs stopped, the guest could ask again. */
+    take_request(RUN_REQUEST_RESET);
+    machine_reset(vm.machine);
+    emit_cause("RESET", reason);
+    if (was_running) {
+        run_machine();
+    } else {
+        vm.state = RUN_STATE_PRELAUNCH;
+    }
+}
+
+static void handle_requests(Work *work)
+{
+    if (!vm.machine || vm.exiting) {
+        return;
+    }
+    if (take_request(RUN_REQUEST_QUIT)) {
+        run_state_quit("host-ui");
+    }
+    if (take_request(RUN_REQUEST_INTERNAL_ERROR)) {
+        vm_stop(RUN_STATE_INTERNAL_ERROR);
+        if (!vm.has_monitor) {
+            vm_request_exit(EXIT_FAILURE); /* nobody could ever reset it */
+        }
+    }
+    if (take_request(RUN_REQUEST_POWER_OFF)) {
+        shut_down("guest-shutdown");
+    }
+    if (take_request(RUN_REQUEST_RESET)) {
+        reset("guest-reset");
+    }
+    if (take_request(RUN_REQUEST_IO_ERROR)) {
+        stop_if_running(RUN_STATE_IO_ERROR);
+    }
+}
+
+void run_state_attach(const Setup *setup)
+{
+    vm.machine = setup ? setup->machine : NULL;
+    if (setup) {
+        vm.state = vm.machine ? RUN_STATE_PRELAUNCH : RUN_STATE_RUNNING;
+        vm.autostart = !setup->process.paused;
+        vm.no_reboot = setup->process.no_reboot;
+        vm.no_shutdown = setup->process.no_shutdown;
+        vm.has_monitor = setup->config->entries[SECTION_MONITOR]->len;
+        runstate_set_hook(post_request);
+    }
+}
+
+int run_state_loop(void)
+{
+    while (!vm.exiting) {
+        main_loop_iterate();
+    }
+    return vm.exit_status;
+}
+
+void run_state_halt(void)
+{
+    pause_machine();
+}
+
+static json_t *qmp_query_status(void *args, Error **errp)
+{
+    return json_pack("{s:s, s:b}", "status", state_names[vm.state], "running",
+                     vm.state == RUN_STATE_RUNNING);
+}
+
+static json_t *qmp_stop(void *args, Error **errp)
+{
+    if (!vm_machine(errp)) {
+        return NULL;
+    }
+    vm.autostart = false;
+    stop_if_running(RUN_STATE_PAUSED);
+    return qmp_ok(true);
+}
+
+static bool check_not_migrating(Error **errp)
+{
+    wait_for_other_pause();
+    if (vm.state == RUN_STATE_INMIGRATE || vm.state == RUN_STATE_FINISH_MIGRATE) {
+        return error_setg(errp, "the machine is being migrated; wait for that, or cancel it");
+    }
+    return vm_machine(errp);
+}
+
+static json_t *qmp_cont(void *args, Error **errp)
+{
+    wait_for_other_pause();
+    if (vm.state == RUN_STATE_INMIGRATE) {
+        vm.autostart = true;
+        return qmp_ok(true);
+    }
+    if (vm.state == RUN_STATE_SHUTDOWN || vm.state == RUN_STATE_INTERNAL_ERROR) {
+        return qmp_ok(error_setg(errp, "the machine has ended (%s); use system_reset first",
+                                 state_names[vm.state]));
+    }
+    return qmp_ok(check_not_migrating(errp) && vm_resume(errp));
+}
+
+static json_t *qmp_quit(void *args, Error **errp)
+{
+    run_state_quit("host-qmp-quit");
+    return qmp_ok(true);
+}
+
+static json_t *qmp_system_reset(void *args, Error **errp)
+{
+    if (!check_not_migrating(errp)) {
+        return NULL;
+    }
+    reset("host-qmp-system-reset");
+    return qmp_ok(true);
+}
+
+static json_t *qmp_system_powerdown(void *args, Error **errp)
+{
+    if (!check_not_migrating(errp)) {
+        return NULL;
+    }
+    if (!vm.machine->board->power_button) {
+        return qmp_ok(error_setg(errp, "this board has no power button; use quit"));
+    }
+    vm.machine->board->power_button(vm.machine);
+    event_emit("POWERDOWN", NULL);
+    return qmp_ok(true);
+}
+
+static const QmpCommand run_state_commands[] = {
+    { "query-status", .run = qmp_query_status },
+    { "stop", .run = qmp_stop },
+    { "cont", .run = qmp_cont },
+    { "quit", .run = qmp_quit },
+    { "system_reset", .run = qmp_system_reset },
+    { "system_powerdown", .run = qmp_system_powerdown },
+    {},
+};
+QMP_REGISTER(run_state_commands)

@@ -1,0 +1,13 @@
+/*
+ * The part of a setup that is about the machine itself: its type, vCPUs and RAM.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "system/setup.h"
+
+/* Make setup->machine. The objects have been made. */
+bool setup_machine(Setup *setup, const MachineType *type, Error **errp);
+/* Complete the topology that SECTION_SMP gives. It may have @limit vCPUs. */
+bool setup_smp(const Config *config, CpuTopology *smp, unsigned limit, Error **errp);

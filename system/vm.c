@@ -1,0 +1,186 @@
+/*
+ * Starts the process's machine, nodes, exports and monitors in their one order, and ends them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/vm.h"
+
+#include "accel/accel.h"
+#include "block/node.h"
+#include "system/drive.h"
+#include "system/objects.h"
+#include "system/process.h"
+#include "system/qmp.h"
+#include "system/run-state.h"
+#include "util/chardev.h"
+#include "util/fd-limit.h"
+
+static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    Chardev *chr = chardev_new(entry->opts, errp);
+
+    return chr && chardev_open(chr, errp);
+}
+
+static bool open_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    return block_node_add(entry->opts, errp);
+}
+
+static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    return drive_open(setup_drive(opaque, entry), errp);
+}
+
+static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
+
+    return object->kind != OBJECT_IOTHREAD || iothread_new(&object->iothread, errp);
+}
+
+static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    MonitorOptions monitor = { 0 };
+    bool ok = props_parse(monitor_option_props, &monitor, entry->opts, errp) &&
+              qmp_monitor_add(monitor.chardev, monitor.pretty, errp);
+
+    props_free(monitor_option_props, &monitor);
+    return ok;
+}
+
+static bool open_storage(Setup *setup, Error **errp)
+{
+    return config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, NULL, errp) &&
+           config_foreach(setup->config, SECTION_DRIVE, open_drive, setup, errp) &&
+           config_foreach(setup->config, SECTION_OBJECT, start_iothread, setup, errp);
+}
+
+static bool start_board(Setup *setup, Error **errp)
+{
+    Machine *machine = setup->machine;
+
+    if (!ram_allocate(&machine->ram, setup->ram, errp)) {
+        error_prepend(errp, "%s%s: ", setup->ram->id ? "memory backend " : "-m",
+                      setup->ram->id ?: "");
+        return false;
+    }
+    return machine->board->start(machine, errp) && machine->accel->start(machine, errp);
+}
+
+/* Start the realized devices, and bring the machine to its power-on state. */
+static bool start_devices(Setup *setup, Error **errp)
+{
+    Machine *machine = setup->machine;
+
+    for (unsigned i = 0; i < machine->devices->len; i++) {
+        Device *dev = machine->devices->pdata[i];
+
+        if (!device_start(dev, errp)) {
+            error_prepend(errp, "%s: ", (char *)g_hash_table_lookup(setup->device_source, dev));
+            return false;
+        }
+    }
+    machine_reset(machine);
+    return true;
+}
+
+static bool start_qtest(Setup *setup, Error **errp)
+{
+    const ProcessOptions *process = &setup->process;
+    const char *log = g_strcmp0(process->qtest_log, "none") ? process->qtest_log : NULL;
+
+    return !process->qtest || !*process->qtest ||
+           qtest_serve(setup->machine, process->qtest, log, errp) ||
+           config_blame(setup->config, SECTION_PROCESS, "qtest", errp);
+}
+
+static bool start_machine(Setup *setup, Error **errp)
+{
+    return setup_realize_devices(setup, errp) && open_storage(setup, errp) &&
+           start_board(setup, errp) && start_devices(setup, errp) && start_qtest(setup, errp);
+}
+
+static bool write_pidfile(const Setup *setup, Error **errp)
+{
+    return !setup->process.pidfile || pidfile_create(setup->process.pidfile, errp) ||
+           config_blame(setup->config, SECTION_PROCESS, "pidfile", errp);
+}
+
+static void terminate(void)
+{
+    run_state_quit("host-signal");
+}
+
+static bool start(Setup *setup, Error **errp)
+{
+    const Config *config = setup->config;
+    Machine *machine = setup->machine;
+
+    run_state_attach(setup);
+    if (!process_catch_signals(terminate, errp) ||
+        (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
+        !config_foreach(config, SECTION_CHARDEV, open_chardev, NULL, errp) ||
+        !(machine ? start_machine(setup, errp) : open_storage(setup, errp)) ||
+        !write_pidfile(setup, errp)) {
+        return false;
+    }
+    /* Before the monitors, which are not told of the first start. */
+    if (machine && vm_autostart() && !vm_resume(errp)) {
+        return false;
+    }
+    return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp);
+}
+
+/* Undo start(), however far it came. False if data may be lost. */
+static bool finish(Setup *setup)
+{
+    Machine *machine = setup->machine;
+    Error *err = NULL;
+    bool flushed;
+
+    qmp_monitor_close_all();
+    run_state_halt();
+    run_state_attach(NULL);
+    if (machine) {
+        machine_free_devices(machine);
+        machine->accel->stop(machine);
+        g_clear_pointer(&setup->machine, machine_free);
+    }
+    flushed = block_close_all(&err);
+    if (!flushed) {
+        error_report_err(err);
+    }
+    iothread_destroy_all();
+    chardev_close_all();
+    pidfile_remove();
+    return flushed;
+}
+
+int vm_run(Config *config, void (*ready)(void *opaque), void *opaque)
+{
+    g_autoptr(Setup) setup = NULL;
+    Error *err = NULL;
+    int status = EXIT_SUCCESS;
+
+    fd_limit_raise();
+    setup = setup_new(config, NULL, true, &err);
+    if (!setup || (setup->process.daemonize && !process_fork_daemon(&err))) {
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+    main_loop_init();
+    if (start(setup, &err)) {
+        if (ready) {
+            ready(opaque);
+        }
+        process_detach();
+        status = run_state_loop();
+    } else if (process_was_signalled() && err->code == EINTR) {
+        error_free(err);
+    } else {
+        error_report_err(err);
+        status = EXIT_FAILURE;
+    }
+    return finish(setup) ? status : EXIT_FAILURE;
+}

@@ -1,0 +1,127 @@
+/*
+ * The entry point: a subcommand, or else a machine or a daemon from QEMU's options.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/options.h"
+#include "system/vm.h"
+#include "tools/tools.h"
+
+#include <fcntl.h>
+
+typedef struct Command {
+    const char *name;
+    int (*main)(int argc, char **argv);
+    const char *help;
+} Command;
+
+static const Command commands[] = {
+    { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: virtlane OPTION...            run a machine, or serve disks\n"
+          "       virtlane COMMAND [--help]\n"
+          "\n"
+          "The options are QEMU's and qemu-storage-daemon's, with one dash or two:\n"
+          "  virtlane -smp 4 -m 512M -nographic -kernel vmlinuz -append console=ttyS0 \\\n"
+          "      -drive file=disk.raw,format=raw,if=virtio\n"
+          "\n"
+          "Commands:\n",
+          out);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].help);
+    }
+}
+
+static bool is_flag(const char *word, const char *name)
+{
+    return word[0] == '-' && !strcmp(word + 1 + (word[1] == '-'), name);
+}
+
+/* True if --help or --version was there, and has been answered. */
+static bool answer_request(char **words)
+{
+    for (; *words; words += 1 + (words[1] && options_takes_argument(*words))) {
+        if (is_flag(*words, "help") || is_flag(*words, "h")) {
+            print_usage(stdout);
+            options_print_help(stdout);
+            return true;
+        }
+        if (is_flag(*words, "version") || is_flag(*words, "V")) {
+            puts("virtlane version " VIRTLANE_VERSION);
+            return true;
+        }
+    }
+    return false;
+}
+
+static int run_command(int argc, char **argv)
+{
+    const char *names[G_N_ELEMENTS(commands) + 1] = { NULL };
+    Error *err = NULL;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        if (!strcmp(argv[0], commands[i].name)) {
+            return commands[i].main(argc, argv);
+        }
+        names[i] = commands[i].name;
+    }
+    error_set(&err, 0, "there is no command '%s'", argv[0]);
+    if (!error_suggest(&err, argv[0], names)) {
+        error_append_hint(&err, "--help lists them; an image is given with -drive or to 'serve'");
+    }
+    error_report_err(err);
+    return EXIT_FAILURE;
+}
+
+static int run_options(char **words)
+{
+    g_autoptr(Config) config = config_new();
+    Error *err = NULL;
+
+    if (answer_request(words)) {
+        return EXIT_SUCCESS;
+    }
+    switch (options_parse(config, words, &err)) {
+    case OPTIONS_OK:
+        return vm_run(config, NULL, NULL);
+    case OPTIONS_ANSWERED:
+        return EXIT_SUCCESS;
+    default:
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+}
+
+/* Were one of these closed, an image could get its number, and with it our messages. */
+static bool fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd) {
+            return false;
+        }
+    }
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    int status;
+
+    if (!fill_standard_descriptors()) {
+        return EXIT_FAILURE;
+    }
+    if (argc < 2) {
+        print_usage(stderr);
+        fputs("\n--help lists the options.\n", stderr);
+        return EXIT_FAILURE;
+    }
+    status = argv[1][0] == '-' ? run_options(argv + 1) : run_command(argc - 1, argv + 1);
+    if (fflush(stdout) == EOF || ferror(stdout)) {
+        error_report("cannot write to standard output");
+        return status ?: EXIT_FAILURE;
+    }
+    return status;
+}
