@@ -1,3 +1,5 @@
 sources += files(
   'conf.c',
+  'virtio-blk-mmio.c',
+  'virtio-blk-pci.c',
 )

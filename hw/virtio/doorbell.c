@@ -1,0 +1,31 @@
+/*
+ * A queue's doorbell, which becomes an ioeventfd when it is first rung.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "doorbell.h"
+
+void doorbell_register(VirtQueueDoorbell *doorbell, VirtQueue *vq, Doorbell where)
+{
+    Machine *machine = vq->vdev->dev->machine;
+    int fd;
+
+    if (doorbell->tried || !vq->enabled || !machine->accel->set_ioeventfd) {
+        return;
+    }
+    /* It fails if the guest has put two BARs in one place. Then kicks go on taking exits. */
+    fd = virtqueue_kick_fd(vq);
+    doorbell->tried = true;
+    doorbell->where = where;
+    doorbell->registered = fd >= 0 && !machine->accel->set_ioeventfd(machine, &where, fd, true);
+}
+
+void doorbell_release(VirtQueueDoorbell *doorbell, VirtQueue *vq)
+{
+    Machine *machine = vq->vdev->dev->machine;
+
+    if (doorbell->registered) {
+        machine->accel->set_ioeventfd(machine, &doorbell->where, vq->kick_fd, false);
+    }
+    *doorbell = (VirtQueueDoorbell){};
+}
