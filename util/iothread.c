@@ -58,6 +58,15 @@ void iothread_call(IOThread *thread, void (*fn)(void *opaque), void *opaque)
     sem_destroy(&call.done);
 }
 
+static void do_nothing(void *opaque)
+{
+}
+
+void iothread_sync(IOThread *thread)
+{
+    iothread_call(thread, do_nothing, NULL);
+}
+
 const GPtrArray *iothread_list(void)
 {
     if (!threads) {

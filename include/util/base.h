@@ -61,6 +61,7 @@ static_assert(__BYTE_ORDER == __LITTLE_ENDIAN, "virtlane needs a little-endian h
 #define atomic_or(p, v) __atomic_fetch_or(p, v, __ATOMIC_SEQ_CST)
 #define atomic_and(p, v) __atomic_fetch_and(p, v, __ATOMIC_SEQ_CST)
 #define atomic_add(p, v) __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST)
+#define compiler_barrier() __asm__ volatile("" ::: "memory")
 #define smp_mb() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 /* A counter with one writer, which other threads read with load_relaxed(). */
 #define counter_add(p, v) store_relaxed(p, *(p) + (v))

@@ -51,6 +51,8 @@ IOThread *iothread_pool_next(Error **errp);
 void iothread_post(IOThread *thread, Work *work);
 /* Run @fn on @thread, after all that was posted before, and wait for it. Context: no iothread. */
 void iothread_call(IOThread *thread, void (*fn)(void *opaque), void *opaque);
+/* Wait until @thread has finished its present turn, and all that was posted before. */
+void iothread_sync(IOThread *thread);
 /* Run @work at the end of this turn of the loop. Takes no atomics. Context: iothread. */
 void iothread_defer(IOThread *thread, Work *work);
 

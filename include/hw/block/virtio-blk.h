@@ -9,6 +9,8 @@
 #include "hw/virtio/virtio.h"
 
 #define VIRTIO_BLK_AUTO_NUM_QUEUES UINT16_MAX
+/* With seg-max-adjust=off: what fits a ring of 128 entries. */
+#define VIRTIO_BLK_FIXED_SEG_MAX 126
 
 typedef struct VirtIOBlockConf {
     BlockConf block;
@@ -17,9 +19,7 @@ typedef struct VirtIOBlockConf {
     uint32_t max_discard_sectors, max_write_zeroes_sectors;
     bool seg_max_adjust, config_wce, wce_if_config_wce;
     bool discard, write_zeroes, report_discard_granularity;
-    /* Not properties: an export's. */
-    bool read_only, no_geometry;
-    void (*active_changed)(void *vblk, bool active);
+    bool read_only; /* not a property: an export that is not writable */
 } VirtIOBlockConf;
 
 typedef struct VirtIOBlock {
@@ -29,9 +29,10 @@ typedef struct VirtIOBlock {
     BlockChannel **channels; /* by lane */
     BlockGeometry geometry;
     bool read_only;
+    bool write_cache; /* as the guest has set it */
     /* Iothreads read these. */
     uint64_t sectors;
-    bool write_cache;
+    bool write_back;
 } VirtIOBlock;
 
 extern const Prop virtio_blk_props[];

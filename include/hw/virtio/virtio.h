@@ -73,6 +73,8 @@ typedef struct VirtIOTransportOps {
     void (*broken)(VirtIODevice *vdev, const char *why);
     /* In place of pausing the machine when requests are held. */
     void (*requests_held)(VirtIODevice *vdev);
+    /* A node of the device is about to go inactive, or has become active. */
+    void (*active_changed)(VirtIODevice *vdev, bool active);
 } VirtIOTransportOps;
 
 /* The properties of every virtio device. Their owner is "virtio-device". */
@@ -141,7 +143,7 @@ IOThread *virtio_lane_thread(const VirtIODevice *vdev, unsigned lane);
 /* The configuration space has changed. */
 void virtio_notify_config(VirtIODevice *vdev);
 /* Stop the device until it is reset. @why is a static string. Context: any thread. */
-void virtio_error(VirtIODevice *vdev, const char *why);
+void virtio_error(VirtIODevice *vdev, const char *why) COLD;
 
 /* For vhost devices: interrupt the driver whenever the eventfd @fd (-1: none) is signalled. */
 void virtio_set_call_fd(VirtQueue *vq, int fd);

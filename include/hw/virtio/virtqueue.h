@@ -128,17 +128,17 @@ int virtqueue_kick_fd(VirtQueue *vq);
 /* ---- For vhost-user exports, which run rings without the status machine. Context: control. ----
  */
 
-/* Replace the kick eventfd with @fd, which the queue then owns. -1: none. */
-bool virtqueue_set_kick_fd(VirtQueue *vq, int fd, Error **errp);
+/* Replace the kick eventfd with @fd, which the queue then owns. -1: none. 0 or -errno. */
+int virtqueue_set_kick_fd(VirtQueue *vq, int fd);
 
 /* The bytes of one queue's record in a vhost-user inflight region. */
 size_t virtqueue_inflight_size(bool packed, unsigned size);
 
 /*
  * Serve the ring from vq->base. With @inflight, keep a record there that outlives the process,
- * and first replay what an earlier run left in it.
+ * and first replay what an earlier run left in it. Returns NULL, or what is wrong with the ring.
  */
-bool virtqueue_start(VirtQueue *vq, void *inflight, Error **errp);
+const char *virtqueue_start(VirtQueue *vq, void *inflight);
 /* Pop no more. Then virtqueue_wait() (the BQL need not be held), then virtqueue_stop(). */
 void virtqueue_drain(VirtQueue *vq);
 /* Wait until each request of the draining @vq is complete or held. */

@@ -1,0 +1,251 @@
+/*
+ * The status machine: what a driver does to a device, and which rings run as a result.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/virtio/ring.h"
+
+#include <sys/eventfd.h>
+
+/* Both wrap counters start at 1. */
+#define PACKED_FIRST_BASE (RING_PACKED_WRAP | RING_PACKED_WRAP << 16)
+
+static bool device_may_run(const VirtIODevice *vdev)
+{
+    return !vdev->paused && !vdev->dma_off &&
+           (vdev->status & VIRTIO_CONFIG_S_DRIVER_OK || vdev->early_kick);
+}
+
+static bool queue_must_stop(const VirtQueue *vq)
+{
+    return vq->running && !(vq->enabled && device_may_run(vq->vdev));
+}
+
+/* In phases, because a request on one queue (task management) may wait for those on another. */
+static void stop_queues(VirtIODevice *vdev)
+{
+    void (*const phases[])(VirtQueue *) = { virtqueue_drain, virtqueue_wait, virtqueue_stop };
+
+    for (size_t phase = 0; phase < G_N_ELEMENTS(phases); phase++) {
+        for (unsigned i = 0; i < vdev->num_queues; i++) {
+            if (queue_must_stop(&vdev->vqs[i])) {
+                phases[phase](&vdev->vqs[i]);
+            }
+        }
+    }
+}
+
+static void start_queues(VirtIODevice *vdev)
+{
+    for (unsigned i = 0; i < vdev->num_queues && !load_relaxed(&vdev->broken); i++) {
+        VirtQueue *vq = &vdev->vqs[i];
+        const char *problem = vq->enabled && !vq->running ? virtqueue_start(vq, NULL) : NULL;
+
+        if (problem) {
+            virtio_error(vdev, problem);
+        }
+    }
+}
+
+static void stop_vhost(VirtIODevice *vdev)
+{
+    if (vdev->vhost_started) {
+        vdev->vhost_started = false;
+        vdev->ops->stop_rings(vdev);
+    }
+}
+
+static void start_vhost(VirtIODevice *vdev)
+{
+    Error *err = NULL;
+
+    if (vdev->vhost_started || load_relaxed(&vdev->broken)) {
+        return;
+    }
+    vdev->vhost_started = true;
+    if (!vdev->ops->start_rings(vdev, &err)) {
+        vdev->vhost_started = false;
+        if (rate_limit_allow(&vdev->log_limit)) {
+            error_prepend(&err, "%s: ", vdev->name);
+            error_report_err(g_steal_pointer(&err));
+        }
+        error_free(err);
+        virtio_error(vdev, "the backend did not take the rings");
+    }
+}
+
+static void update_rings(VirtIODevice *vdev)
+{
+    bool run = device_may_run(vdev);
+
+    if (vdev->ops->start_rings) {
+        (run ? start_vhost : stop_vhost)(vdev);
+        return;
+    }
+    stop_queues(vdev);
+    if (run) {
+        start_queues(vdev);
+    }
+}
+
+void virtio_set_running(VirtIODevice *vdev, bool running)
+{
+    if (running) {
+        main_loop_cancel(&vdev->held_work); /* about requests that are retried now */
+        if (vdev->ops->resume) {
+            vdev->ops->resume(vdev);
+        }
+    }
+    vdev->paused = !running;
+    update_rings(vdev);
+}
+
+void virtio_set_dma(VirtIODevice *vdev, bool allowed)
+{
+    if (vdev->dma_off == allowed) {
+        vdev->dma_off = !allowed;
+        update_rings(vdev);
+    }
+}
+
+static void clear_queue(VirtQueue *vq)
+{
+    virtqueue_forget_held(vq);
+    vq->enabled = false;
+    vq->size = vq->max_size;
+    vq->desc_addr = vq->driver_addr = vq->device_addr = 0;
+    vq->base = 0;
+    store_relaxed(&vq->vector, VIRTIO_NO_VECTOR);
+}
+
+static void store_features(VirtIODevice *vdev, uint64_t features)
+{
+    vdev->guest_features = features;
+    if (vdev->ops->set_features) {
+        vdev->ops->set_features(vdev);
+    }
+}
+
+void virtio_reset(VirtIODevice *vdev)
+{
+    vdev->status = 0;
+    vdev->early_kick = false;
+    update_rings(vdev);
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        clear_queue(&vdev->vqs[i]);
+    }
+    main_loop_cancel(&vdev->broken_work);
+    main_loop_cancel(&vdev->held_work);
+    store_relaxed(&vdev->broken, false);
+    store_relaxed(&vdev->broken_why, NULL);
+    if (vdev->ops->reset) {
+        vdev->ops->reset(vdev);
+    }
+    store_features(vdev, 0);
+}
+
+static bool features_can_work(const VirtIODevice *vdev)
+{
+    return !(vdev->host_features & BIT(VIRTIO_F_ACCESS_PLATFORM)) ||
+           virtio_has_feature(vdev, VIRTIO_F_ACCESS_PLATFORM);
+}
+
+void virtio_set_status(VirtIODevice *vdev, uint8_t status)
+{
+    if (!features_can_work(vdev)) {
+        status &= ~VIRTIO_CONFIG_S_FEATURES_OK;
+    }
+    /* Only the device sets NEEDS_RESET, and only a reset opens the features again. */
+    vdev->status = (status & ~VIRTIO_CONFIG_S_NEEDS_RESET) |
+                   (vdev->status & (VIRTIO_CONFIG_S_NEEDS_RESET | VIRTIO_CONFIG_S_FEATURES_OK));
+    update_rings(vdev);
+}
+
+void virtio_set_features(VirtIODevice *vdev, uint64_t features)
+{
+    if (!(vdev->status & (VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK)) &&
+        !vdev->early_kick) {
+        store_features(vdev, features & vdev->host_features);
+    }
+}
+
+static unsigned config_overlap(const VirtIODevice *vdev, uint64_t offset, unsigned size)
+{
+    return offset < vdev->config_size ? MIN(size, vdev->config_size - offset) : 0;
+}
+
+void virtio_config_read(VirtIODevice *vdev, uint64_t offset, void *buf, unsigned size)
+{
+    uint8_t config[VIRTIO_CONFIG_MAX] = { 0 };
+    unsigned inside = config_overlap(vdev, offset, size);
+
+    memset(buf, UINT8_MAX, size);
+    if (inside) {
+        vdev->ops->read_config(vdev, config);
+        memcpy(buf, config + offset, inside);
+    }
+}
+
+void virtio_config_write(VirtIODevice *vdev, uint64_t offset, const void *buf, unsigned size)
+{
+    uint8_t config[VIRTIO_CONFIG_MAX] = { 0 };
+    unsigned inside = config_overlap(vdev, offset, size);
+
+    if (inside && vdev->ops->write_config) {
+        vdev->ops->read_config(vdev, config);
+        memcpy(config + offset, buf, inside);
+        vdev->ops->write_config(vdev, config, offset, inside);
+    }
+}
+
+void virtio_queue_enable(VirtQueue *vq)
+{
+    VirtIODevice *vdev = vq->vdev;
+
+    if (vq->enabled) {
+        return;
+    }
+    stop_vhost(vdev);
+    vq->enabled = true;
+    vq->base = virtio_has_feature(vdev, VIRTIO_F_RING_PACKED) ? PACKED_FIRST_BASE : 0;
+    if (device_may_run(vdev)) {
+        update_rings(vdev);
+    }
+}
+
+void virtio_queue_enable_legacy(VirtQueue *vq, uint64_t addr, unsigned align)
+{
+    if (vq->enabled) {
+        return;
+    }
+    vq->desc_addr = addr;
+    vq->driver_addr = addr + ring_split.area_size(RING_DESC, vq->size);
+    vq->device_addr =
+        ALIGN_UP(vq->driver_addr + ring_split.area_size(RING_DRIVER, vq->size), align);
+    virtio_queue_enable(vq);
+}
+
+void virtio_queue_reset(VirtQueue *vq)
+{
+    stop_vhost(vq->vdev);
+    vq->enabled = false;
+    update_rings(vq->vdev);
+    clear_queue(vq);
+}
+
+void virtqueue_kick(VirtQueue *vq)
+{
+    VirtIODevice *vdev = vq->vdev;
+
+    /* Old firmware and Linux use a legacy device before they set DRIVER_OK. */
+    if (vq->enabled && !(vdev->status & VIRTIO_CONFIG_S_DRIVER_OK) && !vdev->early_kick &&
+        !virtio_has_feature(vdev, VIRTIO_F_VERSION_1)) {
+        vdev->early_kick = true;
+        update_rings(vdev);
+    }
+    if (vq->running) {
+        iothread_post(vq->thread, &vq->ring->kick_work);
+    } else if (vdev->vhost_started && vq->kick_fd >= 0) {
+        eventfd_write(vq->kick_fd, 1);
+    }
+}

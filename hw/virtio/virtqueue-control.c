@@ -1,0 +1,260 @@
+/*
+ * Starting and stopping a virtqueue. Each step runs on the queue's iothread while control waits.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/virtio/ring.h"
+
+#include <sys/eventfd.h>
+
+VirtQueueRing *virtqueue_ring(VirtQueue *vq)
+{
+    if (!vq->ring) {
+        store_release(&vq->ring, ring_new(vq)); /* pairs with virtqueue_pop() and its kind */
+    }
+    return vq->ring;
+}
+
+/* Point the ring into the lane's present map. Changes nothing if it fails. */
+static const char *ring_map(VirtQueueRing *ring)
+{
+    MemoryUse *memory = ring->lane->memory;
+    void *area[RING_AREAS];
+
+    for (RingArea i = 0; i < RING_AREAS; i++) {
+        area[i] = guest_memory_map(memory->map, ring->area_addr[i],
+                                   ring->layout->area_size(i, ring->size));
+        if (!area[i]) {
+            return "a ring lies outside guest memory";
+        }
+        if ((uintptr_t)area[i] % ring->layout->area_align[i]) {
+            return "a ring is not aligned";
+        }
+    }
+    memcpy(ring->area, area, sizeof(area));
+    memory_use_get(memory);
+    g_clear_pointer(&ring->memory, memory_use_put);
+    ring->memory = memory;
+    return NULL;
+}
+
+/* A frontend changes a region by removing it and adding it again: in between, the ring waits. */
+void ring_remap(VirtQueueRing *ring)
+{
+    ring->unmapped = ring_map(ring) != NULL;
+    ring_wake(ring);
+}
+
+static void ring_release(VirtQueueRing *ring)
+{
+    g_clear_pointer(&ring->memory, memory_use_put);
+    g_clear_pointer(&ring->heads_out, g_free);
+    g_clear_pointer(&ring->replays, g_array_unref);
+}
+
+static void ring_retry_held(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+
+    if (ring->state != RING_RUNNING) {
+        return;
+    }
+    /* One that fails again at once goes to the back, and waits for the next time. */
+    for (unsigned left = ring->num_held; left && ring->num_held; left--) {
+        ring->vq->handle(ring_unhold(ring));
+    }
+}
+
+typedef struct RingStart {
+    VirtQueueRing *ring;
+    void *inflight;
+    const char *problem;
+} RingStart;
+
+static const char *ring_prepare(VirtQueueRing *ring, void *inflight)
+{
+    VirtQueue *vq = ring->vq;
+    const VirtIODevice *vdev = vq->vdev;
+
+    if (!vq->size || vq->size > vq->max_size) {
+        return "a ring's size is 0, or more than the device offers";
+    }
+    ring->layout = virtio_has_feature(vdev, VIRTIO_F_RING_PACKED) ? &ring_packed : &ring_split;
+    ring->event_idx = virtio_has_feature(vdev, VIRTIO_RING_F_EVENT_IDX);
+    ring->notify_on_empty = virtio_has_feature(vdev, VIRTIO_F_NOTIFY_ON_EMPTY);
+    ring->size = vq->size;
+    ring->area_addr[RING_DESC] = vq->desc_addr;
+    ring->area_addr[RING_DRIVER] = vq->driver_addr;
+    ring->area_addr[RING_DEVICE] = vq->device_addr;
+    ring->inflight = inflight;
+    ring->unmapped = ring->throttled = false;
+    ring->kicks_on = true;
+
+    const char *problem = ring_map(ring);
+
+    if (!problem) {
+        problem = ring->layout->begin(ring, vq->base);
+    }
+    if (!problem && vq->kick_fd >= 0 &&
+        iothread_watch(vq->thread, &ring->kick_watch, vq->kick_fd)) {
+        problem = "the kick descriptor cannot be polled";
+    }
+    return problem;
+}
+
+static void ring_start(void *opaque)
+{
+    RingStart *start = opaque;
+    VirtQueueRing *ring = start->ring;
+
+    start->problem = ring_prepare(ring, start->inflight);
+    if (start->problem) {
+        ring_release(ring);
+        return;
+    }
+    ring->state = RING_RUNNING;
+    ring->lane->rings++;
+    ring_retry_held(ring);
+    if (ring->replays && ring->vq->handle) {
+        ring->poller.poll(&ring->poller); /* before a drain can come between */
+    }
+    ring_wake(ring);
+}
+
+const char *virtqueue_start(VirtQueue *vq, void *inflight)
+{
+    RingStart start = { virtqueue_ring(vq), inflight };
+
+    assert(!vq->running);
+    iothread_call(vq->thread, ring_start, &start);
+    vq->running = !start.problem;
+    return start.problem;
+}
+
+static void ring_drain(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+
+    if (ring->state == RING_RUNNING) {
+        ring->state = RING_DRAINING;
+        iothread_poll_stop(ring->lane->thread, &ring->poller);
+        ring_publish(ring);
+    }
+}
+
+void virtqueue_drain(VirtQueue *vq)
+{
+    iothread_call(vq->thread, ring_drain, vq->ring);
+}
+
+void virtqueue_wait(VirtQueue *vq)
+{
+    TEMP_FAILURE_RETRY(sem_wait(&vq->ring->drained));
+}
+
+static void ring_stop(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+    VirtQueue *vq = ring->vq;
+
+    assert(ring->state == RING_DRAINED);
+    ring_publish(ring);
+    ring->layout->set_kicks(ring, true); /* for whoever serves it next */
+    vq->base = ring->layout->base(ring);
+    if (vq->kick_fd >= 0) {
+        iothread_unwatch(vq->thread, vq->kick_fd);
+    }
+    ring->state = RING_STOPPED;
+    ring->lane->rings--;
+    ring_release(ring);
+}
+
+void virtqueue_stop(VirtQueue *vq)
+{
+    iothread_call(vq->thread, ring_stop, vq->ring);
+    vq->running = false;
+}
+
+static void ring_fail_held(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+    VirtQueueElement *elem;
+
+    while ((elem = ring_unhold(ring)) || (ring->replays && (elem = ring_pop(ring)))) {
+        ring->vq->vdev->ops->fail(elem);
+    }
+}
+
+void virtqueue_fail_held(VirtQueue *vq)
+{
+    iothread_call(vq->thread, ring_fail_held, vq->ring);
+}
+
+static void ring_forget_held(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+
+    for (VirtQueueElement *elem; (elem = ring_unhold(ring));) {
+        element_free(ring, elem);
+    }
+}
+
+void virtqueue_forget_held(VirtQueue *vq)
+{
+    assert(!vq->running);
+    if (vq->ring && vq->ring->num_held) {
+        iothread_call(vq->thread, ring_forget_held, vq->ring);
+    }
+}
+
+void virtqueue_retry_held(VirtQueue *vq)
+{
+    iothread_call(vq->thread, ring_retry_held, vq->ring);
+}
+
+typedef struct KickSwap {
+    VirtQueue *vq;
+    int fd;
+    int ret;
+} KickSwap;
+
+static void ring_swap_kick(void *opaque)
+{
+    KickSwap *swap = opaque;
+    VirtQueue *vq = swap->vq;
+
+    swap->ret = swap->fd < 0 ? 0 : iothread_watch(vq->thread, &vq->ring->kick_watch, swap->fd);
+    if (!swap->ret && vq->kick_fd >= 0) {
+        iothread_unwatch(vq->thread, vq->kick_fd);
+    }
+    ring_wake(vq->ring);
+}
+
+int virtqueue_set_kick_fd(VirtQueue *vq, int fd)
+{
+    KickSwap swap = { vq, fd };
+
+    if (vq->running) {
+        iothread_call(vq->thread, ring_swap_kick, &swap);
+    }
+    if (swap.ret) {
+        close(fd);
+        return swap.ret;
+    }
+    close_fd(&vq->kick_fd);
+    vq->kick_fd = fd;
+    return 0;
+}
+
+int virtqueue_kick_fd(VirtQueue *vq)
+{
+    if (vq->kick_fd < 0) {
+        int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        int ret = fd < 0 ? -errno : virtqueue_set_kick_fd(vq, fd);
+
+        if (ret) {
+            return ret;
+        }
+    }
+    return vq->kick_fd;
+}

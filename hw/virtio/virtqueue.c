@@ -1,0 +1,259 @@
+/*
+ * Serving a virtqueue on its iothread, whatever its layout.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/virtio/ring.h"
+
+/*
+ * The elements that a device may have on one thread, shared evenly among its queues there. A queue
+ * that has its share waits for its own completions, so a stalled disk holds up no other.
+ */
+#define LANE_SHARE 4096
+#define RING_MIN_SHARE 8
+
+static bool ring_can_pop(const VirtQueueRing *ring)
+{
+    return ring->state == RING_RUNNING && !ring->unmapped && !load_relaxed(&ring->vq->vdev->broken);
+}
+
+static unsigned ring_room(const VirtQueueRing *ring)
+{
+    unsigned share = MAX(LANE_SHARE / ring->lane->rings, RING_MIN_SHARE);
+
+    return ring->elements < share ? share - ring->elements : 0;
+}
+
+static COLD bool ring_replay(VirtQueueRing *ring, VirtQueueElement *elem)
+{
+    unsigned left = ring->replays->len - 1;
+    uint16_t record = g_array_index(ring->replays, RingReplay, left).record;
+
+    g_array_set_size(ring->replays, left);
+    if (!left) {
+        g_clear_pointer(&ring->replays, g_array_unref);
+    }
+    return ring->layout->replay(ring, elem, record);
+}
+
+static ALWAYS_INLINE VirtQueueElement *pop(VirtQueueRing *ring)
+{
+    VirtQueueElement *elem = element_new(ring);
+
+    if (unlikely(ring->replays) ? ring_replay(ring, elem) : ring->layout->pop(ring, elem)) {
+        return elem;
+    }
+    element_free(ring, elem);
+    return NULL;
+}
+
+VirtQueueElement *ring_pop(VirtQueueRing *ring)
+{
+    return pop(ring);
+}
+
+static bool ring_poll(IOPoller *poller)
+{
+    VirtQueueRing *ring = container_of(poller, VirtQueueRing, poller);
+    VirtQueue *vq = ring->vq;
+
+    if (unlikely(!ring_can_pop(ring))) {
+        return false;
+    }
+    unsigned room = ring_room(ring);
+    unsigned count = unlikely(ring->replays) ? MIN(ring->replays->len, room)
+                                             : ring->layout->ready(ring, MIN(room, RING_BATCH));
+
+    if (!count) {
+        return false;
+    }
+    if (ring->kicks_on) {
+        ring->kicks_on = false;
+        ring->layout->set_kicks(ring, false);
+    }
+    for (VirtQueueElement *elem; count && (elem = pop(ring)); count--) {
+        vq->handle(elem);
+        if (unlikely(load_relaxed(&vq->vdev->broken))) {
+            break;
+        }
+    }
+    return true;
+}
+
+/* Ask for a kick. True if requests arrived meanwhile, for which none may come. */
+static bool ring_ask_for_kick(VirtQueueRing *ring)
+{
+    ring->kicks_on = true;
+    ring->layout->set_kicks(ring, true);
+    smp_mb(); /* our wish before its index; pairs with the driver's barrier before its kick test */
+    return ring->replays || ring->layout->ready(ring, 1);
+}
+
+static bool ring_arm(IOPoller *poller)
+{
+    VirtQueueRing *ring = container_of(poller, VirtQueueRing, poller);
+
+    if (!ring_can_pop(ring)) {
+        return false;
+    }
+    ring->throttled = !ring_room(ring);
+    return !ring->throttled && ring_ask_for_kick(ring);
+}
+
+VirtQueueElement *virtqueue_pop(VirtQueue *vq)
+{
+    VirtQueueRing *ring = load_acquire(&vq->ring);
+
+    if (!ring || !ring_can_pop(ring) || !ring_ask_for_kick(ring)) {
+        return NULL;
+    }
+    return ring_pop(ring);
+}
+
+void ring_wake(VirtQueueRing *ring)
+{
+    VirtQueue *vq = ring->vq;
+
+    if (!ring_can_pop(ring)) {
+        return;
+    }
+    if (vq->handle) {
+        iothread_poll_start(vq->thread, &ring->poller);
+    } else if (ring_ask_for_kick(ring) && vq->refilled) {
+        vq->refilled(vq);
+    }
+}
+
+void ring_publish(VirtQueueRing *ring)
+{
+    if (ring->unpublished) {
+        bool wanted = ring->layout->publish(ring);
+
+        ring->unpublished = 0;
+        if (wanted || (ring->notify_on_empty && !ring->elements && !ring->layout->ready(ring, 1))) {
+            ring->vq->vdev->transport->notify(ring->vq);
+        }
+    }
+    if (unlikely(ring->throttled)) {
+        ring->throttled = false;
+        ring_wake(ring);
+    }
+    if (unlikely(ring->state == RING_DRAINING) && ring->elements == ring->num_held) {
+        ring->state = RING_DRAINED;
+        sem_post(&ring->drained);
+    }
+}
+
+static inline void publish_later(VirtQueueRing *ring)
+{
+    if (!ring->publish_work.queued) {
+        iothread_defer(ring->lane->thread, &ring->publish_work);
+    }
+}
+
+void virtqueue_push(VirtQueueElement *elem, uint32_t written)
+{
+    VirtQueueRing *ring = elem->vq->ring;
+
+    if (unlikely(ring->lane->log)) {
+        element_log(elem, ring->lane->log);
+    }
+    ring->layout->push(ring, elem, written);
+    element_free(ring, elem);
+    publish_later(ring);
+}
+
+void virtqueue_drop(VirtQueueElement *elem, const char *why)
+{
+    VirtQueueRing *ring = elem->vq->ring;
+
+    ring_break(ring, why);
+    element_free(ring, elem);
+    publish_later(ring);
+}
+
+void ring_hold(VirtQueueRing *ring, VirtQueueElement *elem)
+{
+    TAILQ_INSERT_TAIL(&ring->held, elem, link);
+    ring->num_held++;
+}
+
+static void unlink_held(VirtQueueRing *ring, VirtQueueElement *elem)
+{
+    TAILQ_REMOVE(&ring->held, elem, link);
+    ring->num_held--;
+}
+
+VirtQueueElement *ring_unhold(VirtQueueRing *ring)
+{
+    VirtQueueElement *elem = TAILQ_FIRST(&ring->held);
+
+    if (elem) {
+        unlink_held(ring, elem);
+    }
+    return elem;
+}
+
+void virtqueue_hold(VirtQueueElement *elem)
+{
+    VirtQueueRing *ring = elem->vq->ring;
+
+    ring_hold(ring, elem);
+    publish_later(ring); /* a drain may be waiting for it */
+    main_loop_post(&ring->vq->vdev->held_work);
+}
+
+void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
+                         void (*push)(VirtQueueElement *elem, void *opaque), void *opaque)
+{
+    VirtQueueRing *ring = load_acquire(&vq->ring);
+    VirtQueueElement *next;
+
+    if (!ring || ring->state == RING_STOPPED) {
+        return;
+    }
+    for (VirtQueueElement *elem = TAILQ_FIRST(&ring->held); elem; elem = next) {
+        next = TAILQ_NEXT(elem, link);
+        if (match(elem, opaque)) {
+            unlink_held(ring, elem);
+            push(elem, opaque);
+        }
+    }
+}
+
+static void ring_kick_watch(IOWatch *watch)
+{
+    ring_wake(container_of(watch, VirtQueueRing, kick_watch));
+}
+
+static void ring_kick_work(Work *work)
+{
+    ring_wake(container_of(work, VirtQueueRing, kick_work));
+}
+
+static void ring_publish_work(Work *work)
+{
+    ring_publish(container_of(work, VirtQueueRing, publish_work));
+}
+
+VirtQueueRing *ring_new(VirtQueue *vq)
+{
+    VirtQueueRing *ring = g_aligned_alloc0(1, ALIGN_UP(sizeof(*ring), CACHE_LINE), CACHE_LINE);
+
+    ring->vq = vq;
+    ring->lane = vq->vdev->lanes[vq->lane];
+    ring->poller.poll = ring_poll;
+    ring->poller.arm = ring_arm;
+    ring->kick_watch.fn = ring_kick_watch;
+    ring->kick_work.fn = ring_kick_work;
+    ring->publish_work.fn = ring_publish_work;
+    TAILQ_INIT(&ring->held);
+    sem_init(&ring->drained, 0, 0);
+    return ring;
+}
+
+void ring_free(VirtQueueRing *ring)
+{
+    sem_destroy(&ring->drained);
+    g_aligned_free(ring);
+}
