@@ -56,7 +56,7 @@ static unsigned packed_ready(VirtQueueRing *ring, unsigned most)
 static ALWAYS_INLINE bool add_desc(VirtQueueRing *ring, VirtQueueElement *elem,
                                    const struct vring_packed_desc *desc)
 {
-    DescTable table;
+    DescTable table = { 0 };
 
     elem->id = desc->id; /* that of the chain's last descriptor counts */
     elem->ndescs++;
