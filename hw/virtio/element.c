@@ -52,8 +52,8 @@ bool element_add_slow(VirtQueueRing *ring, VirtQueueElement *elem, uint64_t addr
     return true;
 }
 
-/* Make a segment start at byte @offset of one direction, and return its index there. */
-static unsigned cut(VirtQueueElement *elem, bool in, uint64_t offset)
+/* Make a segment start at byte @offset of one direction, and return its index there, or -1. */
+static int cut(VirtQueueElement *elem, bool in, uint64_t offset)
 {
     struct iovec *iov = in ? elem->in : elem->out;
     uint32_t *num = in ? &elem->in_num : &elem->out_num;
@@ -65,7 +65,9 @@ static unsigned cut(VirtQueueElement *elem, bool in, uint64_t offset)
     if (!offset || i == *num) {
         return i;
     }
-    assert(elem->out_num + elem->in_num < VIRTQUEUE_MAX_SEGS + ELEMENT_TAIL_SEGS + ELEMENT_CUTS);
+    if (elem->out_num + elem->in_num == VIRTQUEUE_MAX_SEGS + ELEMENT_TAIL_SEGS + ELEMENT_CUTS) {
+        return -1;
+    }
     memmove(&iov[i + 1], &iov[i], (elem->in + elem->in_num - &iov[i]) * sizeof(*iov));
     iov[i].iov_len = offset;
     iov[i + 1].iov_base = (uint8_t *)iov[i].iov_base + offset;
@@ -78,9 +80,13 @@ static unsigned cut(VirtQueueElement *elem, bool in, uint64_t offset)
 struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t skip, uint64_t bytes,
                                    unsigned *count)
 {
-    unsigned first = cut(elem, in, skip);
+    int first = cut(elem, in, skip);
+    int end = cut(elem, in, skip + bytes);
 
-    *count = cut(elem, in, skip + bytes) - first;
+    if (first < 0 || end < 0) {
+        return NULL;
+    }
+    *count = end - first;
     return (in ? elem->in : elem->out) + first;
 }
 

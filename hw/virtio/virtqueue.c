@@ -221,6 +221,27 @@ void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, vo
     }
 }
 
+bool virtqueue_holds(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
+                     void *opaque)
+{
+    VirtQueueRing *ring = load_acquire(&vq->ring);
+    VirtQueueElement *elem = ring ? TAILQ_FIRST(&ring->held) : NULL;
+
+    while (elem && !match(elem, opaque)) {
+        elem = TAILQ_NEXT(elem, link);
+    }
+    return elem;
+}
+
+void virtqueue_publish(VirtQueue *vq)
+{
+    VirtQueueRing *ring = load_acquire(&vq->ring);
+
+    if (ring && ring->unpublished) {
+        ring_publish(ring);
+    }
+}
+
 static void ring_kick_watch(IOWatch *watch)
 {
     ring_wake(container_of(watch, VirtQueueRing, kick_watch));

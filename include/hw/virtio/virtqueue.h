@@ -94,8 +94,13 @@ void virtqueue_hold(VirtQueueElement *elem);
 /* Call @push, which has to push it, on each held element for which @match is true. */
 void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
                          void (*push)(VirtQueueElement *elem, void *opaque), void *opaque);
+/* Whether @match is true for a held element, also while the queue is stopped. */
+bool virtqueue_holds(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
+                     void *opaque);
+/* Show the driver what has been pushed, without waiting for the end of the batch. */
+void virtqueue_publish(VirtQueue *vq);
 
-/* For a queue without .handle. NULL if it is empty or not running. */
+/* The next element, which .handle will not see. NULL if the queue is empty or not running. */
 VirtQueueElement *virtqueue_pop(VirtQueue *vq);
 
 struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t skip, uint64_t bytes,
@@ -103,7 +108,8 @@ struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t ski
 
 /*
  * The *@count segments that hold exactly @bytes from byte @skip of elem->in (or elem->out), which
- * is long enough. Cuts segments if need be, so take one slice of an element, the same each time.
+ * is long enough. Cuts segments if need be. That never fails if the slice is the same each time;
+ * after many different ones, as when a driver rewrites a held request, the result is NULL.
  */
 static inline struct iovec *virtqueue_slice(VirtQueueElement *elem, bool in, uint64_t skip,
                                             uint64_t bytes, unsigned *count)
