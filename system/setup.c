@@ -173,8 +173,11 @@ static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
         return false;
     }
     g_ptr_array_add(drives, drive);
-    return claim_name(check->drives, drive_id(drive), errp) &&
-           claim_node_names(check->drives, entry->opts, errp);
+    if (!claim_name(check->drives, drive_id(drive), errp)) {
+        return false;
+    }
+    json_object_set_new_nocheck(check->drives, drive_id(drive), json_string("drive"));
+    return claim_node_names(check->drives, entry->opts, errp);
 }
 
 static bool check_monitor(void *opaque, const ConfigEntry *entry, Error **errp)

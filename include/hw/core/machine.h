@@ -75,7 +75,10 @@ struct Machine {
     char *serial;                    /* the id of the console's chardev, or NULL */
     bool serial_escapes;             /* -nographic: Ctrl-c goes to the guest, and Ctrl-a x quits */
 
-    /* Objects as sets of names, for realize to check references against. */
+    /*
+     * Objects as sets of names, for realize to check references against. In .drives, the id of a
+     * -drive has the value "drive", and the name of a node is not a string.
+     */
     json_t *iothreads, *chardevs, *drives;
     /* An incoming migration's request queue counts, by device label; else NULL. */
     json_t *incoming_queues;
