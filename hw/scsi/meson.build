@@ -1,2 +1,18 @@
 sources += files(
+  'bus.c',
+  'capacity.c',
+  'commands.c',
+  'disk.c',
+  'inquiry.c',
+  'mode.c',
+  'ranges.c',
+  'read-write.c',
+  'request.c',
+  'scsi-hd.c',
+  'sweep.c',
+  'virtio-scsi-control.c',
+  'virtio-scsi-event.c',
+  'virtio-scsi-mmio.c',
+  'virtio-scsi-pci.c',
+  'virtio-scsi.c',
 )

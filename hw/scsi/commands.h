@@ -1,0 +1,33 @@
+/*
+ * The commands of a disk, for the table in commands.c.
+ *
+ * Each gets a CDB whose reserved bits are clear, and ends the request, at once or later. Context:
+ * the queue's iothread.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/scsi/request.h"
+
+typedef void SCSIHandler(SCSIRequest *req);
+
+/* An UNMAP takes this many extents at most. */
+#define SCSI_MAX_UNMAP_EXTENTS 255
+
+/* inquiry.c. These three also answer for an absent LUN. */
+SCSIHandler scsi_inquiry, scsi_report_luns, scsi_request_sense;
+
+/* mode.c */
+SCSIHandler scsi_mode_sense, scsi_mode_select;
+
+/* read-write.c */
+SCSIHandler scsi_read, scsi_read_10, scsi_read_16;
+SCSIHandler scsi_write, scsi_write_10, scsi_write_16, scsi_write_and_verify;
+SCSIHandler scsi_pre_fetch, scsi_synchronize_cache, scsi_start_stop_unit;
+
+/* ranges.c */
+SCSIHandler scsi_verify, scsi_write_same, scsi_unmap;
+
+/* capacity.c */
+SCSIHandler scsi_read_capacity_10, scsi_read_capacity_16, scsi_get_lba_status;

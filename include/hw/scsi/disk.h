@@ -1,0 +1,67 @@
+/*
+ * A SCSI disk: one logical unit of a virtio-scsi controller. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/block/conf.h"
+#include "hw/core/state.h"
+
+#define SCSI_MAX_TARGET 255
+#define SCSI_MAX_LUN 16383
+#define SCSI_MAX_DEVICE_ID 247
+#define SCSI_ADDRESS_AUTO UINT32_MAX
+
+typedef struct SCSIBus SCSIBus;
+typedef struct SCSIDisk SCSIDisk;
+typedef struct SCSIRemoval SCSIRemoval;
+
+typedef struct SCSIDiskConf {
+    BlockConf block;
+    uint32_t target, lun; /* realize replaces SCSI_ADDRESS_AUTO */
+    char *serial, *device_id, *vendor, *product, *version;
+    uint64_t wwn, port_wwn;
+    uint16_t port_index, rotation_rate;
+    uint64_t max_io_size, max_unmap_size;
+    bool dpofua;
+    bool read_only; /* not a property: an export that is not writable */
+} SCSIDiskConf;
+
+struct SCSIDisk {
+    /* What each READ and WRITE looks at. */
+    uint64_t blocks;    /* atomic */
+    uint32_t attention; /* atomic: a bit for each pending unit attention */
+    uint32_t max_io_blocks;
+    uint8_t block_bits;
+    bool read_only;
+    bool write_cache;        /* atomic */
+    BlockChannel **channels; /* by lane */
+
+    SCSIDiskConf conf;
+    SCSIBus *bus; /* NULL until the disk has its address */
+    BlockBackend *blk;
+    BlockGeometry geometry;
+    uint32_t max_unmap_blocks;
+    uint32_t unmap_granularity; /* blocks; 0 if the disk is fully provisioned */
+    bool default_write_cache;
+    SCSIRemoval *removal; /* NULL while the guest can reach the disk */
+};
+
+extern const Prop scsi_disk_props[];
+
+/* Check the properties, and take an address on @bus. */
+bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp);
+/* Attach to the image and appear on the bus, whose controller has started. Keeps @name. */
+bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp);
+/* Vanish from the bus. @done (may be NULL) runs in the main loop once no command uses the disk. */
+void scsi_disk_unplug(SCSIDisk *disk, Work *done);
+/* Unplug the disk if that has not begun, wait for its commands, and let go of the image. */
+void scsi_disk_stop(SCSIDisk *disk);
+/* Give the address back. Also if realize failed or never ran. */
+void scsi_disk_finalize(SCSIDisk *disk);
+
+/* Tell the guest if the image no longer has the size that it knows. */
+void scsi_disk_update_size(SCSIDisk *disk);
+void scsi_disk_describe(const SCSIDisk *disk, json_t *abi);
+void scsi_disk_state(SCSIDisk *disk, StateIO *s);
