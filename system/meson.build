@@ -10,6 +10,7 @@ sources += files(
   'options.c',
   'process.c',
   'qmp-block.c',
+  'qmp-device.c',
   'qmp-machine.c',
   'qmp.c',
   'ram.c',

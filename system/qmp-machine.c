@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/machine-type.h"
+#include "qmp-device.h"
 #include "system/qmp.h"
-#include "system/vm.h"
 #include "util/iothread.h"
 
 static json_t *qmp_query_iothreads(void *args, Error **errp)
@@ -100,26 +100,10 @@ static const Prop qom_get_args[] = {
     {},
 };
 
-/* QEMU splits a device into a proxy and its virtio-backend; here one device has both parts. */
-static char *label_in_path(const char *path)
-{
-    static const char *const prefixes[] = { DEVICE_PATH_NAMED, DEVICE_PATH_ANONYMOUS };
-    static const char backend[] = "/virtio-backend";
-
-    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
-        if (g_str_has_prefix(path, prefixes[i])) {
-            path += strlen(prefixes[i]);
-        }
-    }
-    return g_strndup(path, strlen(path) - (g_str_has_suffix(path, backend) ? strlen(backend) : 0));
-}
-
 static json_t *qmp_qom_get(void *opaque, Error **errp)
 {
     const QomGetArgs *args = opaque;
-    g_autofree char *label = label_in_path(args->path);
-    Machine *machine = vm_machine(errp);
-    Device *dev = machine ? machine_find_device(machine, label, errp) : NULL;
+    Device *dev = qmp_find_device(args->path, errp);
 
     if (!dev) {
         return NULL;

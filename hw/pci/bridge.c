@@ -9,6 +9,7 @@
 #define PCIE_PCI_BRIDGE_DEVICE_ID 0x000e
 #define PCI_CLASS_PCI_BRIDGE 0x060400
 #define SLOT_ID_CAP_SIZE 4
+#define MAX_BRIDGE_DEPTH 32
 
 /* A window's registers hold the upper bits of its first and its last address. */
 #define IO_WINDOW_SHIFT 8
@@ -95,10 +96,13 @@ static void define_registers(PCIDevice *pci)
 
 static bool check_new_bus(const Device *dev, const PCIHost *host, Error **errp)
 {
-    if (dev->hotplugged) {
-        error_set(errp, 0, "a %s cannot be added to a machine that has started", dev->type->name);
-        error_append_hint(errp, "put spare ones on the command line");
-        return false;
+    unsigned depth = 1;
+
+    for (const Device *up = dev->bus->parent; up; up = up->bus->parent) {
+        depth++;
+    }
+    if (depth > MAX_BRIDGE_DEPTH) {
+        return error_setg(errp, "bus: bridges nest at most %d deep", MAX_BRIDGE_DEPTH);
     }
     if (host->buses == PCI_MAX_BUSES) {
         return error_setg(errp, "a machine has at most %d PCI buses", PCI_MAX_BUSES);

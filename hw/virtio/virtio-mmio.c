@@ -243,17 +243,14 @@ static VirtIODevice *vdev_of(Device *dev)
     return (VirtIODevice *)((char *)dev + binding_of(dev)->vdev_offset);
 }
 
-static bool check_room(const Device *dev, const VirtIOMMIOBus *bus, Error **errp)
+static bool check_room(const VirtIOMMIOBus *bus, Error **errp)
 {
-    if (dev->hotplugged) {
-        error_set(errp, 0, "bus '%s' does not support hotplug", bus->bus.name);
-    } else if (bus->used == bus->conf.slots) {
+    if (bus->used == bus->conf.slots) {
         error_set(errp, 0, "all %u slots of bus '%s' are in use", bus->used, bus->bus.name);
-    } else {
-        return true;
+        error_append_hint(errp, "use the PCI form of the device");
+        return false;
     }
-    error_append_hint(errp, "use the PCI form of the device");
-    return false;
+    return true;
 }
 
 static bool mmio_realize(Device *dev, Error **errp)
@@ -262,7 +259,7 @@ static bool mmio_realize(Device *dev, Error **errp)
     VirtIODevice *vdev = vdev_of(dev);
     VirtIOMMIO *vm;
 
-    if (!check_room(dev, bus, errp) || !binding_of(dev)->realize(proxy_of(dev), errp)) {
+    if (!check_room(bus, errp) || !binding_of(dev)->realize(proxy_of(dev), errp)) {
         return false;
     }
     vm = proxy_of(dev)->transport = g_new(VirtIOMMIO, 1);
@@ -342,6 +339,9 @@ static void mmio_state(Device *dev, StateIO *s)
         state_fail(s, "the interrupt status has unknown bits: 0x%x", vm->interrupt_status);
     }
     virtio_state(vm->vdev, s);
+    if (vm->vdev->dma_off) {
+        state_fail(s, "an MMIO device has no way to turn its access to memory off");
+    }
     if (state_ok(s)) {
         update_irq(vm);
     }

@@ -88,7 +88,10 @@ void virtio_pci_route_changed(VirtIOPCI *vp, unsigned vector)
 {
     /* Only a vhost device has call fds. */
     for (unsigned i = 0; vp->vdev->ops->start_rings && i < vp->vdev->num_queues; i++) {
-        if (vp->vdev->vqs[i].vector == vector) {
+        uint16_t now = vp->vdev->vqs[i].vector;
+
+        /* The reset of a queue takes its vector away, and may leave its irqfd behind. */
+        if (now == vector || (now == VIRTIO_NO_VECTOR && vp->queues[i].irqfd >= 0)) {
             route_calls(&vp->vdev->vqs[i]);
         }
     }

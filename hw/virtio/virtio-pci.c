@@ -94,11 +94,7 @@ void virtio_pci_write_status(VirtIOPCI *vp, uint8_t status)
 
 static void update_dma(VirtIOPCI *vp)
 {
-    bool allowed = pci_command(vp->pci, PCI_COMMAND_MASTER);
-
-    if (allowed == vp->vdev->dma_off) {
-        virtio_set_dma(vp->vdev, allowed);
-    }
+    virtio_set_dma(vp->vdev, pci_command(vp->pci, PCI_COMMAND_MASTER));
 }
 
 static void config_read(PCIDevice *pci, unsigned offset, unsigned size)
@@ -349,9 +345,9 @@ static void proxy_state(Device *dev, StateIO *s)
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
     pci_state(vp->pci, s);
-    update_dma(vp);
     common_regs_state(&vp->regs, s);
     virtio_state(vp->vdev, s);
+    update_dma(vp);
     virtio_pci_irq_state(vp, s);
 }
 

@@ -165,6 +165,7 @@ static void add_pci(Aml *aml, const X86Board *board)
     add_pci_windows(aml);
     add_pci_routing(aml);
     add_pci_osc(aml);
+    acpi_hotplug_aml(board->hotplug, aml);
     aml_end(aml);
 }
 
@@ -187,6 +188,9 @@ static void add_ged(Aml *aml)
     aml_op(aml, AML_LOCAL0);
     aml_if_bits(aml, AML_LOCAL0, GED_EVENT_POWER_BUTTON);
     aml_notify(aml, "\\_SB.PB00", NOTIFY_BUTTON_PRESSED);
+    aml_end(aml);
+    aml_if_bits(aml, AML_LOCAL0, GED_EVENT_PCI_HOTPLUG);
+    aml_path(aml, "\\_SB.PCI0." ACPI_HOTPLUG_METHOD);
     aml_end(aml);
     aml_end(aml);
     aml_end(aml);

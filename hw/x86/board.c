@@ -44,6 +44,7 @@ static bool x86_realize(Machine *machine, Error **errp)
     board->pci = pci_host_new(machine, &pci);
     board->mmio_bus = virtio_mmio_bus_new(machine, &mmio);
     ged_init(&board->ged, machine);
+    board->hotplug = acpi_hotplug_new(board->pci, &board->ged);
     board->i8042 = (IoRegion){ .size = 1, .read = i8042_read, .write = i8042_write };
     iobus_map(machine->ports, &board->i8042, I8042_COMMAND_PORT);
     return true;
@@ -137,6 +138,7 @@ static void x86_reset(Machine *machine)
     if (board->serial) {
         serial_reset(board->serial);
     }
+    acpi_hotplug_reset(board->hotplug);
     pci_host_assign_resources(board->pci);
     if (!board->loader) {
         return;
@@ -159,6 +161,7 @@ static void x86_finalize(Machine *machine)
     g_clear_pointer(&board->loader, loader_free);
     g_clear_pointer(&machine->memory, guest_memory_unref);
     iobus_unmap(&board->i8042);
+    acpi_hotplug_free(board->hotplug);
     ged_finalize(&board->ged);
     virtio_mmio_bus_free(board->mmio_bus);
     pci_host_free(board->pci);
@@ -183,6 +186,7 @@ static void x86_state(Machine *machine, StateIO *s)
 
     pci_host_state(board->pci, s);
     ged_state(&board->ged, s);
+    acpi_hotplug_state(board->hotplug, s);
     if (board->serial) {
         serial_state(board->serial, s);
     }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "acpi-hotplug.h"
 #include "ged.h"
 #include "hw/pci/host.h"
 #include "hw/virtio/virtio-mmio.h"
@@ -17,6 +18,7 @@ typedef struct X86Board {
     PCIHost *pci;
     VirtIOMMIOBus *mmio_bus;
     Ged ged;
+    AcpiHotplug *hotplug;
     IoRegion i8042;
     Serial *serial; /* NULL without a console */
     Loader *loader; /* NULL without a kernel */

@@ -25,10 +25,11 @@
 #define VIRTIO_MMIO_BASE UINT64_C(0xfeb00000)
 #define HOLE_END (4 * GiB)
 
-/* Ports. 0x610 to 0x6ff are free for more ACPI devices. */
+/* Ports. 0x620 to 0x6ff are free for more ACPI devices. */
 #define I8042_COMMAND_PORT 0x64
 #define SERIAL_PORT 0x3f8
 #define GED_PORT 0x600
+#define ACPI_HOTPLUG_PORT 0x610
 #define PCI_CONFIG_PORT 0xcf8
 #define PCI_CONFIG_PORTS 8
 #define PCI_IO_BASE 0x1000

@@ -1,5 +1,6 @@
 sources += files(
   'acpi-dsdt.c',
+  'acpi-hotplug.c',
   'acpi.c',
   'aml.c',
   'board.c',

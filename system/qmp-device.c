@@ -1,0 +1,126 @@
+/*
+ * The QMP commands that add and remove devices.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "qmp-device.h"
+#include "block/query.h"
+#include "system/qmp.h"
+#include "system/vm.h"
+
+/* QEMU splits a device into a proxy and its virtio-backend; here one device has both parts. */
+static char *label_in_path(const char *path)
+{
+    static const char *const prefixes[] = { DEVICE_PATH_NAMED, DEVICE_PATH_ANONYMOUS };
+    static const char backend[] = "/virtio-backend";
+
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
+        if (g_str_has_prefix(path, prefixes[i])) {
+            path += strlen(prefixes[i]);
+        }
+    }
+    return g_strndup(path, strlen(path) - (g_str_has_suffix(path, backend) ? strlen(backend) : 0));
+}
+
+Device *qmp_find_device(const char *path, Error **errp)
+{
+    g_autofree char *label = label_in_path(path);
+    Machine *machine = vm_machine(errp);
+
+    return machine ? machine_find_device(machine, label, errp) : NULL;
+}
+
+/* The two sides of a migration have agreed on the devices. */
+static bool check_not_migrating(const Machine *machine, const char *command, Error **errp)
+{
+    RunState state = vm_run_state();
+
+    if (machine->dirty_log || state == RUN_STATE_INMIGRATE || state == RUN_STATE_FINISH_MIGRATE) {
+        error_set(errp, 0, "%s is not allowed during a migration", command);
+        error_append_hint(errp, "wait for its end, or use migrate_cancel");
+        return false;
+    }
+    return true;
+}
+
+/* Takes @list. */
+static void add_names(json_t *set, json_t *list, const char *key)
+{
+    json_t *entry;
+    size_t i;
+
+    json_array_foreach (list, i, entry) {
+        const char *name = json_string_value(json_object_get(entry, key));
+
+        if (name && *name) {
+            json_object_set_new(set, name, json_true());
+        }
+    }
+    json_decref(list);
+}
+
+/* Nodes have come and gone since the command line named them. */
+static void refresh_drives(Machine *machine)
+{
+    json_object_clear(machine->drives);
+    add_names(machine->drives, block_query_nodes(true), "node-name");
+    add_names(machine->drives, block_query(), "device");
+}
+
+static json_t *qmp_device_add(void *args, Error **errp)
+{
+    Machine *machine = vm_machine(errp);
+    Device *dev;
+
+    if (!machine || !check_not_migrating(machine, "device_add", errp)) {
+        return NULL;
+    }
+    refresh_drives(machine);
+    dev = device_new(machine, args, errp);
+    if (!dev) {
+        return NULL;
+    }
+    dev->hotplugged = true;
+    if (!dev->type->unplug_request) {
+        error_set(errp, 0, "%s does not support hotplug", dev->type->name);
+        error_append_hint(errp, "it has to be on the command line");
+    } else if (device_probe(dev, errp) && device_realize(dev, errp) && device_start(dev, errp)) {
+        if (machine->running && dev->type->set_running) {
+            dev->type->set_running(dev, true);
+        }
+        return qmp_ok(true);
+    }
+    device_free(dev);
+    return NULL;
+}
+
+typedef struct DeviceDelArgs {
+    char *id;
+} DeviceDelArgs;
+
+static const Prop device_del_args[] = {
+    PROP(STRING, "id", DeviceDelArgs, id, NULL, "a device's id or path", .required = true),
+    {},
+};
+
+static json_t *qmp_device_del(void *opaque, Error **errp)
+{
+    const DeviceDelArgs *args = opaque;
+    Device *dev = qmp_find_device(args->id, errp);
+
+    if (!dev || !check_not_migrating(dev->machine, "device_del", errp)) {
+        return NULL;
+    }
+    if (!dev->type->unplug_request) {
+        return qmp_ok(error_setg(errp, "%s cannot be unplugged: %s does not support hotplug",
+                                 dev->label, dev->type->name));
+    }
+    return qmp_ok(dev->type->unplug_request(dev, errp));
+}
+
+static const QmpCommand device_commands[] = {
+    { "device_add", .raw_args = true, .run = qmp_device_add },
+    { "device_del", device_del_args, sizeof(DeviceDelArgs), .run = qmp_device_del },
+    {},
+};
+QMP_REGISTER(device_commands)

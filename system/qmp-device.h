@@ -1,0 +1,11 @@
+/*
+ * How QMP commands name a device. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/machine.h"
+
+/* By its id or by its path. */
+Device *qmp_find_device(const char *path, Error **errp);
