@@ -6,3 +6,19 @@ foreach name : unit_tests
                         dependencies: deps, link_with: libvirtlane),
        args: ['--tap'], protocol: 'tap', timeout: 120)
 endforeach
+
+# The block layer's tests share a harness, and watch its system calls.
+block_harness = static_library('block-harness', 'block-harness.c', 'syscall-spy.c',
+                               include_directories: includes, dependencies: deps)
+spied = []
+foreach call : ['pread64', 'pwrite64', 'preadv64', 'pwritev64', 'fdatasync', 'fallocate64',
+                'ftruncate64', 'statx']
+  spied += '-Wl,--wrap=' + call
+endforeach
+
+foreach name : ['block-file', 'block-graph']
+  test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
+                        dependencies: deps, link_whole: block_harness, link_with: libvirtlane,
+                        link_args: spied),
+       args: ['--tap'], protocol: 'tap', timeout: 120)
+endforeach
