@@ -60,12 +60,13 @@ class Disk:
 
     def verify_queue_per_vcpu(self, vcpus=4):
         """Do verified I/O, and fail unless each vCPU has a queue and an interrupt to itself."""
-        assert self.queues() == [[cpu] for cpu in range(vcpus)]
+        queues = self.queues()
+        assert sorted(queues) == [[cpu] for cpu in range(vcpus)]
         before = self.interrupts()
         result = self.verify()
         interrupted = [[cpu for cpu in range(vcpus) if new[cpu] > old[cpu]]
                        for old, new in zip(before, self.interrupts())]
-        assert interrupted == [[cpu] for cpu in range(vcpus)]
+        assert interrupted == queues
         return result
 
     def start_load(self, reads=50, depth=2):

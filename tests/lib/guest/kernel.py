@@ -24,7 +24,7 @@ _METAPACKAGES = {
 }
 # Releases whose own kernel lacks ublk, VDUSE and vhost workers.
 _NEEDS_BACKPORTS = {"bookworm"}
-_VERSIONED_PACKAGE = re.compile(r"Depends: (linux-(?:image|binary|modules)[a-z-]*-\d\S+)")
+_VERSIONED_PACKAGE = re.compile(r"Depends: (linux-(?:image|base|binary|modules)[a-z-]*-\d\S+)")
 
 # The x86 boot protocol's setup header.
 _SETUP_SECTS = 0x1F1
