@@ -16,6 +16,7 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
+    { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
 };
 

@@ -4,3 +4,4 @@ tool_sources += files(
   'report-print.c',
   'report.c',
 )
+subdir('bench')
