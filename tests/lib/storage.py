@@ -4,7 +4,9 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -29,16 +31,32 @@ def allocated_bytes(path):
     return os.stat(path).st_blocks * 512
 
 
-def unsynced_pages(path):
-    """The number of the file's pages that have yet to reach storage."""
+def _cachestat(path):
     whole_file = (ctypes.c_uint64 * 2)()
     counts = (ctypes.c_uint64 * 5)()
     libc = ctypes.CDLL(None, use_errno=True)
     with open(path, "rb") as file:
         if libc.syscall(_SYS_CACHESTAT, file.fileno(), whole_file, counts, 0):
             pytest.skip(f"cachestat() needs Linux 6.5: {os.strerror(ctypes.get_errno())}")
-    _, dirty, under_writeback, _, _ = counts
+    return counts
+
+
+def cached_pages(path):
+    return _cachestat(path)[0]
+
+
+def unsynced_pages(path):
+    """The number of the file's pages that have yet to reach storage."""
+    _, dirty, under_writeback, _, _ = _cachestat(path)
     return dirty + under_writeback
+
+
+def is_locked(path):
+    """Whether any process holds an image lock on the file."""
+    query = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    with open(path, "rb") as file:
+        return struct.unpack_from("h", fcntl.fcntl(file, fcntl.F_OFD_GETLK, query))[0] \
+            != fcntl.F_UNLCK
 
 
 def need_visible_syncs(directory):

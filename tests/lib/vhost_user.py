@@ -131,6 +131,11 @@ class Connection:
                 data += part
         return data
 
+    def hang_up(self):
+        """Leave, and wait until the backend has noticed."""
+        self.sock.shutdown(socket.SHUT_WR)
+        self.wait_closed()
+
 
 class EventFd:
     def __init__(self):
@@ -219,6 +224,13 @@ class Frontend(virtio.Transport):
             # A packed ring's position cannot be read from memory, so its base stays stale.
             if not isinstance(self.rings[index], PackedRing):
                 vring.base = self.rings[index].device_idx()
+        self.resume()
+
+    def migrate(self, peer):
+        """After pause(): go on with another backend, which has only the rings' bases to go by."""
+        self.close()
+        self.log = self.inflight = None
+        self._connect(peer)
         self.resume()
 
     # The transport
