@@ -1,4 +1,7 @@
 unit_tests = [
+  'iobus',
+  'json-stream',
+  'state',
 ]
 
 foreach name : unit_tests
