@@ -145,7 +145,7 @@ static int socket_option(int fd, int option)
     return getsockopt(fd, SOL_SOCKET, option, &value, &size) ? -1 : value;
 }
 
-int socket_inherited(const char *name, Error **errp)
+int fd_inherited(const char *name, Error **errp)
 {
     uint64_t number;
     int fd = parse_uint(name, &number) && number <= INT_MAX ? (int)number : activated_fd(name);
@@ -156,17 +156,27 @@ int socket_inherited(const char *name, Error **errp)
         error_append_hint(errp, "give its number, or its FileDescriptorName= in the socket unit");
         return -1;
     }
+    fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0) {
+        error_setg_errno(errp, errno, "cannot use descriptor '%s'", name);
+    }
+    return fd;
+}
+
+int socket_inherited(const char *name, Error **errp)
+{
+    AUTO_CLOSE int fd = fd_inherited(name, errp);
+
+    if (fd < 0) {
+        return -1;
+    }
     if (socket_option(fd, SO_DOMAIN) != AF_UNIX || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
         socket_option(fd, SO_ACCEPTCONN) != 1) {
         error_setg(errp, "descriptor '%s' is not a listening Unix stream socket", name);
         error_append_hint(errp, "in a socket unit, use ListenStream=PATH and Accept=no");
         return -1;
     }
-    fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0) {
-        error_setg_errno(errp, errno, "cannot use descriptor '%s'", name);
-    }
-    return fd;
+    return g_steal_fd(&fd);
 }
 
 bool socket_send(int sock, const void *buf, size_t size, const int *fds, unsigned nfds,

@@ -28,9 +28,11 @@ int unix_listen(const char *path, const SocketAccess *access, Error **errp);
 int unix_connect(const char *path, Error **errp);
 
 /*
- * A listening socket that the process inherited: @name is a descriptor's number, or one of
- * systemd's LISTEN_FDNAMES. Returns a duplicate.
+ * A descriptor that the process inherited: @name is its number, or one of systemd's
+ * LISTEN_FDNAMES. Returns a duplicate.
  */
+int fd_inherited(const char *name, Error **errp);
+/* The same for a listening socket. */
 int socket_inherited(const char *name, Error **errp);
 
 /* Send all of @buf, with @nfds descriptors. Never raises SIGPIPE. */
