@@ -34,21 +34,29 @@ static uint32_t seg_max(const VirtIOSCSIConf *conf)
     return conf->seg_max_adjust ? conf->virtqueue_size - HEADER_SEGS : FIXED_SEG_MAX;
 }
 
-static void read_config(VirtIODevice *vdev, uint8_t *config)
+void virtio_scsi_conf_fill(const VirtIOSCSIConf *conf, unsigned queues, uint8_t *config)
 {
-    const VirtIOSCSI *scsi = VIRTIO_SCSI(vdev);
-
     *(struct virtio_scsi_config *)config = (struct virtio_scsi_config){
-        .num_queues = vdev->plan.count,
-        .seg_max = seg_max(&scsi->conf),
-        .max_sectors = scsi->conf.max_sectors,
-        .cmd_per_lun = scsi->conf.cmd_per_lun,
+        .num_queues = queues,
+        .seg_max = seg_max(conf),
+        .max_sectors = conf->max_sectors,
+        .cmd_per_lun = conf->cmd_per_lun,
         .event_info_size = sizeof(struct virtio_scsi_event),
-        .sense_size = scsi->sense_size,
-        .cdb_size = scsi->cdb_size,
+        .sense_size = VIRTIO_SCSI_SENSE_DEFAULT_SIZE,
+        .cdb_size = VIRTIO_SCSI_CDB_DEFAULT_SIZE,
         .max_target = SCSI_MAX_TARGET,
         .max_lun = SCSI_MAX_LUN,
     };
+}
+
+static void read_config(VirtIODevice *vdev, uint8_t *config)
+{
+    const VirtIOSCSI *scsi = VIRTIO_SCSI(vdev);
+    struct virtio_scsi_config *fields = (struct virtio_scsi_config *)config;
+
+    virtio_scsi_conf_fill(&scsi->conf, vdev->plan.count, config);
+    fields->sense_size = scsi->sense_size;
+    fields->cdb_size = scsi->cdb_size;
 }
 
 static bool set_sizes(VirtIOSCSI *scsi, uint32_t cdb_size, uint32_t sense_size)
@@ -120,15 +128,18 @@ static void finalize(VirtIODevice *vdev)
     scsi_bus_finalize(&VIRTIO_SCSI(vdev)->bus);
 }
 
-static void describe(VirtIODevice *vdev, json_t *abi)
+void virtio_scsi_conf_describe(const VirtIOSCSIConf *conf, json_t *abi)
 {
-    const VirtIOSCSIConf *conf = &VIRTIO_SCSI(vdev)->conf;
-
     json_object_update_new(
         abi, json_pack("{sI sb sI sI sb sb}", "virtqueue_size", (json_int_t)conf->virtqueue_size,
                        "seg_max_adjust", conf->seg_max_adjust, "max_sectors",
                        (json_int_t)conf->max_sectors, "cmd_per_lun", (json_int_t)conf->cmd_per_lun,
                        "hotplug", conf->hotplug, "param_change", conf->param_change));
+}
+
+static void describe(VirtIODevice *vdev, json_t *abi)
+{
+    virtio_scsi_conf_describe(&VIRTIO_SCSI(vdev)->conf, abi);
 }
 
 static void state(VirtIODevice *vdev, StateIO *s)
@@ -167,10 +178,15 @@ QueuePlan *virtio_scsi_plan(VirtIOSCSI *scsi, Device *dev)
     return &scsi->vdev.plan;
 }
 
+uint64_t virtio_scsi_conf_features(const VirtIOSCSIConf *conf)
+{
+    return (conf->hotplug ? BIT(VIRTIO_SCSI_F_HOTPLUG) : 0) |
+           (conf->param_change ? BIT(VIRTIO_SCSI_F_CHANGE) : 0);
+}
+
 bool virtio_scsi_realize(VirtIOSCSI *scsi, Error **errp)
 {
-    uint64_t features = (scsi->conf.hotplug ? BIT(VIRTIO_SCSI_F_HOTPLUG) : 0) |
-                        (scsi->conf.param_change ? BIT(VIRTIO_SCSI_F_CHANGE) : 0);
+    uint64_t features = virtio_scsi_conf_features(&scsi->conf);
 
     set_sizes(scsi, VIRTIO_SCSI_CDB_DEFAULT_SIZE, VIRTIO_SCSI_SENSE_DEFAULT_SIZE);
     if (!virtio_init(&scsi->vdev, &virtio_scsi_ops, features, sizeof(struct virtio_scsi_config),

@@ -59,3 +59,8 @@ extern const Prop virtio_scsi_props[];
 QueuePlan *virtio_scsi_plan(VirtIOSCSI *scsi, Device *dev);
 /* In a machine this adds the bus "ID.0", or "scsi.N" if the controller has no id. */
 bool virtio_scsi_realize(VirtIOSCSI *scsi, Error **errp);
+
+/* What @conf shows a guest; the vhost controllers show the same. */
+uint64_t virtio_scsi_conf_features(const VirtIOSCSIConf *conf);
+void virtio_scsi_conf_fill(const VirtIOSCSIConf *conf, unsigned queues, uint8_t *config);
+void virtio_scsi_conf_describe(const VirtIOSCSIConf *conf, json_t *abi);
