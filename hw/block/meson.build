@@ -1,5 +1,7 @@
 sources += files(
   'conf.c',
+  'vhost-user-blk-pci.c',
+  'vhost-user-blk.c',
   'virtio-blk-mmio.c',
   'virtio-blk-pci.c',
   'virtio-blk-request.c',
