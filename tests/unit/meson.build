@@ -1,4 +1,5 @@
 unit_tests = [
+  'histogram',
   'iobus',
   'json-stream',
   'state',

@@ -34,7 +34,8 @@ typedef struct BenchOptions {
     uint64_t block_size;
     uint64_t span; /* 0: the default */
     double seconds, warmup, timeout;
-    gboolean scsi, packed, poll, direct, overwrite, verify, reconnect, json, progress;
+    gboolean scsi, packed, no_indirect, poll, reconnect; /* of a socket */
+    gboolean direct, overwrite, verify, json, progress;
 } BenchOptions;
 
 typedef enum BenchPhase {

@@ -71,6 +71,8 @@ static bool parse_words(BenchOptions *opts, RawOptions *raw, int argc, char **ar
         { "scsi", 0, 0, G_OPTION_ARG_NONE, &opts->scsi,
           "the backend is vhost-user-scsi; use target 0, LUN 0" },
         { "packed", 0, 0, G_OPTION_ARG_NONE, &opts->packed, "use packed rings" },
+        { "no-indirect", 0, 0, G_OPTION_ARG_NONE, &opts->no_indirect,
+          "use no indirect descriptors" },
         { "poll", 0, 0, G_OPTION_ARG_NONE, &opts->poll, "spin instead of waiting for interrupts" },
         { "reconnect", 0, 0, G_OPTION_ARG_NONE, &opts->reconnect,
           "carry on when the backend is restarted" },
@@ -174,9 +176,10 @@ static bool check_combination(const BenchOptions *opts, Error **errp)
         return error_setg(errp, "--verify checks what it has written, so it needs a pattern that "
                                 "writes, such as --rw randrw");
     }
-    if (opts->file && (opts->scsi || opts->packed || opts->poll || opts->reconnect)) {
-        return error_setg(errp, "--scsi, --packed, --poll and --reconnect need a socket, "
-                                "not --file");
+    if (opts->file &&
+        (opts->scsi || opts->packed || opts->no_indirect || opts->poll || opts->reconnect)) {
+        return error_setg(errp, "--scsi, --packed, --no-indirect, --poll and --reconnect need a "
+                                "socket, not --file");
     }
     if (opts->direct && !opts->file) {
         return error_setg(errp, "--direct needs --file; a backend has its own cache mode");

@@ -66,7 +66,8 @@ static bool choose_queues(Bench *bench, Error **errp)
 static bool choose_features(Bench *bench, Error **errp)
 {
     Guest *guest = bench->target_state;
-    uint64_t offered = guest->session.offered;
+    uint64_t unwanted = bench->opts.no_indirect ? BIT(VIRTIO_RING_F_INDIRECT_DESC) : 0;
+    uint64_t offered = guest->session.offered & ~unwanted;
     unsigned descs = offered & BIT(VIRTIO_RING_F_INDIRECT_DESC) ? 1 : DRIVER_CHAIN_SEGS;
 
     if (bench->opts.packed && !(offered & BIT(VIRTIO_F_RING_PACKED))) {
@@ -312,14 +313,14 @@ static void serve(BenchWorker *worker, BenchQueue *queue)
 static void start_queue(BenchWorker *worker, BenchQueue *queue)
 {
     BenchSlot *slots[BENCH_MAX_DEPTH];
-    int depth = worker->bench->opts.depth;
+    unsigned depth = worker->bench->opts.depth;
 
     if (worker->bench->opts.poll) {
         driver_ring_disarm(&queue->ring);
     } else {
         queue->ready = driver_ring_arm(&queue->ring);
     }
-    for (int s = 0; s < depth; s++) {
+    for (unsigned s = 0; s < depth; s++) {
         slots[s] = &queue->slots[s];
     }
     refill(worker, queue, slots, depth, clock_ns());
