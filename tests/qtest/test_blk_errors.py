@@ -81,6 +81,21 @@ def test_other_write_errors(tmp_path, policy, action):
                       lambda: limit_file_size(resource.RLIM_INFINITY))
 
 
+@pytest.mark.parametrize("drive, device, action", [
+    ("", "", "report"), ("werror=stop", "", "report"), ("rerror=report", "", "report"),
+    ("rerror=ignore", "", "ignore"), ("rerror=stop", "", "stop"), ("", "rerror=stop", "stop"),
+])
+def test_read_errors(tmp_path, drive, device, action):
+    """An image that has been handed over fails every request, and can be mended at will."""
+    with BlkMachine(new_image(tmp_path / "disk.raw", data=DATA), drive=drive, device=device) as vm:
+        vm.disk.start()
+        vm.qmp("blockdev-set-active", active=False)
+        request = vm.disk.submit(blk.T_IN, read=len(DATA))
+        expect_policy(vm, request, "read", action, False,
+                      lambda: vm.qmp("blockdev-set-active", active=True))
+        assert (request.data == DATA) == (action == "stop")
+
+
 @both_layouts
 def test_cont_retries_every_queue_until_it_works(full_fs, packed):
     with BlkMachine(full_fs.image) as vm:
