@@ -58,6 +58,8 @@ const Option option_table[] = {
       .daemon_too = true },
     { "uuid", "UUID", "the guest's UUID", VALUE(SECTION_PROCESS, "uuid") },
     { "S", NULL, "stay paused until QMP's 'cont'", FLAG(SECTION_PROCESS, "S") },
+    { "incoming", "unix:PATH|tcp:HOST:PORT|file:PATH|defer", "wait for a migrating guest",
+      VALUE(SECTION_PROCESS, "incoming") },
     { "no-reboot", NULL, "exit when the guest resets", FLAG(SECTION_PROCESS, "no-reboot") },
     { "no-shutdown", NULL, "pause when the guest powers off",
       FLAG(SECTION_PROCESS, "no-shutdown") },

@@ -91,6 +91,7 @@ static void run_machine(void)
     /* Held requests are retried now, and ask again if they fail again. */
     take_request(RUN_REQUEST_IO_ERROR);
     vm.state = RUN_STATE_RUNNING;
+    vm.autostart = true;
     machine_set_running(vm.machine, true);
 }
 
@@ -128,6 +129,36 @@ bool vm_resume(Error **errp)
     event_emit("RESUME", NULL);
     run_machine();
     return true;
+}
+
+VmHandover vm_begin_handover(void)
+{
+    VmHandover handover;
+
+    wait_for_other_pause();
+    handover.state = vm.state;
+    vm_stop(RUN_STATE_FINISH_MIGRATE);
+    handover.wants_reset = take_request(RUN_REQUEST_RESET);
+    handover.wants_power_off = take_request(RUN_REQUEST_POWER_OFF);
+    return handover;
+}
+
+bool vm_end_handover(VmHandover handover, bool take_images, Error **errp)
+{
+    bool was_running = handover.state == RUN_STATE_RUNNING;
+
+    vm.state = was_running ? RUN_STATE_PAUSED : handover.state;
+    if (handover.wants_reset) {
+        post_request(RUN_REQUEST_RESET);
+    }
+    if (handover.wants_power_off) {
+        post_request(RUN_REQUEST_POWER_OFF);
+    }
+    if (!take_images) {
+        return true;
+    }
+    return was_running && vm.autostart && !vm.exiting ? vm_resume(errp)
+                                                      : block_set_all_active(true, errp);
 }
 
 void vm_request_exit(int status)
@@ -183,6 +214,7 @@ static void reset(const char *reason)
 
 static void handle_requests(Work *work)
 {
+    wait_for_other_pause(); /* a migration takes the guest's requests along */
     if (!vm.machine || vm.exiting) {
         return;
     }

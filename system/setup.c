@@ -18,6 +18,7 @@ static const Prop process_props[] = {
     PROP_TEXT("name", name),
     PROP_TEXT("uuid", uuid),
     PROP_TEXT("pidfile", pidfile),
+    PROP_TEXT("incoming", incoming),
     PROP_TEXT("serial", serial),
     PROP_TEXT("qtest", qtest),
     PROP_TEXT("qtest-log", qtest_log),
@@ -244,6 +245,7 @@ static bool realize_board(Setup *setup, const Check *check, Error **errp)
             return config_blame(setup->config, SECTION_PROCESS, "serial", errp);
         }
         machine->serial = g_strdup(serial);
+        machine->serial_escapes = setup->process.nographic;
     }
     machine->accel = setup->will_run ? setup->accel : NULL;
     return config_foreach(setup->config, SECTION_GLOBAL, add_global, machine, errp) &&

@@ -8,6 +8,7 @@
 #include "accel/accel.h"
 #include "block/node.h"
 #include "system/drive.h"
+#include "system/migration.h"
 #include "system/objects.h"
 #include "system/process.h"
 #include "system/qmp.h"
@@ -95,8 +96,36 @@ static bool start_qtest(Setup *setup, Error **errp)
            config_blame(setup->config, SECTION_PROCESS, "qtest", errp);
 }
 
+static bool make_devices(void *setup, Error **errp)
+{
+    return setup_realize_devices(setup, errp) && start_devices(setup, errp);
+}
+
+/* The devices wait for the source's queue counts, but a bad option should not. */
+static bool check_devices(Config *config, Error **errp)
+{
+    g_autoptr(Setup) trial = setup_new(config, NULL, false, errp);
+
+    return trial && setup_realize_devices(trial, errp);
+}
+
+static bool start_destination(Setup *setup, Error **errp)
+{
+    bool opened;
+
+    block_set_start_inactive(true);
+    opened = check_devices(setup->config, errp) && open_storage(setup, errp);
+    block_set_start_inactive(false);
+    return opened && start_board(setup, errp) && start_qtest(setup, errp) &&
+           (migration_expect(setup->process.incoming, make_devices, setup, errp) ||
+            config_blame(setup->config, SECTION_PROCESS, "incoming", errp));
+}
+
 static bool start_machine(Setup *setup, Error **errp)
 {
+    if (setup->process.incoming) {
+        return start_destination(setup, errp);
+    }
     return setup_realize_devices(setup, errp) && open_storage(setup, errp) &&
            start_board(setup, errp) && start_devices(setup, errp) && start_qtest(setup, errp);
 }
@@ -126,7 +155,7 @@ static bool start(Setup *setup, Error **errp)
         return false;
     }
     /* Before the monitors, which are not told of the first start. */
-    if (machine && vm_autostart() && !vm_resume(errp)) {
+    if (vm_run_state() == RUN_STATE_PRELAUNCH && vm_autostart() && !vm_resume(errp)) {
         return false;
     }
     return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp);
@@ -140,6 +169,7 @@ static bool finish(Setup *setup)
     bool flushed;
 
     qmp_monitor_close_all();
+    migration_shutdown();
     run_state_halt();
     run_state_attach(NULL);
     if (machine) {

@@ -15,7 +15,7 @@ typedef struct Object Object;
 
 /* SECTION_PROCESS */
 typedef struct ProcessOptions {
-    char *name, *uuid, *pidfile;
+    char *name, *uuid, *pidfile, *incoming;
     char *serial, *qtest; /* ids of chardevs; empty for "none" */
     char *qtest_log;
     bool daemonize, paused, no_reboot, no_shutdown, nographic, nodefaults;

@@ -37,5 +37,20 @@ void vm_stop(RunState state);
 /* Take the images back if they are inactive, and run, with a RESUME event. */
 bool vm_resume(Error **errp);
 
+/* What a migration carries of the run state. */
+typedef struct VmHandover {
+    RunState state;
+    /* The guest asked just as it was paused. Whichever side it ends up on carries that out. */
+    bool wants_reset, wants_power_off;
+} VmHandover;
+
+/* Pause, and enter RUN_STATE_FINISH_MIGRATE. Releases the BQL while it waits. */
+VmHandover vm_begin_handover(void);
+/*
+ * The guest is this process's, again or for the first time. With @take_images, take them, and run
+ * if the guest was running and nobody has said "stop". Without, or if that fails, stay paused.
+ */
+bool vm_end_handover(VmHandover handover, bool take_images, Error **errp);
+
 /* End the process from the main loop, with @status, after draining and flushing. */
 void vm_request_exit(int status);

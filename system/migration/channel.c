@@ -1,0 +1,345 @@
+/*
+ * The socket or file that a migration goes through.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "channel.h"
+#include "util/socket.h"
+
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#define MS_PER_S 1000
+
+static bool parse_tcp(Channel *channel, const char *address, Error **errp)
+{
+    const char *colon = strrchr(address, ':');
+    size_t length = colon ? (size_t)(colon - address) : 0;
+    size_t bracket = length >= 2 && address[0] == '[' && colon[-1] == ']';
+
+    if (!colon || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, NULL, NULL)) {
+        return error_setg(errp, "'tcp:%s' does not end in a port number", address);
+    }
+    channel->kind = CHANNEL_TCP;
+    channel->host = g_strndup(address + bracket, length - 2 * bracket);
+    channel->port = g_strdup(colon + 1);
+    return true;
+}
+
+static bool parse_uri(Channel *channel, const char *uri, Error **errp)
+{
+    const char *colon = strchr(uri, ':');
+    bool is_file = g_str_has_prefix(uri, "file:");
+
+    if (g_str_has_prefix(uri, "tcp:")) {
+        return parse_tcp(channel, colon + 1, errp);
+    }
+    if ((!is_file && !g_str_has_prefix(uri, "unix:")) || !colon[1]) {
+        return error_setg(errp, "'%s' is not a supported migration URI", uri);
+    }
+    if (is_file && strstr(uri, ",offset=")) {
+        return error_setg(errp, "offset= is not supported: saved state is a file of its own");
+    }
+    channel->kind = is_file ? CHANNEL_FILE : CHANNEL_UNIX;
+    channel->path = g_strdup(colon + 1);
+    return true;
+}
+
+Channel *channel_new(const char *uri, Error **errp)
+{
+    Channel *channel = g_new(Channel, 1);
+
+    *channel = (Channel){
+        .fd = -1,
+        .listen_fd = -1,
+        .cancel_fd = eventfd(0, EFD_CLOEXEC),
+        .timeout_ms = CHANNEL_NO_TIMEOUT,
+    };
+    if (channel->cancel_fd < 0) {
+        error_set(errp, errno, "cannot make an eventfd");
+    } else if (parse_uri(channel, uri, errp)) {
+        return channel;
+    } else {
+        error_append_hint(errp, "use unix:PATH, tcp:HOST:PORT or file:PATH");
+    }
+    channel_free(channel);
+    return NULL;
+}
+
+static void stop_listening(Channel *channel)
+{
+    if (channel->listen_fd >= 0 && channel->kind == CHANNEL_UNIX) {
+        unlink(channel->path);
+    }
+    close_fd(&channel->listen_fd);
+}
+
+void channel_free(Channel *channel)
+{
+    stop_listening(channel);
+    if (channel->temporary) {
+        unlink(channel->temporary);
+    }
+    close_fd(&channel->fd);
+    close_fd(&channel->cancel_fd);
+    g_free(channel->temporary);
+    g_free(channel->path);
+    g_free(channel->host);
+    g_free(channel->port);
+    g_free(channel);
+}
+
+void channel_cancel(Channel *channel)
+{
+    eventfd_write(channel->cancel_fd, 1);
+}
+
+/* Returns 1 if @fd is ready, 0 after @timeout_ms, or -1. */
+static int wait_for(const Channel *channel, int fd, short events, int timeout_ms, Error **errp)
+{
+    struct pollfd fds[] = { { channel->cancel_fd, POLLIN }, { fd, events } };
+    int ready = TEMP_FAILURE_RETRY(poll(fds, G_N_ELEMENTS(fds), timeout_ms));
+
+    if (ready < 0 || fds[0].revents) {
+        error_set(errp, ready < 0 ? errno : ECANCELED, "the migration was stopped");
+        return -1;
+    }
+    return ready;
+}
+
+static bool wait_for_peer(const Channel *channel, int fd, short events, Error **errp)
+{
+    int ready = wait_for(channel, fd, events, channel->timeout_ms, errp);
+
+    if (!ready) {
+        error_set(errp, ETIMEDOUT, "the other side has stalled for %d s",
+                  channel->timeout_ms / MS_PER_S);
+    }
+    return ready > 0;
+}
+
+bool channel_sleep(const Channel *channel, int ms, Error **errp)
+{
+    return wait_for(channel, -1, 0, ms, errp) >= 0;
+}
+
+/* ---- TCP ---- */
+
+/* A handshake's small messages must not wait, and a peer that has vanished must be noticed. */
+static void tcp_tune(int fd)
+{
+    int on = 1;
+
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+}
+
+/* These two return 0 or an errno. */
+static int tcp_listen(Channel *channel, int fd, const struct addrinfo *address)
+{
+    struct sockaddr_storage bound;
+    socklen_t size = sizeof(bound);
+    char port[NI_MAXSERV];
+    int on = 1;
+
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    if (bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, 1) ||
+        getsockname(fd, (struct sockaddr *)&bound, &size)) {
+        return errno;
+    }
+    if (!getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof(port),
+                     NI_NUMERICSERV)) {
+        g_free(channel->port);
+        channel->port = g_strdup(port);
+    }
+    return 0;
+}
+
+static int tcp_connect(Channel *channel, int fd, const struct addrinfo *address)
+{
+    g_autoptr(Error) err = NULL;
+    socklen_t size = sizeof(int);
+    int code;
+
+    if (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EINPROGRESS) {
+        return errno;
+    }
+    if (!wait_for_peer(channel, fd, POLLOUT, &err)) {
+        return err->code;
+    }
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &size) ? errno : code;
+}
+
+/* Try each of the host's addresses. A connection inherits its listener's tuning. */
+static int tcp_open(Channel *channel, bool server, Error **errp)
+{
+    const struct addrinfo hints = {
+        .ai_flags = AI_NUMERICSERV | (server ? AI_PASSIVE : 0),
+        .ai_socktype = SOCK_STREAM,
+    };
+    struct addrinfo *list;
+    int code = getaddrinfo(*channel->host ? channel->host : NULL, channel->port, &hints, &list);
+    int fd = -1;
+
+    if (code) {
+        error_set(errp, 0, "cannot resolve '%s': %s", channel->host, gai_strerror(code));
+        return -1;
+    }
+    for (const struct addrinfo *address = list; address && fd < 0; address = address->ai_next) {
+        fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        code = fd < 0 ? errno : (server ? tcp_listen : tcp_connect)(channel, fd, address);
+        if (code) {
+            close_fd(&fd);
+        }
+    }
+    freeaddrinfo(list);
+    if (fd < 0) {
+        error_set(errp, code, "cannot %s %s:%s", server ? "listen on" : "connect to", channel->host,
+                  channel->port);
+        return -1;
+    }
+    tcp_tune(fd);
+    return fd;
+}
+
+/* ---- Files ---- */
+
+static bool check_regular_if_there(const char *path, Error **errp)
+{
+    struct stat st;
+
+    if (!stat(path, &st) && !S_ISREG(st.st_mode)) {
+        error_set(errp, 0, "'%s' is not a regular file", path);
+        error_append_hint(errp, "to pass the stream through another program, use unix:PATH");
+        return false;
+    }
+    return true;
+}
+
+static int file_open(const Channel *channel, Error **errp)
+{
+    int fd = open(channel->path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0) {
+        error_set(errp, errno, "cannot open '%s'", channel->path);
+    }
+    return fd;
+}
+
+/* It holds the guest's secrets, so only its owner may read it. */
+static int file_create(Channel *channel, Error **errp)
+{
+    g_autofree char *target = realpath(channel->path, NULL);
+    int fd;
+
+    if (target) {
+        g_free(channel->path);
+        channel->path = g_steal_pointer(&target);
+    }
+    channel->temporary = g_strconcat(channel->path, ".XXXXXX", NULL);
+    fd = mkostemp(channel->temporary, O_CLOEXEC);
+    if (fd < 0) {
+        error_set(errp, errno, "cannot create '%s'", channel->path);
+        g_clear_pointer(&channel->temporary, g_free);
+    }
+    return fd;
+}
+
+bool channel_commit_file(Channel *channel, Error **errp)
+{
+    g_autofree char *parent = g_path_get_dirname(channel->path);
+    AUTO_CLOSE int directory = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (directory < 0 || fsync(channel->fd) || rename(channel->temporary, channel->path) ||
+        fsync(directory)) {
+        return error_setg_errno(errp, errno, "cannot write '%s'", channel->path);
+    }
+    g_clear_pointer(&channel->temporary, g_free);
+    return true;
+}
+
+/* ---- All kinds ---- */
+
+bool channel_listen(Channel *channel, Error **errp)
+{
+    if (channel->kind == CHANNEL_FILE) {
+        channel->fd = check_regular_if_there(channel->path, errp) ? file_open(channel, errp) : -1;
+        return channel->fd >= 0;
+    }
+    channel->listen_fd = channel->kind == CHANNEL_TCP ? tcp_open(channel, true, errp)
+                                                      : unix_listen(channel->path, NULL, errp);
+    return channel->listen_fd >= 0;
+}
+
+bool channel_accept(Channel *channel, Error **errp)
+{
+    while (channel->fd < 0) {
+        if (wait_for(channel, channel->listen_fd, POLLIN, CHANNEL_NO_TIMEOUT, errp) < 0) {
+            return false;
+        }
+        channel->fd = accept4(channel->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+        if (channel->fd < 0 && errno != EAGAIN && errno != ECONNABORTED) {
+            return error_setg_errno(errp, errno, "cannot accept the source's connection");
+        }
+    }
+    stop_listening(channel);
+    return true;
+}
+
+bool channel_connect(Channel *channel, Error **errp)
+{
+    if (channel->kind == CHANNEL_UNIX) {
+        channel->fd = unix_connect(channel->path, errp);
+    } else if (channel->kind == CHANNEL_TCP) {
+        channel->fd = tcp_open(channel, false, errp);
+    } else if (check_regular_if_there(channel->path, errp)) {
+        channel->fd = file_create(channel, errp);
+    }
+    return channel->fd >= 0;
+}
+
+static ssize_t transfer_some(const Channel *channel, bool writing, void *buf, size_t size)
+{
+    if (channel->kind == CHANNEL_FILE) {
+        return writing ? write(channel->fd, buf, size) : read(channel->fd, buf, size);
+    }
+    return writing ? send(channel->fd, buf, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+                   : recv(channel->fd, buf, size, MSG_DONTWAIT);
+}
+
+static bool transfer(Channel *channel, bool writing, uint8_t *buf, size_t size, Error **errp)
+{
+    while (size) {
+        ssize_t done;
+
+        if (!wait_for_peer(channel, channel->fd, writing ? POLLOUT : POLLIN, errp)) {
+            return false;
+        }
+        done = transfer_some(channel, writing, buf, size);
+        if (done > 0) {
+            buf += done;
+            size -= done;
+            counter_add(&channel->transferred, done);
+        } else if (!done) {
+            return error_setg(errp, channel->kind == CHANNEL_FILE ? "the file is truncated"
+                                                                  : "the connection was closed");
+        } else if (errno != EAGAIN && errno != EINTR) {
+            return error_setg_errno(errp, errno, "cannot %s", writing ? "write" : "read");
+        }
+    }
+    return true;
+}
+
+bool channel_read(Channel *channel, void *buf, size_t size, Error **errp)
+{
+    return transfer(channel, false, buf, size, errp);
+}
+
+bool channel_write(Channel *channel, const void *buf, size_t size, Error **errp)
+{
+    return transfer(channel, true, (void *)buf, size, errp);
+}

@@ -1,0 +1,47 @@
+/*
+ * The socket or file that a migration goes through.
+ *
+ * Every wait ends when the channel is cancelled. Context: the migration's thread, without the BQL,
+ * unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+#define CHANNEL_NO_TIMEOUT (-1)
+
+typedef enum ChannelKind {
+    CHANNEL_UNIX,
+    CHANNEL_TCP,
+    CHANNEL_FILE,
+} ChannelKind;
+
+typedef struct Channel {
+    ChannelKind kind;
+    char *path;        /* of a Unix socket or a file */
+    char *host, *port; /* after channel_listen(), the port is the one that it got */
+    char *temporary;   /* the file that is being written */
+    int fd, listen_fd, cancel_fd;
+    int timeout_ms;       /* how long the peer may stall */
+    uint64_t transferred; /* others read it with load_relaxed() */
+} Channel;
+
+/* Opens nothing. Context: control. */
+Channel *channel_new(const char *uri, Error **errp);
+/* Context: control. */
+void channel_free(Channel *channel);
+/* Context: any thread. */
+void channel_cancel(Channel *channel);
+
+/* A destination listens (in control context), and then accepts. */
+bool channel_listen(Channel *channel, Error **errp);
+bool channel_accept(Channel *channel, Error **errp);
+bool channel_connect(Channel *channel, Error **errp);
+
+bool channel_read(Channel *channel, void *buf, size_t size, Error **errp);
+bool channel_write(Channel *channel, const void *buf, size_t size, Error **errp);
+bool channel_sleep(const Channel *channel, int ms, Error **errp);
+/* Sync a file, and only then give it its name, so that a failure spares an earlier one. */
+bool channel_commit_file(Channel *channel, Error **errp);

@@ -1,0 +1,188 @@
+/*
+ * The destination of a migration: make the devices, load the guest, and wait for go.
+ *
+ * Its functions are entered without the BQL, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "migration-internal.h"
+#include "ram.h"
+#include "sections.h"
+
+/* How long the source may take to read why it was refused. */
+#define REFUSAL_TIMEOUT_MS 1000
+
+static struct {
+    MigrationMakeDevices *make_devices;
+    void *opaque;
+    bool deferred; /* migrate-incoming has yet to give the address */
+} expected;
+
+typedef struct Destination {
+    Machine *machine;
+    Channel *channel;
+    bool has_replies;
+    GByteArray *buffer;
+    SectionLoader loader;
+} Destination;
+
+static bool reply(const Destination *dest, SectionType type, const char *text, Error **errp)
+{
+    return !dest->has_replies || stream_write(dest->channel, type, text, strlen(text), errp);
+}
+
+/* Context: control. */
+static bool adopt_config(Machine *machine, json_t *config, Error **errp)
+{
+    g_autoptr(json_t) own = NULL;
+    bool made;
+
+    machine->incoming_queues = sections_queue_counts(config);
+    made = expected.make_devices(expected.opaque, errp);
+    g_clear_pointer(&machine->incoming_queues, json_decref);
+    if (!made) {
+        return false;
+    }
+    own = sections_describe(machine);
+    return sections_compare(config, own, errp);
+}
+
+static bool receive_config(Destination *dest, Error **errp)
+{
+    GByteArray *text = dest->buffer;
+    g_autoptr(json_t) config = NULL;
+    json_error_t syntax;
+    bool ok;
+
+    if (!stream_read_header(dest->channel, &dest->loader.version, errp) ||
+        !stream_expect(dest->channel, SECTION_TYPE_CONFIG, text, errp)) {
+        return false;
+    }
+    config = json_loadb((char *)text->data, text->len, JSON_REJECT_DUPLICATES, &syntax);
+    if (!config) {
+        return error_setg(errp, "section 'configuration': %s", syntax.text);
+    }
+    bql_lock();
+    ok = adopt_config(dest->machine, config, errp);
+    bql_unlock();
+    return ok && reply(dest, SECTION_TYPE_ACCEPTED, "", errp);
+}
+
+static bool load_section(Destination *dest, SectionType type, Error **errp)
+{
+    SectionLoader *loader = &dest->loader;
+    bool ok;
+
+    if (type == SECTION_TYPE_RAM && loader->last <= SECTION_TYPE_RAM) {
+        loader->last = type;
+        return ram_load(dest->machine, dest->buffer, errp);
+    }
+    bql_lock();
+    ok = sections_load(loader, type, dest->buffer, errp);
+    bql_unlock();
+    return ok;
+}
+
+static bool receive_machine(Destination *dest, Error **errp)
+{
+    while (dest->loader.last != SECTION_TYPE_END) {
+        SectionType type;
+
+        if (!stream_read(dest->channel, &type, dest->buffer, errp)) {
+            error_prepend(errp, "after section '%s': ", section_type_name(dest->loader.last));
+            return false;
+        }
+        if (!load_section(dest, type, errp)) {
+            error_prepend(errp, "section '%s': ", section_type_name(type));
+            return false;
+        }
+    }
+    return reply(dest, SECTION_TYPE_LOADED, "", errp);
+}
+
+/* Nobody can say go for a file, so the images stay untouched until "cont". */
+static bool take_over(Destination *dest, Error **errp)
+{
+    bool ok;
+
+    if (dest->has_replies && !stream_expect(dest->channel, SECTION_TYPE_GO, dest->buffer, errp)) {
+        error_prepend(errp, "no 'go' from the source: ");
+        return false;
+    }
+    bql_lock();
+    ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
+    bql_unlock();
+    return ok;
+}
+
+static bool receive(Destination *dest, Error **errp)
+{
+    if (!channel_accept(dest->channel, errp)) {
+        return false;
+    }
+    bql_lock();
+    if (migration.status == MIGRATION_SETUP) {
+        migration_set_status(MIGRATION_ACTIVE);
+    }
+    bql_unlock();
+    if (!receive_config(dest, errp) || !receive_machine(dest, errp) || !take_over(dest, errp)) {
+        dest->channel->timeout_ms = REFUSAL_TIMEOUT_MS;
+        reply(dest, SECTION_TYPE_REFUSED, (*errp)->message, NULL);
+        return false;
+    }
+    /* The guest is ours now, whether or not the source hears so. */
+    reply(dest, SECTION_TYPE_STARTED, "", NULL);
+    return true;
+}
+
+/* Context: control. */
+static bool run_destination(Machine *machine, Error **errp)
+{
+    g_autoptr(GByteArray) buffer = g_byte_array_new();
+    g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
+    Destination dest = {
+        .machine = machine,
+        .channel = migration.channel,
+        .has_replies = migration.channel->kind != CHANNEL_FILE,
+        .buffer = buffer,
+        .loader = { .machine = machine, .last = SECTION_TYPE_CONFIG, .devices = devices },
+    };
+    bool ok;
+
+    bql_unlock();
+    ok = receive(&dest, errp);
+    bql_lock();
+    if (!ok && migration.status != MIGRATION_CANCELLING) {
+        vm_request_exit(EXIT_FAILURE);
+    }
+    return ok;
+}
+
+bool migration_receive(const char *uri, Error **errp)
+{
+    Channel *channel;
+
+    if (!expected.deferred) {
+        return error_setg(errp, "that works only once, and only after -incoming defer");
+    }
+    channel = channel_new(uri, errp);
+    if (!channel) {
+        return false;
+    }
+    if (!channel_listen(channel, errp)) {
+        channel_free(channel);
+        return false;
+    }
+    expected.deferred = !migration_start(channel, false, run_destination, errp);
+    return !expected.deferred;
+}
+
+bool migration_expect(const char *uri, MigrationMakeDevices *make_devices, void *opaque,
+                      Error **errp)
+{
+    expected.make_devices = make_devices;
+    expected.opaque = opaque;
+    expected.deferred = true;
+    vm_stop(RUN_STATE_INMIGRATE);
+    return !strcmp(uri, "defer") || migration_receive(uri, errp);
+}

@@ -1,0 +1,339 @@
+/*
+ * The life of a migration, and QMP's commands and events for it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "migration-internal.h"
+#include "system/qmp.h"
+#include "system/vm.h"
+#include "util/event.h"
+
+#define DEFAULT_DOWNTIME_MS 300
+#define MAX_DOWNTIME_MS 2000000
+#define DEFAULT_BANDWIDTH (128 * MiB)
+#define MAX_TEXT 4096
+#define BITS_PER_MEGABIT 1e6
+
+Migration migration = {
+    .downtime_limit_ms = DEFAULT_DOWNTIME_MS,
+    .max_bandwidth = DEFAULT_BANDWIDTH,
+};
+
+static const char *const status_names[] = {
+    [MIGRATION_NONE] = "none",           [MIGRATION_SETUP] = "setup",
+    [MIGRATION_ACTIVE] = "active",       [MIGRATION_CANCELLING] = "cancelling",
+    [MIGRATION_COMPLETED] = "completed", [MIGRATION_FAILED] = "failed",
+    [MIGRATION_CANCELLED] = "cancelled",
+};
+
+void migration_set_status(MigrationStatus status)
+{
+    migration.status = status;
+    if (migration.events) {
+        event_emit("MIGRATION", json_pack("{s:s}", "status", status_names[status]));
+    }
+}
+
+char *migration_clean_text(const char *text, size_t size)
+{
+    char *clean = g_utf8_make_valid(size ? text : "", (gssize)MIN(size, MAX_TEXT));
+
+    for (char *c = clean; *c; c++) {
+        if (g_ascii_iscntrl(*c)) {
+            *c = ' ';
+        }
+    }
+    return clean;
+}
+
+static void record_failure(Error *err)
+{
+    migration.error = migration_clean_text(err->message, strlen(err->message));
+    g_free(err->message);
+    err->message = g_strconcat("migration failed: ", migration.error, NULL);
+    error_report_err(err);
+    migration_set_status(MIGRATION_FAILED);
+}
+
+static void *migration_thread(void *opaque)
+{
+    MigrationFn *fn = opaque;
+    Error *err = NULL;
+    bool ok;
+
+    bql_lock();
+    ok = fn(vm_machine(NULL), &err);
+    migration.stats.ended_ns = clock_ns();
+    g_clear_pointer(&migration.channel, channel_free);
+    if (ok) {
+        migration_set_status(MIGRATION_COMPLETED);
+    } else if (migration.status == MIGRATION_CANCELLING) {
+        error_free(err);
+        migration_set_status(MIGRATION_CANCELLED);
+    } else {
+        record_failure(err);
+    }
+    bql_unlock();
+    return NULL;
+}
+
+static void join_thread(void)
+{
+    if (migration.joinable) {
+        migration.joinable = false;
+        pthread_join(migration.thread, NULL);
+    }
+}
+
+bool migration_start(Channel *channel, bool outgoing, MigrationFn *fn, Error **errp)
+{
+    join_thread(); /* the last one, which has released the BQL for good */
+    migration.joinable = thread_start(&migration.thread, "migration", migration_thread, fn, errp);
+    if (!migration.joinable) {
+        channel_free(channel);
+        return false;
+    }
+    migration.channel = channel;
+    migration.outgoing = outgoing;
+    migration.committed = false;
+    migration.stats = (MigrationStats){ .started_ns = clock_ns() };
+    g_clear_pointer(&migration.error, g_free);
+    migration_set_status(MIGRATION_SETUP);
+    return true;
+}
+
+static void cancel(void)
+{
+    if (migration.channel && migration.status != MIGRATION_CANCELLING) {
+        channel_cancel(migration.channel);
+        migration_set_status(MIGRATION_CANCELLING);
+    }
+}
+
+void migration_shutdown(void)
+{
+    cancel();
+    bql_unlock();
+    join_thread();
+    bql_lock();
+    g_clear_pointer(&migration.error, g_free);
+}
+
+/* ---- Starting and cancelling ---- */
+
+typedef struct MigrateArgs {
+    char *uri;
+    bool detach;
+} MigrateArgs;
+
+#define URI_ARGS                                                                                   \
+    PROP(STRING, "uri", MigrateArgs, uri, NULL, "unix:PATH, tcp:HOST:PORT or file:PATH",           \
+         .required = true),                                                                        \
+        PROP_FIXED("channels", NULL, "give the address as 'uri'")
+
+static const Prop migrate_args[] = {
+    URI_ARGS,
+    PROP(BOOL, "detach", MigrateArgs, detach, NULL, "as in QEMU, the command never waits"),
+    PROP_FIXED("blk", "off", "both sides have to reach the same storage"),
+    PROP_FIXED("inc", "off", "both sides have to reach the same storage"),
+    PROP_FIXED("resume", "off", "there is no post-copy migration"),
+    {},
+};
+
+static const Prop migrate_incoming_args[] = {
+    URI_ARGS,
+    PROP_FIXED("exit-on-error", "on", "a destination that has failed holds half a guest"),
+    {},
+};
+
+static json_t *qmp_migrate(void *args, Error **errp)
+{
+    return qmp_ok(migration_send(((MigrateArgs *)args)->uri, errp));
+}
+
+static json_t *qmp_migrate_incoming(void *args, Error **errp)
+{
+    return qmp_ok(migration_receive(((MigrateArgs *)args)->uri, errp));
+}
+
+static json_t *qmp_migrate_cancel(void *args, Error **errp)
+{
+    if (migration.outgoing && !migration.committed) {
+        cancel();
+    }
+    return qmp_ok(true);
+}
+
+/* ---- Progress ---- */
+
+static void put(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)value));
+}
+
+static json_t *describe_ram(const MigrationStats *stats)
+{
+    json_t *ram = json_object();
+    uint64_t data_pages = load_relaxed(&stats->data_pages);
+
+    put(ram, "total", vm_machine(NULL)->ram.size);
+    put(ram, "transferred", load_relaxed(&stats->transferred));
+    put(ram, "remaining", load_relaxed(&stats->dirty_pages) * GUEST_PAGE_SIZE);
+    put(ram, "duplicate", load_relaxed(&stats->zero_pages));
+    put(ram, "normal", data_pages);
+    put(ram, "normal-bytes", data_pages * GUEST_PAGE_SIZE);
+    put(ram, "dirty-sync-count", stats->syncs);
+    put(ram, "page-size", GUEST_PAGE_SIZE);
+    json_object_set_new(
+        ram, "mbps",
+        json_real((double)load_relaxed(&stats->bytes_per_s) * CHAR_BIT / BITS_PER_MEGABIT));
+    return ram;
+}
+
+static void describe_progress(json_t *info, const MigrationStats *stats)
+{
+    uint64_t bytes_per_ms = load_relaxed(&stats->bytes_per_s) / (NS_PER_S / NS_PER_MS);
+
+    put(info, "total-time", ((stats->ended_ns ?: clock_ns()) - stats->started_ns) / NS_PER_MS);
+    json_object_set_new(info, "ram", describe_ram(stats));
+    if (stats->active_ns) {
+        put(info, "setup-time", (stats->active_ns - stats->started_ns) / NS_PER_MS);
+    }
+    if (migration.status == MIGRATION_COMPLETED) {
+        put(info, "downtime", DIV_ROUND_UP(stats->downtime_ns, NS_PER_MS));
+    } else if (migration.status == MIGRATION_ACTIVE && bytes_per_ms) {
+        put(info, "expected-downtime",
+            load_relaxed(&stats->dirty_pages) * GUEST_PAGE_SIZE / bytes_per_ms);
+    }
+}
+
+static json_t *describe_address(const Channel *channel)
+{
+    bool tcp = channel->kind == CHANNEL_TCP;
+    g_autofree char *where = g_utf8_make_valid(tcp ? channel->host : channel->path, -1);
+
+    return json_pack("[{s:s, s:s, s:s*}]", "type", tcp ? "inet" : "unix", tcp ? "host" : "path",
+                     where, "port", channel->port);
+}
+
+static json_t *qmp_query_migrate(void *args, Error **errp)
+{
+    json_t *info;
+
+    if (migration.status == MIGRATION_NONE) {
+        return qmp_ok(true);
+    }
+    info = json_pack("{s:s, s:s*}", "status", status_names[migration.status], "error-desc",
+                     migration.error);
+    if (migration.outgoing) {
+        describe_progress(info, &migration.stats);
+    } else if (migration.channel && migration.channel->kind != CHANNEL_FILE) {
+        json_object_set_new(info, "socket-address", describe_address(migration.channel));
+    }
+    return info;
+}
+
+/* ---- Settings ---- */
+
+typedef struct ParameterArgs {
+    json_t *downtime_limit, *max_bandwidth;
+} ParameterArgs;
+
+/* They are optional, and 0 is a value, so they are taken as JSON first. */
+static const Prop parameter_args[] = {
+    PROP(JSON, "downtime-limit", ParameterArgs, downtime_limit, NULL, "in milliseconds"),
+    PROP(JSON, "max-bandwidth", ParameterArgs, max_bandwidth, NULL, "in bytes a second; 0: any"),
+    {},
+};
+
+static json_t *qmp_migrate_set_parameters(void *opaque, Error **errp)
+{
+    static const Prop downtime = PROP(UINT, "downtime-limit", Migration, downtime_limit_ms, NULL,
+                                      NULL, .max = MAX_DOWNTIME_MS);
+    static const Prop bandwidth =
+        PROP(SIZE, "max-bandwidth", Migration, max_bandwidth, NULL, NULL, .max = INT64_MAX);
+    const ParameterArgs *args = opaque;
+    Migration wanted = {
+        .downtime_limit_ms = migration.downtime_limit_ms,
+        .max_bandwidth = migration.max_bandwidth,
+    };
+
+    if ((args->downtime_limit && !prop_set(&downtime, &wanted, args->downtime_limit, errp)) ||
+        (args->max_bandwidth && !prop_set(&bandwidth, &wanted, args->max_bandwidth, errp))) {
+        return NULL;
+    }
+    store_relaxed(&migration.downtime_limit_ms, wanted.downtime_limit_ms);
+    store_relaxed(&migration.max_bandwidth, wanted.max_bandwidth);
+    return qmp_ok(true);
+}
+
+static json_t *qmp_query_migrate_parameters(void *args, Error **errp)
+{
+    json_t *parameters = json_object();
+
+    put(parameters, "downtime-limit", migration.downtime_limit_ms);
+    put(parameters, "max-bandwidth", migration.max_bandwidth);
+    return parameters;
+}
+
+typedef struct CapabilityArgs {
+    json_t *list;
+} CapabilityArgs;
+
+static const Prop capability_args[] = {
+    PROP(JSON, "capabilities", CapabilityArgs, list, NULL, "what to turn on or off",
+         .required = true),
+    {},
+};
+
+static json_t *qmp_migrate_set_capabilities(void *opaque, Error **errp)
+{
+    typedef struct Capability {
+        unsigned which;
+        bool state;
+    } Capability;
+    static const char *const names[] = { "events", NULL };
+    static const Prop props[] = {
+        PROP(ENUM, "capability", Capability, which, NULL, NULL, .choices = names, .required = true),
+        PROP(BOOL, "state", Capability, state, NULL, NULL, .required = true),
+        {},
+    };
+    const CapabilityArgs *args = opaque;
+    Capability events = { .state = migration.events };
+    json_t *entry;
+    size_t i;
+
+    if (!json_is_array(args->list)) {
+        return qmp_ok(error_setg(errp, "capabilities must be a list"));
+    }
+    json_array_foreach (args->list, i, entry) {
+        if (!json_is_object(entry)) {
+            return qmp_ok(error_setg(errp, "each capability must be an object"));
+        }
+        if (!props_parse(props, &events, entry, errp)) {
+            return NULL;
+        }
+    }
+    migration.events = events.state;
+    return qmp_ok(true);
+}
+
+static json_t *qmp_query_migrate_capabilities(void *args, Error **errp)
+{
+    return json_pack("[{s:s, s:b}]", "capability", "events", "state", migration.events);
+}
+
+static const QmpCommand migration_commands[] = {
+    { "migrate", migrate_args, sizeof(MigrateArgs), .run = qmp_migrate },
+    { "migrate-incoming", migrate_incoming_args, sizeof(MigrateArgs), .run = qmp_migrate_incoming },
+    { "migrate_cancel", .run = qmp_migrate_cancel },
+    { "query-migrate", .run = qmp_query_migrate },
+    { "migrate-set-parameters", parameter_args, sizeof(ParameterArgs),
+      .run = qmp_migrate_set_parameters },
+    { "query-migrate-parameters", .run = qmp_query_migrate_parameters },
+    { "migrate-set-capabilities", capability_args, sizeof(CapabilityArgs),
+      .run = qmp_migrate_set_capabilities },
+    { "query-migrate-capabilities", .run = qmp_query_migrate_capabilities },
+    {},
+};
+QMP_REGISTER(migration_commands)

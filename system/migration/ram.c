@@ -1,0 +1,192 @@
+/*
+ * Guest RAM in a migration: what is dirty, and the sections that carry it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "ram.h"
+
+#define PAGES_PER_WORD 64
+#define SECTION_BYTES (256 * KiB)
+/* Zeroes take no room, but finding them takes time, and a cancel is noticed between sections. */
+#define SECTION_ZERO_PAGES 4096
+
+typedef enum RunKind {
+    RUN_DATA = 1, /* the pages follow */
+    RUN_ZERO = 2,
+} RunKind;
+
+/* A section is a list of runs of pages. */
+typedef struct Run {
+    uint64_t addr;
+    uint32_t pages, kind;
+} Run;
+
+static bool page_is_zero(const uint8_t *page)
+{
+    static const uint8_t zeroes[GUEST_PAGE_SIZE];
+
+    return !memcmp(page, zeroes, sizeof(zeroes));
+}
+
+static uint64_t *log_words(const DirtyLog *log)
+{
+    return (uint64_t *)log->bits;
+}
+
+static bool devices_set_logging(const Machine *machine, bool on, Error **errp)
+{
+    for (unsigned i = 0; i < machine->devices->len; i++) {
+        Device *dev = machine->devices->pdata[i];
+
+        if (dev->type->set_dirty_logging && !dev->type->set_dirty_logging(dev, on, errp) && on) {
+            error_prepend(errp, "%s cannot be migrated: ", dev->label);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool ram_log_start(Machine *machine, Error **errp)
+{
+    const GuestMemory *memory = machine->memory;
+    const GuestRegion *last = &memory->regions[memory->count - 1];
+    DirtyLog *log = g_new(DirtyLog, 1);
+
+    log->pages = ALIGN_UP((last->addr + last->size) >> GUEST_PAGE_BITS, PAGES_PER_WORD);
+    log->bits = g_malloc0(log->pages / CHAR_BIT);
+    for (unsigned i = 0; i < memory->count; i++) {
+        dirty_log_mark(log, memory->regions[i].addr, memory->regions[i].size);
+    }
+    store_release(&machine->dirty_log, log);
+    return devices_set_logging(machine, true, errp) &&
+           (!machine->accel->set_dirty_logging ||
+            machine->accel->set_dirty_logging(machine, true, errp));
+}
+
+void ram_log_stop(Machine *machine)
+{
+    DirtyLog *log = machine->dirty_log;
+
+    if (!log) {
+        return;
+    }
+    if (machine->accel->set_dirty_logging) {
+        machine->accel->set_dirty_logging(machine, false, NULL);
+    }
+    /* Each device waits for its iothreads, so none of them has the old pointer afterwards. */
+    store_release(&machine->dirty_log, NULL);
+    devices_set_logging(machine, false, NULL);
+    g_free(log->bits);
+    g_free(log);
+}
+
+bool ram_log_sync(Machine *machine, uint64_t *pages, Error **errp)
+{
+    const DirtyLog *log = machine->dirty_log;
+
+    if (machine->accel->sync_dirty && !machine->accel->sync_dirty(machine, log, errp)) {
+        return false;
+    }
+    for (unsigned i = 0; i < machine->devices->len; i++) {
+        Device *dev = machine->devices->pdata[i];
+
+        if (dev->type->sync_dirty) {
+            dev->type->sync_dirty(dev);
+        }
+    }
+    *pages = 0;
+    for (uint64_t i = 0; i < log->pages / PAGES_PER_WORD; i++) {
+        *pages += __builtin_popcountll(load_relaxed(&log_words(log)[i]));
+    }
+    return true;
+}
+
+typedef struct Saver {
+    GByteArray *section;
+    RamCounts counts;
+    Run run;       /* the last one, which may grow */
+    size_t run_at; /* its place in the section */
+} Saver;
+
+/* The guest may be writing to the page. If so, the page is dirty again and is sent again. */
+static void save_page(Saver *saver, uint64_t addr, const uint8_t *page)
+{
+    RunKind kind = page_is_zero(page) ? RUN_ZERO : RUN_DATA;
+    Run *run = &saver->run;
+
+    if (kind != run->kind || addr != run->addr + run->pages * GUEST_PAGE_SIZE) {
+        *run = (Run){ .addr = addr, .kind = kind };
+        saver->run_at = saver->section->len;
+        g_byte_array_set_size(saver->section, saver->run_at + sizeof(*run));
+    }
+    run->pages++;
+    memcpy(saver->section->data + saver->run_at, run, sizeof(*run));
+    if (kind == RUN_DATA) {
+        g_byte_array_append(saver->section, page, GUEST_PAGE_SIZE);
+        saver->counts.data_pages++;
+    } else {
+        saver->counts.zero_pages++;
+    }
+}
+
+RamCounts ram_save(const Machine *machine, uint64_t *cursor, GByteArray *section)
+{
+    const DirtyLog *log = machine->dirty_log;
+    Saver saver = { .section = section };
+
+    g_byte_array_set_size(section, 0);
+    for (; *cursor < log->pages && section->len < SECTION_BYTES &&
+           saver.counts.zero_pages < SECTION_ZERO_PAGES;
+         *cursor += PAGES_PER_WORD) {
+        uint64_t *word = &log_words(log)[*cursor / PAGES_PER_WORD];
+
+        /* Clear, then read the pages; pairs with writing them before dirty_log_mark(). */
+        for (uint64_t bits = load_relaxed(word) ? atomic_swap(word, 0) : 0; bits;
+             bits &= bits - 1) {
+            uint64_t addr = (*cursor + __builtin_ctzll(bits)) << GUEST_PAGE_BITS;
+            const uint8_t *page = guest_memory_map(machine->memory, addr, GUEST_PAGE_SIZE);
+
+            /* A vhost backend can mark any address. */
+            if (page) {
+                save_page(&saver, addr, page);
+            }
+        }
+    }
+    return saver.counts;
+}
+
+/* Writing zeroes over zeroes would make the host allocate the pages. */
+static void load_zeroes(uint8_t *host, uint64_t size)
+{
+    for (uint64_t at = 0; at < size; at += GUEST_PAGE_SIZE) {
+        if (!page_is_zero(host + at)) {
+            memset(host + at, 0, GUEST_PAGE_SIZE);
+        }
+    }
+}
+
+bool ram_load(const Machine *machine, const GByteArray *section, Error **errp)
+{
+    StateIO s = { .loading = true, .data = (GByteArray *)section };
+
+    while (state_ok(&s) && s.pos < section->len) {
+        uint64_t size;
+        uint8_t *host;
+        Run run;
+
+        STATE_FIELD(&s, run);
+        size = run.pages * GUEST_PAGE_SIZE;
+        host = size ? guest_memory_map(machine->memory, run.addr, size) : NULL;
+        if (!host || run.addr % GUEST_PAGE_SIZE) {
+            state_fail(&s, "%u pages at 0x%" PRIx64 " are not RAM", run.pages, run.addr);
+        } else if (run.kind == RUN_ZERO) {
+            load_zeroes(host, size);
+        } else if (run.kind == RUN_DATA && size <= section->len - s.pos) {
+            state_bytes(&s, host, size);
+        } else {
+            state_fail(&s, "the run at 0x%" PRIx64 " has a bad kind or length", run.addr);
+        }
+    }
+    error_propagate(errp, s.error);
+    return !s.error;
+}
