@@ -5,6 +5,7 @@
  */
 #include "qmp-device.h"
 #include "block/query.h"
+#include "system/migration.h"
 #include "system/qmp.h"
 #include "system/vm.h"
 
@@ -31,16 +32,17 @@ Device *qmp_find_device(const char *path, Error **errp)
 }
 
 /* The two sides of a migration have agreed on the devices. */
-static bool check_not_migrating(const Machine *machine, const char *command, Error **errp)
+static bool check_not_migrating(const char *command, Error **errp)
 {
-    RunState state = vm_run_state();
+    bool awaited = vm_run_state() == RUN_STATE_INMIGRATE;
 
-    if (machine->dirty_log || state == RUN_STATE_INMIGRATE || state == RUN_STATE_FINISH_MIGRATE) {
-        error_set(errp, 0, "%s is not allowed during a migration", command);
-        error_append_hint(errp, "wait for its end, or use migrate_cancel");
-        return false;
+    if (!awaited && !migration_in_progress()) {
+        return true;
     }
-    return true;
+    error_set(errp, 0, "%s is not allowed during a migration", command);
+    error_append_hint(errp, awaited ? "a destination has all of its devices on the command line"
+                                    : "wait for its end, or use migrate_cancel");
+    return false;
 }
 
 /* Takes @list. */
@@ -72,7 +74,7 @@ static json_t *qmp_device_add(void *args, Error **errp)
     Machine *machine = vm_machine(errp);
     Device *dev;
 
-    if (!machine || !check_not_migrating(machine, "device_add", errp)) {
+    if (!machine || !check_not_migrating("device_add", errp)) {
         return NULL;
     }
     refresh_drives(machine);
@@ -108,7 +110,7 @@ static json_t *qmp_device_del(void *opaque, Error **errp)
     const DeviceDelArgs *args = opaque;
     Device *dev = qmp_find_device(args->id, errp);
 
-    if (!dev || !check_not_migrating(dev->machine, "device_del", errp)) {
+    if (!dev || !check_not_migrating("device_del", errp)) {
         return NULL;
     }
     if (!dev->type->unplug_request) {

@@ -17,5 +17,8 @@ typedef bool MigrationMakeDevices(void *opaque, Error **errp);
 bool migration_expect(const char *uri, MigrationMakeDevices *make_devices, void *opaque,
                       Error **errp);
 
+/* Whether a guest is being sent or received. */
+bool migration_in_progress(void);
+
 /* Cancel what is under way. Releases the BQL while it waits. */
 void migration_shutdown(void);

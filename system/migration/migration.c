@@ -110,6 +110,11 @@ static void cancel(void)
     }
 }
 
+bool migration_in_progress(void)
+{
+    return migration.channel;
+}
+
 void migration_shutdown(void)
 {
     cancel();

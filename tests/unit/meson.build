@@ -2,6 +2,7 @@ unit_tests = [
   'histogram',
   'iobus',
   'json-stream',
+  'msix',
   'state',
 ]
 
