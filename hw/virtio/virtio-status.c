@@ -21,13 +21,13 @@ static bool queue_must_stop(const VirtQueue *vq)
     return vq->running && !(vq->enabled && device_may_run(vq->vdev));
 }
 
-/* In phases, because a request on one queue (task management) may wait for those on another. */
-static void stop_queues(VirtIODevice *vdev)
+/* In phases, so that the queues finish their requests side by side. */
+static void stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
 {
     void (*const phases[])(VirtQueue *) = { virtqueue_drain, virtqueue_wait, virtqueue_stop };
 
     for (size_t phase = 0; phase < G_N_ELEMENTS(phases); phase++) {
-        for (unsigned i = 0; i < vdev->num_queues; i++) {
+        for (unsigned i = first; i < end; i++) {
             if (queue_must_stop(&vdev->vqs[i])) {
                 phases[phase](&vdev->vqs[i]);
             }
@@ -37,7 +37,7 @@ static void stop_queues(VirtIODevice *vdev)
 
 static void start_queues(VirtIODevice *vdev)
 {
-    for (unsigned i = 0; i < vdev->num_queues && !load_relaxed(&vdev->broken); i++) {
+    for (unsigned i = vdev->num_queues; i-- > 0 && !load_relaxed(&vdev->broken);) {
         VirtQueue *vq = &vdev->vqs[i];
         const char *problem = vq->enabled && !vq->running ? virtqueue_start(vq, NULL) : NULL;
 
@@ -82,7 +82,9 @@ static void update_rings(VirtIODevice *vdev)
         (run ? start_vhost : stop_vhost)(vdev);
         return;
     }
-    stop_queues(vdev);
+    /* Task management looks into the request queues: the fixed ones stop first, and start last. */
+    stop_queues(vdev, 0, vdev->plan.fixed);
+    stop_queues(vdev, vdev->plan.fixed, vdev->num_queues);
     if (run) {
         start_queues(vdev);
     }
