@@ -16,7 +16,9 @@ bool vhost_kernel_attach(int fd, uint64_t *features, unsigned *rings, Error **er
 {
     struct vhost_vring_state state = {};
 
+    /* The kernel connects no backend without a memory table, but an empty one will do. */
     if (!VHOST_IOCTL(fd, VHOST_SET_OWNER, NULL, errp) ||
+        !VHOST_IOCTL(fd, VHOST_SET_MEM_TABLE, &(struct vhost_memory){}, errp) ||
         !VHOST_IOCTL(fd, VHOST_GET_FEATURES, features, errp)) {
         return false;
     }
