@@ -202,8 +202,12 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
 
 static void virtio_blk_describe(VirtIODevice *vdev, json_t *abi)
 {
-    const VirtIOBlockConf *conf = &virtio_blk_of(vdev)->conf;
+    const VirtIOBlock *vblk = virtio_blk_of(vdev);
+    const VirtIOBlockConf *conf = &vblk->conf;
 
+    if (vblk->blk) {
+        json_object_set_new(abi, "read-only", json_boolean(vblk->read_only));
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(visible_props); i++) {
         json_object_set_new(abi, visible_props[i],
                             prop_get(props_find(virtio_blk_props, visible_props[i]), conf));

@@ -241,6 +241,9 @@ void scsi_disk_stop(SCSIDisk *disk)
 void scsi_disk_describe(const SCSIDisk *disk, json_t *abi)
 {
     block_conf_describe(&disk->conf.block, abi);
+    if (disk->blk) {
+        json_object_set_new(abi, "read-only", json_boolean(disk->read_only));
+    }
     for (const Prop *prop = scsi_disk_props; prop->name; prop++) {
         if (prop->kind != PROP_KIND_FIXED) {
             json_object_set_new(abi, prop->name, prop_get(prop, &disk->conf));
