@@ -11,6 +11,7 @@
 #define FD_OVERHEAD 16
 
 static uint64_t reserved = FD_OVERHEAD;
+static bool deferred;
 
 void fd_limit_raise(void)
 {
@@ -41,11 +42,16 @@ bool fd_limit_check(unsigned count, Error **errp)
 
 bool fd_limit_reserve(unsigned count, Error **errp)
 {
-    if (!fd_limit_check(count, errp)) {
+    if (!deferred && !fd_limit_check(count, errp)) {
         return false;
     }
     reserved += count;
     return true;
+}
+
+void fd_limit_defer(bool defer)
+{
+    deferred = defer;
 }
 
 void fd_limit_release(unsigned count)

@@ -95,13 +95,13 @@ static bool rescue(const Guard *guard, const uint8_t *addr)
         truncated(load_relaxed(&guard->opaque));
     }
     /*
-     * Only from the fault on, which is past the file's end: a write in flight must not find zeroes
-     * where its data still is. Huge pages cannot be split, so there the whole mapping goes.
+     * Only the one page, so that a write in flight finds its data or fails, and does not find
+     * zeroes. Huge pages cannot be split, so there the whole mapping goes.
      */
     uint8_t *page = start + ALIGN_DOWN((size_t)(addr - start), (size_t)getpagesize());
     int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-    return mmap(page, start + length - page, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED ||
+    return mmap(page, getpagesize(), PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED ||
            mmap(start, length, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
 }
 

@@ -17,4 +17,6 @@ void fd_limit_raise(void);
 bool fd_limit_reserve(unsigned count, Error **errp);
 /* The same test, with nothing counted. */
 bool fd_limit_check(unsigned count, Error **errp);
+/* While @defer is set, reserving cannot fail: start-up checks once, to name the whole need. */
+void fd_limit_defer(bool defer);
 void fd_limit_release(unsigned count);
