@@ -154,12 +154,27 @@ BlockNode *blk_node(const BlockBackend *blk)
     return blk->edge.node;
 }
 
-bool blk_flush(BlockBackend *blk, Error **errp)
+unsigned block_node_users(const BlockNode *node)
 {
-    BlockNode *node = blk_node(blk);
+    const BlockEdge *edge;
+    unsigned count = 0;
+
+    LIST_FOREACH (edge, &node->users, link) {
+        count++;
+    }
+    return count;
+}
+
+bool block_node_flush(BlockNode *node, Error **errp)
+{
     int ret = block_run(node, BLOCK_OP_FLUSH, 0, 0, 0);
 
     return ret == 0 || error_setg_errno(errp, -ret, "cannot flush '%s'", block_node_filename(node));
+}
+
+bool blk_flush(BlockBackend *blk, Error **errp)
+{
+    return block_node_flush(blk_node(blk), errp);
 }
 
 uint64_t blk_size(const BlockBackend *blk)

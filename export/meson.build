@@ -1,2 +1,10 @@
 sources += files(
+  'export.c',
+  'listener.c',
+  'vhost-user-blk.c',
+  'vhost-user-memory.c',
+  'vhost-user-messages.c',
+  'vhost-user-rings.c',
+  'vhost-user-session.c',
+  'vhost-user.c',
 )

@@ -18,6 +18,7 @@ sources += files(
   'process.c',
   'qmp-block.c',
   'qmp-device.c',
+  'qmp-export.c',
   'qmp-machine.c',
   'qmp.c',
   'ram.c',

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "export/export.h"
 #include "hw/core/machine-type.h"
 #include "system/objects.h"
 #include "system/option-table.h"
@@ -87,6 +88,12 @@ bool help_devices(const char *topic, Error **errp)
     for (const PropGroup *group = type->groups; group && group->props; group++) {
         props_print_help(group->props, stdout);
     }
+    return true;
+}
+
+bool help_exports(const char *topic, Error **errp)
+{
+    export_print_help(stdout);
     return true;
 }
 

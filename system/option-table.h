@@ -58,3 +58,4 @@ bool help_accels(const char *topic, Error **errp);
 bool help_cpus(const char *topic, Error **errp);
 bool help_devices(const char *topic, Error **errp);
 bool help_objects(const char *topic, Error **errp);
+bool help_exports(const char *topic, Error **errp);

@@ -7,6 +7,7 @@
 
 #include "accel/accel.h"
 #include "block/node.h"
+#include "export/export.h"
 #include "system/drive.h"
 #include "system/migration.h"
 #include "system/objects.h"
@@ -38,6 +39,11 @@ static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
     const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
 
     return object->kind != OBJECT_IOTHREAD || iothread_new(&object->iothread, errp);
+}
+
+static bool start_export(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    return export_add(entry->opts, errp);
 }
 
 static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -141,6 +147,24 @@ static void terminate(void)
     run_state_quit("host-signal");
 }
 
+/* Descriptors are counted to the end, so that a shortage is named once and in full. */
+static bool open_all(Setup *setup, Error **errp)
+{
+    Error *err = NULL;
+    bool ok;
+
+    fd_limit_defer(true);
+    ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
+         (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
+         config_foreach(setup->config, SECTION_EXPORT, start_export, NULL, &err);
+    fd_limit_defer(false);
+    if (ok || err->code == EMFILE) {
+        ok &= fd_limit_check(0, errp);
+    }
+    error_propagate(errp, err);
+    return ok;
+}
+
 static bool start(Setup *setup, Error **errp)
 {
     const Config *config = setup->config;
@@ -149,9 +173,7 @@ static bool start(Setup *setup, Error **errp)
     run_state_attach(setup);
     if (!process_catch_signals(terminate, errp) ||
         (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
-        !config_foreach(config, SECTION_CHARDEV, open_chardev, NULL, errp) ||
-        !(machine ? start_machine(setup, errp) : open_storage(setup, errp)) ||
-        !write_pidfile(setup, errp)) {
+        !open_all(setup, errp) || !write_pidfile(setup, errp)) {
         return false;
     }
     /* Before the monitors, which are not told of the first start. */
@@ -169,6 +191,7 @@ static bool finish(Setup *setup)
     bool flushed;
 
     qmp_monitor_close_all();
+    export_del_all();
     migration_shutdown();
     run_state_halt();
     run_state_attach(NULL);

@@ -12,8 +12,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-/* Where systemd puts the sockets that it passes. */
-#define LISTEN_FDS_START 3
 #define CONNECT_TIMEOUT_S 5
 #define LISTEN_BACKLOG 8
 
@@ -122,6 +120,17 @@ int unix_connect(const char *path, Error **errp)
     }
     setsockopt(sock, SOL_SOCKET, SO_SNDTIMEO, &none, sizeof(none));
     return g_steal_fd(&sock);
+}
+
+unsigned socket_activated_count(void)
+{
+    uint64_t pid, count;
+
+    if (!parse_uint(getenv("LISTEN_PID") ?: "", &pid) || pid != (uint64_t)getpid() ||
+        !parse_uint(getenv("LISTEN_FDS") ?: "", &count)) {
+        return 0;
+    }
+    return MIN(count, INT_MAX);
 }
 
 static int activated_fd(const char *name)

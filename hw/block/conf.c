@@ -5,7 +5,6 @@
  */
 #include "hw/block/conf.h"
 
-#define MAX_BLOCK_SIZE (2 * MiB)
 #define MAX_CYLS 65535
 #define MAX_HEADS 255
 #define MAX_SECS 255
@@ -19,10 +18,11 @@
 const Prop block_conf_props[] = {
     PROP(STRING, "drive", BlockConf, drive, NULL, "the id of a -drive, or the name of a node"),
     PROP(SIZE, "logical_block_size", BlockConf, logical_block_size, "512",
-         "the smallest unit of I/O, a power of 2", .min = BLOCK_SECTOR_SIZE, .max = MAX_BLOCK_SIZE),
+         "the smallest unit of I/O, a power of 2", .min = BLOCK_SECTOR_SIZE,
+         .max = BLOCK_CONF_MAX_BLOCK_SIZE),
     PROP(SIZE, "physical_block_size", BlockConf, physical_block_size, "512",
          "the smallest unit that is written without reading, a power of 2",
-         .min = BLOCK_SECTOR_SIZE, .max = MAX_BLOCK_SIZE),
+         .min = BLOCK_SECTOR_SIZE, .max = BLOCK_CONF_MAX_BLOCK_SIZE),
     PROP(SIZE, "min_io_size", BlockConf, min_io_size, "0", "the smallest efficient request"),
     PROP(SIZE, "opt_io_size", BlockConf, opt_io_size, "0", "the most efficient request"),
     PROP(SIZE, "discard_granularity", BlockConf, discard_granularity, "4294967295",

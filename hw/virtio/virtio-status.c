@@ -136,10 +136,8 @@ void virtio_reset(VirtIODevice *vdev)
     for (unsigned i = 0; i < vdev->num_queues; i++) {
         clear_queue(&vdev->vqs[i]);
     }
-    main_loop_cancel(&vdev->broken_work);
     main_loop_cancel(&vdev->held_work);
-    store_relaxed(&vdev->broken, false);
-    store_relaxed(&vdev->broken_why, NULL);
+    virtio_clear_error(vdev);
     if (vdev->ops->reset) {
         vdev->ops->reset(vdev);
     }

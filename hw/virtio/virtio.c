@@ -57,6 +57,13 @@ void virtio_error(VirtIODevice *vdev, const char *why)
     }
 }
 
+void virtio_clear_error(VirtIODevice *vdev)
+{
+    main_loop_cancel(&vdev->broken_work);
+    store_relaxed(&vdev->broken, false);
+    store_relaxed(&vdev->broken_why, NULL);
+}
+
 static void report_broken(Work *work)
 {
     VirtIODevice *vdev = container_of(work, VirtIODevice, broken_work);

@@ -21,6 +21,10 @@ bool block_node_del(const char *name, Error **errp);
 BlockNode *block_node_find(const char *name, Error **errp);
 const char *block_node_name(const BlockNode *node);
 bool block_node_read_only(const BlockNode *node);
+/* How many backends and other nodes are attached to it. */
+unsigned block_node_users(const BlockNode *node);
+/* Sync the image. Context: any thread but an iothread, while a backend keeps the node alive. */
+bool block_node_flush(BlockNode *node, Error **errp);
 
 /* Flush and close every node, once no backend is attached. False if data may be lost. */
 bool block_close_all(Error **errp);

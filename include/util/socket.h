@@ -12,6 +12,8 @@
 #include <sys/types.h>
 
 #define SOCKET_MAX_FDS 8
+/* Where systemd puts the sockets that it passes. */
+#define LISTEN_FDS_START 3
 
 /* Who may connect. -1 leaves the owner or the group alone. */
 typedef struct SocketAccess {
@@ -34,6 +36,8 @@ int unix_connect(const char *path, Error **errp);
 int fd_inherited(const char *name, Error **errp);
 /* The same for a listening socket. */
 int socket_inherited(const char *name, Error **errp);
+/* How many sockets systemd passed to this very process. */
+unsigned socket_activated_count(void);
 
 /* Send all of @buf, with @nfds descriptors. Never raises SIGPIPE. */
 bool socket_send(int sock, const void *buf, size_t size, const int *fds, unsigned nfds,

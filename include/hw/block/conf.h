@@ -8,6 +8,7 @@
 #include "block/backend.h"
 
 #define BLOCK_CONF_DISCARD_AUTO UINT32_MAX
+#define BLOCK_CONF_MAX_BLOCK_SIZE (2 * MiB)
 
 typedef struct BlockConf {
     char *drive;

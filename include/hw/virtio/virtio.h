@@ -187,6 +187,9 @@ void virtio_relay_calls(VirtQueue *vq, bool relay);
 
 /* ---- For exports ---- */
 
+/* Undo virtio_error(). The rings are stopped. */
+void virtio_clear_error(VirtIODevice *vdev);
+
 /* Running rings move to @memory (NULL: none); requests in flight keep the map that they began on.
  */
 void virtio_set_memory(VirtIODevice *vdev, GuestMemory *memory);

@@ -1,0 +1,25 @@
+/*
+ * Where an export listens, and who may connect. Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/props.h"
+
+typedef struct Listener {
+    /* The options. */
+    json_t *addr, *mode;
+    char *owner, *group;
+
+    bool open;
+    int fd;
+    char *path; /* absolute; NULL for an inherited socket, which is not ours to remove */
+} Listener;
+
+extern const Prop listener_props[];
+
+/* The descriptor does not block. */
+bool listener_open(Listener *listener, Error **errp);
+/* Also if it is not open. */
+void listener_close(Listener *listener);

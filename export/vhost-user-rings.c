@@ -1,0 +1,325 @@
+/*
+ * When a vhost-user export's rings run, and how its images pass to another server.
+ *
+ * A ring runs while it is started and enabled and the images are ours. Nothing reads it otherwise,
+ * so a destination can be set up in full while the source still writes.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "export/vhost-user-session.h"
+
+#include <glib-unix.h>
+#include <sys/eventfd.h>
+
+/* While another process has an image. It adds to a migration's downtime. */
+#define TAKE_IMAGE_RETRY_NS (20 * NS_PER_MS)
+
+void session_interrupt(VirtQueue *vq)
+{
+    const VhostUserExport *vu = vq->vdev->transport_state;
+    int fd = load_acquire(&vu->session->rings[vq->index].call_fd);
+
+    if (fd >= 0) {
+        eventfd_write(fd, 1);
+    }
+}
+
+bool session_any_ring_started(const VhostUserSession *s)
+{
+    for (unsigned i = 0; i < s->vdev->num_queues; i++) {
+        if (s->rings[i].started) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* ---- The images ---- */
+
+/* All or none, so that two servers cannot each wait for what the other has. */
+static bool take_images(VhostUserSession *s)
+{
+    const GPtrArray *nodes = s->vu->nodes;
+    g_autoptr(GPtrArray) taken = g_ptr_array_new();
+    g_autoptr(Error) err = NULL;
+
+    for (unsigned i = 0; !err && i < nodes->len; i++) {
+        BlockNode *node = nodes->pdata[i];
+
+        if (block_node_is_active(node)) {
+            continue;
+        }
+        if (s->suspended) {
+            return false;
+        }
+        if (block_node_set_active(node, true, &err)) {
+            g_ptr_array_add(taken, node);
+        }
+    }
+    if (!err) {
+        s->said_waiting = false;
+        return true;
+    }
+    for (unsigned i = 0; i < taken->len; i++) {
+        block_node_set_active(taken->pdata[i], false, NULL);
+    }
+    if (!s->said_waiting) {
+        note_report("%s: the guest's requests wait: %s", s->vdev->name, err->message);
+    }
+    s->said_waiting = true;
+    s->suspended = false;
+    s->take_image_ns = clock_ns() + TAKE_IMAGE_RETRY_NS;
+    return false;
+}
+
+void session_release_images(VhostUserSession *s)
+{
+    const GPtrArray *nodes = s->vu->nodes;
+
+    for (unsigned i = 0; i < nodes->len; i++) {
+        BlockNode *node = nodes->pdata[i];
+        Error *err = NULL;
+
+        /* A node that other exports share is not this one's to give away. */
+        if (!block_node_is_active(node) || block_node_users(node) > 1) {
+            continue;
+        }
+        /* The long part, without the BQL. A failure comes back with the second flush. */
+        bql_unlock();
+        block_node_flush(node, NULL);
+        bql_lock();
+        if (!block_node_set_active(node, false, &err)) {
+            error_prepend(&err,
+                          "%s: the image cannot be handed over, and stays locked: ", s->vdev->name);
+            error_report_err(err);
+        }
+    }
+}
+
+/* ---- Starting and stopping ---- */
+
+static bool ring_is_ready(const VhostUserSession *s, const VirtQueue *vq)
+{
+    bool enabled = vq->enabled || !(s->features & BIT(VHOST_USER_F_PROTOCOL_FEATURES));
+
+    return s->rings[vq->index].started && enabled && (s->log || !session_is_logging(s));
+}
+
+static bool start_ring(VhostUserSession *s, VirtQueue *vq, Error **errp)
+{
+    bool packed = virtio_has_feature(s->vdev, VIRTIO_F_RING_PACKED);
+    uint8_t *record = NULL;
+
+    if (vq->running || !ring_is_ready(s, vq) || !take_images(s)) {
+        return true;
+    }
+    if (s->inflight_mapping) {
+        if (vq->index >= s->inflight_queues ||
+            virtqueue_inflight_size(packed, vq->size) > s->inflight_stride) {
+            return error_setg(errp, "ring %u does not fit the inflight region", vq->index);
+        }
+        record = (uint8_t *)host_mapping_base(s->inflight_mapping) + vq->index * s->inflight_stride;
+    }
+    const char *problem = virtqueue_start(vq, record);
+
+    if (problem) {
+        return error_setg(errp, "cannot start ring %u: %s", vq->index, problem);
+    }
+    session_interrupt(
+        vq); /* a server before us may have died between a completion and its signal */
+    return true;
+}
+
+bool session_start_rings(VhostUserSession *s, Error **errp)
+{
+    for (unsigned i = 0; i < s->vdev->num_queues; i++) {
+        if (!start_ring(s, &s->vdev->vqs[i], errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Stop those of @count rings from @first that run, and that nobody else is stopping. */
+static void stop_rings(VhostUserSession *s, unsigned first, unsigned count, bool unlock)
+{
+    /* The inflight region stays with this frontend, so it carries nothing into a migration. */
+    bool carried = s->inflight_mapping && !session_is_logging(s);
+    VirtQueue *vqs[VHOST_USER_MAX_RINGS];
+    unsigned stopping = 0;
+
+    for (unsigned i = first; i < first + count; i++) {
+        if (s->vdev->vqs[i].running && !s->rings[i].stopping) {
+            s->rings[i].stopping = true;
+            vqs[stopping++] = &s->vdev->vqs[i];
+            virtqueue_drain(&s->vdev->vqs[i]);
+        }
+    }
+    if (unlock) {
+        bql_unlock();
+    }
+    for (unsigned i = 0; i < stopping; i++) {
+        virtqueue_wait(vqs[i]);
+    }
+    if (unlock) {
+        bql_lock();
+    }
+    for (unsigned i = 0; i < stopping; i++) {
+        if (!carried) {
+            virtqueue_fail_held(vqs[i]);
+        }
+        virtqueue_stop(vqs[i]);
+        virtqueue_forget_held(vqs[i]);
+        s->rings[vqs[i]->index].stopping = false;
+    }
+}
+
+void session_stop_rings(VhostUserSession *s, bool unlock)
+{
+    stop_rings(s, 0, s->vdev->num_queues, unlock);
+}
+
+/* ---- The messages ---- */
+
+/* Also where the payload is an index with a flag: the dispatcher has checked all of it. */
+static VirtQueue *queue_of(const VhostUserSession *s, const VhostUserMsg *msg)
+{
+    return &s->vdev->vqs[msg->state.index & VHOST_USER_VRING_INDEX_MASK];
+}
+
+static bool check_stopped(const VirtQueue *vq, Error **errp)
+{
+    return !vq->running || error_setg(errp, "ring %u is running", vq->index);
+}
+
+bool session_set_vring_num(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+
+    if (!msg->state.num || msg->state.num > vq->max_size) {
+        return error_setg(errp, "a ring has 1..%u entries, not %" PRIu32, vq->max_size,
+                          msg->state.num);
+    }
+    if (!check_stopped(vq, errp)) {
+        return false;
+    }
+    vq->size = msg->state.num;
+    return true;
+}
+
+bool session_set_vring_addr(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+    uint64_t desc, driver, device;
+
+    if (!session_translate(s, msg->addr.desc, &desc) ||
+        !session_translate(s, msg->addr.avail, &driver) ||
+        !session_translate(s, msg->addr.used, &device)) {
+        return error_setg(errp, "ring %u lies outside the shared memory", vq->index);
+    }
+    /* The same addresses come again when logging starts. We log the ring with all else. */
+    if ((desc != vq->desc_addr || driver != vq->driver_addr || device != vq->device_addr) &&
+        !check_stopped(vq, errp)) {
+        return false;
+    }
+    vq->desc_addr = desc;
+    vq->driver_addr = driver;
+    vq->device_addr = device;
+    s->rings[vq->index].has_addr = true;
+    return true;
+}
+
+bool session_set_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+
+    if (!check_stopped(vq, errp)) {
+        return false;
+    }
+    vq->base = msg->state.num;
+    return true;
+}
+
+bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+    bool was_started = s->rings[vq->index].started;
+
+    s->rings[vq->index].started = false;
+    stop_rings(s, vq->index, 1, true);
+    virtqueue_set_kick_fd(vq, -1);
+    msg->state.num = vq->base;
+    if (was_started && !session_any_ring_started(s)) {
+        virtio_clear_error(s->vdev); /* all that we see of a reset */
+        if (session_is_logging(s)) {
+            session_release_images(s);
+        }
+    }
+    return true;
+}
+
+bool session_set_vring_enable(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+
+    if (msg->state.num > 1) {
+        return error_setg(errp, "%" PRIu32 " is neither 0 nor 1", msg->state.num);
+    }
+    vq->enabled = msg->state.num;
+    if (!ring_is_ready(s, vq)) {
+        stop_rings(s, vq->index, 1, true);
+    }
+    return start_ring(s, vq, errp);
+}
+
+/* The message's descriptor or -1. An iothread writes to some, and must never block there. */
+static int take_fd(VhostUserMsg *msg)
+{
+    int fd = msg->nfds ? g_steal_fd(&msg->fds[0]) : -1;
+
+    if (fd >= 0) {
+        g_unix_set_fd_nonblocking(fd, true, NULL);
+    }
+    return fd;
+}
+
+bool session_set_vring_kick(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+
+    if (!msg->nfds) {
+        return error_setg(errp, "a ring cannot do without a kick descriptor");
+    }
+    if (!s->rings[vq->index].has_addr || !vq->size) {
+        return error_setg(errp, "ring %u has no address or size yet", vq->index);
+    }
+    int ret = virtqueue_set_kick_fd(vq, take_fd(msg));
+
+    if (ret) {
+        return error_setg_errno(errp, -ret, "the descriptor cannot be polled");
+    }
+    s->rings[vq->index].started = true;
+    s->suspended = false;
+    return start_ring(s, vq, errp);
+}
+
+bool session_set_vring_call(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    VirtQueue *vq = queue_of(s, msg);
+    AUTO_CLOSE int old = atomic_swap(&s->rings[vq->index].call_fd, take_fd(msg));
+
+    if (vq->running) {
+        iothread_sync(vq->thread); /* it may be about to write to the old one */
+        session_interrupt(vq);
+    }
+    return true;
+}
+
+bool session_set_vring_err(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
+{
+    SessionRing *ring = &s->rings[queue_of(s, msg)->index];
+
+    close_fd(&ring->err_fd);
+    ring->err_fd = take_fd(msg);
+    return true;
+}

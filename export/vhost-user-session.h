@@ -1,0 +1,106 @@
+/*
+ * One frontend's connection to a vhost-user export.
+ *
+ * Context: the export's thread with the BQL held, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "export/vhost-user.h"
+#include "hw/virtio/vhost-user-proto.h"
+
+/* As many as KVM long had, and so what frontends expect of a backend with memory slots. */
+#define VHOST_USER_MAX_MEM_SLOTS 509
+/* A ring's descriptors: kick, call and error. */
+#define VHOST_USER_RING_FDS 3
+
+typedef struct SessionRing {
+    int call_fd; /* iothreads read it */
+    int err_fd;
+    bool has_addr;
+    bool started;  /* from SET_VRING_KICK to GET_VRING_BASE */
+    bool stopping; /* the export's thread waits for its requests, without the BQL */
+} SessionRing;
+
+typedef struct SessionRegion {
+    VhostUserRegion wire;
+    HostMapping *mapping;
+} SessionRegion;
+
+struct VhostUserSession {
+    VhostUserExport *vu;
+    VirtIODevice *vdev;
+    int sock, backend_sock;
+    uint64_t features, protocol_features;
+    Error *failure; /* why the frontend has to go */
+    bool truncated; /* set in a signal handler */
+
+    GArray *regions; /* SessionRegion */
+    HostMapping *log_mapping;
+    DirtyLog *log;
+    HostMapping *inflight_mapping;
+    size_t inflight_stride;
+    unsigned inflight_queues;
+
+    bool suspended;    /* an operator made a node inactive: do not take it back unasked */
+    bool said_waiting; /* for the image */
+    /* When to try again, or 0. */
+    uint64_t take_image_ns, retry_held_ns;
+
+    SessionRing rings[];
+};
+
+static inline bool session_has(const VhostUserSession *s, unsigned protocol_feature)
+{
+    return s->protocol_features & BIT(protocol_feature);
+}
+
+static inline bool session_is_logging(const VhostUserSession *s)
+{
+    return s->features & BIT(VHOST_USER_F_LOG_ALL);
+}
+
+/* A message's handler. One that has a reply leaves it in @msg, with its size. */
+typedef bool MessageHandler(VhostUserSession *s, VhostUserMsg *msg, Error **errp);
+
+/* ---- vhost-user-session.c ---- */
+
+extern const VirtIOTransportOps vhost_user_transport;
+
+/* Serve the frontend on @sock until it leaves or has to, then undo all that it set up. */
+void session_run(VhostUserExport *vu, int sock);
+
+/* ---- vhost-user-messages.c ---- */
+
+/* Handle @msg. If *@reply is then set, @msg is to be sent, even after a failure. */
+bool session_dispatch(VhostUserSession *s, VhostUserMsg *msg, bool *reply, Error **errp);
+
+/* ---- vhost-user-memory.c ---- */
+
+MessageHandler session_set_mem_table, session_add_mem_reg, session_rem_mem_reg,
+    session_set_log_base, session_get_inflight_fd, session_set_inflight_fd;
+
+/* From an address in the frontend's process to one in the guest. */
+bool session_translate(const VhostUserSession *s, uint64_t user_addr, uint64_t *guest_addr);
+/* Log if the frontend has asked for it and given a log. */
+void session_update_log(VhostUserSession *s);
+/* The rings are stopped. */
+void session_free_memory(VhostUserSession *s);
+
+/* ---- vhost-user-rings.c ---- */
+
+/* The index in these messages has been checked. */
+MessageHandler session_set_vring_num, session_set_vring_addr, session_set_vring_base,
+    session_get_vring_base, session_set_vring_enable, session_set_vring_kick,
+    session_set_vring_call, session_set_vring_err;
+
+bool session_any_ring_started(const VhostUserSession *s);
+/* Run the rings that are ready, taking the images first. Context: control. */
+bool session_start_rings(VhostUserSession *s, Error **errp);
+/* Stop every ring; @unlock releases the BQL while waiting. Context: control, if not @unlock. */
+void session_stop_rings(VhostUserSession *s, bool unlock);
+/* Flush and release the images, with the rings stopped. Releases the BQL meanwhile. */
+void session_release_images(VhostUserSession *s);
+/* Context: any thread. */
+void session_interrupt(VirtQueue *vq);

@@ -1,0 +1,181 @@
+/*
+ * A vhost-user export's life: its device, its socket and its thread.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "export/vhost-user-session.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+/* The listening socket, the wake-up, a connection, and its channel back. */
+#define EXPORT_FDS 4
+#define ACCEPT_RETRY_MS 100
+
+const Prop vhost_user_export_props[] = {
+    PROP(UINT, "num-queues", VhostUserExport, num_queues, NULL,
+         "the most request queues to accept; else all that the frontend asks for", .min = 1,
+         .max = VHOST_USER_MAX_RINGS),
+    { 0 },
+};
+
+static bool set_threads(VirtIODevice *vdev, json_t *iothread, Error **errp)
+{
+    g_autoptr(json_t) ids =
+        json_is_array(iothread) ? json_incref(iothread) : json_pack("[O]", iothread);
+    size_t i;
+    json_t *id;
+
+    vdev->threads.mapping = json_array();
+    json_array_foreach (ids, i, id) {
+        if (!json_is_string(id)) {
+            break;
+        }
+        json_array_append_new(vdev->threads.mapping, json_pack("{s:O}", "iothread", id));
+    }
+    return (i && i == json_array_size(ids)) ||
+           error_setg(errp, "iothread must be an id, or a list of ids");
+}
+
+bool vhost_user_export_prepare(VhostUserExport *vu, VirtIODevice *vdev, unsigned fixed,
+                               Error **errp)
+{
+    unsigned room = VHOST_USER_MAX_RINGS - fixed;
+
+    vu->vdev = vdev;
+    vu->nodes = g_ptr_array_new();
+    vu->wake_fd = -1;
+    if (vu->num_queues > room) {
+        return error_setg(errp, "num-queues must be 1..%u", room);
+    }
+    vdev->name = vu->export.conf.id;
+    vdev->transport = &vhost_user_transport;
+    vdev->transport_state = vu;
+    vdev->conf = (VirtIOConf){
+        .indirect_desc = true,
+        .event_idx = true,
+        .notify_on_empty = true,
+        .any_layout = true,
+        .packed = true,
+    };
+    /* Queues that nobody has promised to use are paid for when a frontend brings them. */
+    vdev->plan = (QueuePlan){
+        .fixed = fixed,
+        .count = vu->num_queues ?: room,
+        .fds = EXPORT_FDS + VHOST_USER_RING_FDS * (fixed + (vu->num_queues ?: 1)),
+    };
+    return !vu->export.conf.iothread || set_threads(vdev, vu->export.conf.iothread, errp);
+}
+
+bool vhost_user_export_start_device(VhostUserExport *vu, Error **errp)
+{
+    VirtIODevice *vdev = vu->vdev;
+
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        vdev->vqs[i].max_size = VIRTQUEUE_SPEC_MAX_SIZE; /* the frontend chooses */
+    }
+    vu->vdev_started = virtio_start(vdev, errp);
+    return vu->vdev_started;
+}
+
+bool vhost_user_export_add_disk(VhostUserExport *vu, BlockBackend *blk, bool writable, Error **errp)
+{
+    BlockNode *node = blk_node(blk);
+
+    if (writable && blk_read_only(blk)) {
+        error_setg(errp, "the node '%s' is read-only", block_node_name(node));
+        error_append_hint(errp, "leave writable=on out, or open the node with read-only=off");
+        return false;
+    }
+    g_ptr_array_add(vu->nodes, node);
+    vu->standby |= !block_node_is_active(node);
+    return true;
+}
+
+/* The next connection, or -1 if the thread was woken or there is none after all. */
+static int accept_frontend(VhostUserExport *vu)
+{
+    struct pollfd fds[] = { { vu->wake_fd, POLLIN }, { vu->listener.fd, POLLIN } };
+    eventfd_t ignored;
+
+    poll(fds, G_N_ELEMENTS(fds), -1);
+    if (fds[0].revents) {
+        eventfd_read(vu->wake_fd, &ignored);
+        return -1;
+    }
+    int sock = accept4(vu->listener.fd, NULL, NULL, SOCK_CLOEXEC);
+
+    if (sock < 0 && errno != EAGAIN) {
+        if (rate_limit_allow(&vu->vdev->log_limit)) {
+            error_report("%s: cannot accept a frontend: %s", vu->vdev->name, g_strerror(errno));
+        }
+        poll(fds, 1, ACCEPT_RETRY_MS);
+    }
+    return sock;
+}
+
+/* A second frontend waits in the socket's backlog until the first has left. */
+static void *export_thread(void *opaque)
+{
+    VhostUserExport *vu = opaque;
+
+    bql_lock();
+    while (!vu->export.stopping) {
+        bql_unlock();
+        AUTO_CLOSE int sock = accept_frontend(vu);
+
+        bql_lock();
+        if (sock >= 0) {
+            session_run(vu, sock);
+        }
+    }
+    bql_unlock();
+    return NULL;
+}
+
+bool vhost_user_export_listen(VhostUserExport *vu, Error **errp)
+{
+    g_autofree char *name = g_strconcat("export ", vu->export.conf.id, NULL);
+
+    vu->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (vu->wake_fd < 0) {
+        return error_setg_errno(errp, errno, "cannot create an eventfd");
+    }
+    vu->thread_started = listener_open(&vu->listener, errp) &&
+                         thread_start(&vu->thread, name, export_thread, vu, errp);
+    return vu->thread_started;
+}
+
+bool vhost_user_export_has_client(Export *export)
+{
+    return container_of(export, VhostUserExport, export)->session;
+}
+
+void vhost_user_export_request_stop(Export *export)
+{
+    eventfd_write(container_of(export, VhostUserExport, export)->wake_fd, 1);
+}
+
+void vhost_user_export_stop(Export *export)
+{
+    VhostUserExport *vu = container_of(export, VhostUserExport, export);
+
+    if (!vu->vdev) {
+        return;
+    }
+    if (vu->thread_started) {
+        bql_unlock();
+        pthread_join(vu->thread, NULL);
+        bql_lock();
+    }
+    /* Before the image's lock goes, on which a successor waits before it takes the socket. */
+    listener_close(&vu->listener);
+    if (vu->vdev_started) {
+        virtio_stop(vu->vdev);
+    }
+    virtio_finalize(vu->vdev);
+    props_free(virtio_thread_props, &vu->vdev->threads);
+    g_ptr_array_unref(vu->nodes);
+    close_fd(&vu->wake_fd);
+}
