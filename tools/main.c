@@ -18,6 +18,7 @@ typedef struct Command {
 static const Command commands[] = {
     { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
+    { "serve", serve_main, "serve images to QEMU or libvirt, and print what to paste there" },
 };
 
 static void print_usage(FILE *out)

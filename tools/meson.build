@@ -3,5 +3,7 @@ tool_sources += files(
   'main.c',
   'report-print.c',
   'report.c',
+  'serve-advice.c',
+  'serve.c',
 )
 subdir('bench')

@@ -1,0 +1,185 @@
+/*
+ * "virtlane serve": export images with good defaults, and say how to use them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/node.h"
+#include "system/vm.h"
+#include "tools/serve-advice.h"
+#include "tools/tools.h"
+#include "util/socket.h"
+
+typedef struct ServeOptions {
+    char **images;
+    char *socket, *format, *owner, *group, *mode, *qmp;
+    gboolean read_only, direct, standby;
+} ServeOptions;
+
+static void serve_options_clear(ServeOptions *options)
+{
+    char *texts[] = { options->socket, options->format, options->owner,
+                      options->group,  options->mode,   options->qmp };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        g_free(texts[i]);
+    }
+    g_strfreev(options->images);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ServeOptions, serve_options_clear)
+
+static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
+{
+    const GOptionEntry entries[] = {
+        { "socket", 0, 0, G_OPTION_ARG_FILENAME, &o->socket,
+          "The socket (then PATH.1 and so on), or a directory for them [./IMAGE.sock]", "PATH" },
+        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format, "The images' format [raw]", "FORMAT" },
+        { "read-only", 0, 0, G_OPTION_ARG_NONE, &o->read_only, "Refuse writes" },
+        { "direct", 0, 0, G_OPTION_ARG_NONE, &o->direct, "Bypass the host's page cache" },
+        { "standby", 0, 0, G_OPTION_ARG_NONE, &o->standby,
+          "Hold the images only while a guest uses them, for live migration" },
+        { "owner", 0, 0, G_OPTION_ARG_FILENAME, &o->owner, "The sockets' user", "USER" },
+        { "group", 0, 0, G_OPTION_ARG_FILENAME, &o->group, "The sockets' group", "GROUP" },
+        { "mode", 0, 0, G_OPTION_ARG_FILENAME, &o->mode, "Their mode [0600; 0660 with a group]",
+          "MODE" },
+        { "qmp", 0, 0, G_OPTION_ARG_FILENAME, &o->qmp, "Listen for QMP on a Unix socket", "PATH" },
+        { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images, NULL, "IMAGE..." },
+        { 0 },
+    };
+    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+    g_autoptr(GError) problem = NULL;
+
+    g_set_prgname("virtlane serve");
+    g_option_context_set_summary(context, "Serve images to QEMU or libvirt over vhost-user-blk.");
+    g_option_context_add_main_entries(context, entries, NULL);
+    if (g_option_context_parse(context, &argc, &argv, &problem) && o->images) {
+        return true;
+    }
+    error_setg(errp, "serve: %s", problem ? problem->message : "no image is given");
+    error_append_hint(errp, "usage: virtlane serve [--socket PATH] IMAGE...; --help has more");
+    return false;
+}
+
+static char *socket_path(const ServeOptions *options, unsigned index)
+{
+    const char *given = options->socket ?: ".";
+    g_autofree char *base = g_path_get_basename(options->images[index]);
+    g_autofree char *path = g_file_test(given, G_FILE_TEST_IS_DIR)
+                                ? g_strdup_printf("%s/%s.sock", given, base)
+                            : index ? g_strdup_printf("%s.%u", given, index)
+                                    : g_strdup(given);
+
+    return g_canonicalize_filename(path, NULL);
+}
+
+/* A guest can write any header into a raw image, so a header is never a reason to open it so. */
+static bool check_format(const char *image, Error **errp)
+{
+    const char *claimed = block_probe_file(image);
+
+    if (claimed) {
+        error_setg(errp, "'%s' starts like a %s image, and formats are never guessed", image,
+                   claimed);
+        error_append_hint(errp, "add --format %s, or --format raw if its guest wrote that header",
+                          claimed);
+    }
+    return !claimed;
+}
+
+static json_t *node_options(const ServeOptions *options, const char *image, const char *name)
+{
+    json_t *opts = json_pack("{s:s, s:{s:s}, s:s, s:b, s:b, s:{s:b}}", "node-name", name, "file",
+                             "driver", "file", "discard", "unmap", "read-only", options->read_only,
+                             "active", !options->standby, "cache", "direct", options->direct);
+
+    opts_set_text(opts, "driver", options->format ?: "raw");
+    opts_set_text(json_object_get(opts, "file"), "filename", image);
+    return opts;
+}
+
+static json_t *export_options(const ServeOptions *options, const char *name, json_t *addr)
+{
+    json_t *opts = json_pack("{s:s, s:s, s:s, s:b, s:o}", "type", "vhost-user-blk", "id", name,
+                             "node-name", name, "writable", !options->read_only, "addr", addr);
+
+    opts_set_text(opts, "owner", options->owner);
+    opts_set_text(opts, "group", options->group);
+    opts_set_text(opts, "mode", options->mode);
+    return opts;
+}
+
+static void add_monitor(Config *config, const char *path)
+{
+    json_t *chardev = json_pack("{s:s, s:s, s:b, s:b}", "backend", "socket", "id", "qmp", "server",
+                                true, "wait", false);
+
+    opts_set_text(chardev, "path", path);
+    config_add(config, SECTION_CHARDEV, chardev, "--qmp");
+    config_add(config, SECTION_MONITOR, opts_with_text("chardev", "qmp"), "--qmp");
+}
+
+/* Under socket activation the images take systemd's sockets, in order, and @sockets stays empty. */
+static bool build_config(Config *config, const ServeOptions *options, GPtrArray *sockets,
+                         Error **errp)
+{
+    unsigned count = g_strv_length(options->images);
+    unsigned activated = options->socket ? 0 : socket_activated_count();
+
+    if (activated && activated != count) {
+        return error_setg(errp, "systemd passed %u sockets for %u images", activated, count);
+    }
+    for (unsigned i = 0; i < count; i++) {
+        const char *image = options->images[i];
+        g_autofree char *name = g_strdup_printf("disk%u", i);
+        json_t *addr;
+
+        if (!options->format && !check_format(image, errp)) {
+            return false;
+        }
+        if (activated) {
+            addr = json_pack("{s:s, s:o}", "type", "fd", "str",
+                             json_sprintf("%u", LISTEN_FDS_START + i));
+        } else {
+            g_ptr_array_add(sockets, socket_path(options, i));
+            addr = opts_with_text("type", "unix");
+            opts_set_text(addr, "path", sockets->pdata[i]);
+        }
+        config_add(config, SECTION_BLOCKDEV, node_options(options, image, name), image);
+        config_add(config, SECTION_EXPORT, export_options(options, name, addr), image);
+    }
+    if (options->qmp) {
+        add_monitor(config, options->qmp);
+    }
+    return true;
+}
+
+typedef struct Served {
+    const ServeOptions *options;
+    const GPtrArray *sockets;
+} Served;
+
+static void announce(void *opaque)
+{
+    const Served *served = opaque;
+    const ServeOptions *options = served->options;
+
+    if (served->sockets->len) {
+        serve_print_advice(options->images, served->sockets,
+                           !options->owner && !options->group && !options->mode);
+    }
+}
+
+int serve_main(int argc, char **argv)
+{
+    g_auto(ServeOptions) options = { 0 };
+    g_autoptr(GPtrArray) sockets = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Config) config = config_new();
+    Error *err = NULL;
+
+    if (!parse_options(&options, argc, argv, &err) ||
+        !build_config(config, &options, sockets, &err)) {
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+    return vm_run(config, announce, &(Served){ &options, sockets });
+}
