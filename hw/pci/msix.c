@@ -48,6 +48,7 @@ struct PCIMsix {
     bool enabled;
     bool all_masked;
     unsigned cap;
+    unsigned irqfds_planned;
     uint64_t pba_offset;
     IoRegion region;
     Work irqfd_work;
@@ -126,6 +127,16 @@ int msix_route(PCIDevice *pci, unsigned vector)
     return v->route;
 }
 
+unsigned msix_plan_irqfds(PCIDevice *pci, unsigned wanted)
+{
+    PCIHost *host = pci->bus->host;
+    unsigned planned = MIN(MIN(wanted, pci->msix->count), MSIX_MAX_IRQFDS - host->irqfds_planned);
+
+    pci->msix->irqfds_planned += planned;
+    host->irqfds_planned += planned;
+    return planned;
+}
+
 static void attach_irqfd(PCIMsix *msix, unsigned vector)
 {
     int route = msix_route(msix->pci, vector);
@@ -143,8 +154,9 @@ static void attach_irqfd(PCIMsix *msix, unsigned vector)
 static void attach_irqfds(Work *work)
 {
     PCIMsix *msix = container_of(work, PCIMsix, irqfd_work);
+    const PCIHost *host = msix->pci->bus->host;
 
-    for (unsigned i = 0; i < msix->count && msix->pci->bus->host->irqfds < MSIX_MAX_IRQFDS; i++) {
+    for (unsigned i = 0; i < msix->count && host->irqfds < host->irqfds_planned; i++) {
         MsixVector *v = &msix->vectors[i];
 
         if (v->irqfd >= 0 || load_relaxed(&v->sent) < IRQFD_THRESHOLD) {
@@ -402,6 +414,7 @@ void msix_state(PCIDevice *pci, StateIO *s)
 void msix_free(PCIDevice *pci)
 {
     if (pci->msix) {
+        pci->bus->host->irqfds_planned -= pci->msix->irqfds_planned;
         g_aligned_free(pci->msix->vectors);
         g_clear_pointer(&pci->msix, g_free);
     }

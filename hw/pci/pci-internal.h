@@ -19,7 +19,7 @@ struct PCIHost {
     PCIDevice bridge;
     PCIHotplug *hotplug;
     unsigned buses;
-    unsigned irqfds;
+    unsigned irqfds, irqfds_planned; /* any function may use what another has planned */
     unsigned intx_sources[PCI_NUM_INTX];
     IoRegion address_port, data_port, ecam;
     uint32_t config_address;

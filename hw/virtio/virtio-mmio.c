@@ -271,6 +271,7 @@ static bool mmio_realize(Device *dev, Error **errp)
         .doorbells = g_new0(VirtQueueDoorbell, vdev->num_queues),
         .irq_work.fn = irq_work_fn,
     };
+    vdev->plan.fds += vdev->num_queues; /* the ioeventfds */
     vdev->transport = &transport_ops;
     vdev->transport_state = vm;
     return true;

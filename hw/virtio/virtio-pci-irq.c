@@ -123,8 +123,13 @@ void virtio_pci_irq_init(VirtIOPCI *vp)
         vp->queues[i].irqfd = -1;
     }
     pci_add_intx(vp->pci);
-    if (vp->conf->vectors) {
-        msix_init(vp->pci, vp->conf->vectors, VIRTIO_PCI_MSIX_BAR);
+    if (!vp->conf->vectors) {
+        return;
+    }
+    msix_init(vp->pci, vp->conf->vectors, VIRTIO_PCI_MSIX_BAR);
+    /* A vhost device has its backend's call fds instead. */
+    if (!vp->vdev->ops->start_rings) {
+        vp->vdev->plan.fds += msix_plan_irqfds(vp->pci, vp->vdev->plan.count);
     }
 }
 

@@ -214,10 +214,6 @@ static bool choose_vectors(VirtIOPCIConf *conf, VirtIODevice *vdev, Error **errp
         return false;
     }
     vdev->plan.vectors = conf->vectors;
-    /* A busy vector gets an irqfd. A vhost device uses its backend's call fds instead. */
-    if (!vdev->ops->start_rings) {
-        vdev->plan.fds += MIN(MIN(conf->vectors, vdev->plan.count), MSIX_MAX_IRQFDS);
-    }
     return true;
 }
 
@@ -253,6 +249,8 @@ bool virtio_pci_plug(VirtIOPCIProxy *proxy, Error **errp)
     if (!pci_realize(vp->pci, &pci_ops, &ids, errp)) {
         return false;
     }
+    /* A backend is kicked through an eventfd even if the kick has taken an exit. */
+    vdev->plan.fds += proxy->conf.ioeventfd || vdev->ops->start_rings ? vdev->num_queues : 0;
     vdev->transport = &virtio_pci_transport_ops;
     vdev->transport_state = vp;
     virtio_pci_irq_init(vp);

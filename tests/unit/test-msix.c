@@ -106,6 +106,7 @@ static void set_up(Fixture *f, const void *data)
     f->pci.dev = (Device){ .machine = f->machine, .bus = &pci_host_root_bus(f->host)->bus };
     g_assert_true(pci_realize(&f->pci, &ops, &(PCIIds){}, NULL));
     msix_init(&f->pci, VECTORS, 0);
+    g_assert_cmpuint(msix_plan_irqfds(&f->pci, VECTORS), ==, MSIX_MAX_IRQFDS);
     pci_start(&f->pci);
     pci_config_write(&f->pci, PCI_COMMAND, 2, PCI_COMMAND_MASTER);
     pci_config_write(&f->pci, f->pci.last_cap + PCI_MSIX_FLAGS, 2, PCI_MSIX_FLAGS_ENABLE);

@@ -144,6 +144,8 @@ void pci_set_intx(PCIDevice *pci, bool level);
 
 /* The table gets BAR @bar to itself. Context: realize. */
 void msix_init(PCIDevice *pci, unsigned vectors, unsigned bar);
+/* How many of @wanted irqfds the machine has left to count for this function. Context: realize. */
+unsigned msix_plan_irqfds(PCIDevice *pci, unsigned wanted);
 /* Context: any thread. */
 bool msix_enabled(const PCIDevice *pci);
 /*
