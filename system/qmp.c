@@ -34,7 +34,7 @@ static bool closing;
 static bool command_running;
 static pthread_cond_t command_done = PTHREAD_COND_INITIALIZER;
 
-static GMutex listeners_lock;
+static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
 static GSList *listeners; /* the monitors that have negotiated */
 
 void qmp_register(const QmpCommand *table)
@@ -74,11 +74,11 @@ static void broadcast_event(const char *name, json_t *data)
         json_pack("{s{sIsI}sssO*}", "timestamp", "seconds", now / G_USEC_PER_SEC, "microseconds",
                   now % G_USEC_PER_SEC, "event", name, "data", data);
 
-    g_mutex_lock(&listeners_lock);
+    pthread_mutex_lock(&listeners_lock);
     for (const GSList *item = listeners; item; item = item->next) {
         send_json(item->data, event);
     }
-    g_mutex_unlock(&listeners_lock);
+    pthread_mutex_unlock(&listeners_lock);
 }
 
 AT_STARTUP(qmp_events, event_set_sink(broadcast_event))
@@ -230,11 +230,11 @@ static void handle_request(Monitor *mon, json_t *request)
         return;
     }
     /* Under the lock, no event overtakes this reply, and none after it is missed. */
-    g_mutex_lock(&listeners_lock);
+    pthread_mutex_lock(&listeners_lock);
     send_reply(mon, request, result, NULL);
     listeners = g_slist_prepend(listeners, mon);
     mon->negotiated = true;
-    g_mutex_unlock(&listeners_lock);
+    pthread_mutex_unlock(&listeners_lock);
 }
 
 static size_t monitor_input(void *opaque, const char *data, size_t size)
@@ -270,9 +270,9 @@ static void monitor_connection(ChardevService *service, void *opaque, bool up)
         send_json(mon, greeting);
         return;
     }
-    g_mutex_lock(&listeners_lock);
+    pthread_mutex_lock(&listeners_lock);
     listeners = g_slist_remove(listeners, mon);
-    g_mutex_unlock(&listeners_lock);
+    pthread_mutex_unlock(&listeners_lock);
     mon->negotiated = false;
     json_stream_reset(&mon->stream);
 }

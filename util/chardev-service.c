@@ -33,7 +33,7 @@ struct ChardevService {
     GString *sending;
     size_t sent;
 
-    GMutex lock; /* guards the rest */
+    pthread_mutex_t lock; /* guards the rest */
     GString *queued;
     size_t unsolicited; /* how much of .queued other threads added */
     bool connected;
@@ -43,7 +43,7 @@ static __thread ChardevService *current;
 
 void chardev_service_send(ChardevService *s, const char *data, size_t size)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&s->lock);
+    MUTEX_GUARD(&s->lock);
 
     if (!s->connected) {
         return;
@@ -64,7 +64,7 @@ static size_t unsent(const ChardevService *s)
 /* Take over the queue once all before it is sent. False if the peer has to go. */
 static bool collect_output(ChardevService *s, size_t *backlog)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&s->lock);
+    MUTEX_GUARD(&s->lock);
 
     if (!unsent(s)) {
         GString *spare = g_string_truncate(s->sending, 0);
@@ -138,10 +138,10 @@ static void last_flush(ChardevService *s)
 
 static void set_connected(ChardevService *s, bool connected)
 {
-    g_mutex_lock(&s->lock);
+    pthread_mutex_lock(&s->lock);
     s->connected = connected;
     g_string_truncate(s->queued, 0);
-    g_mutex_unlock(&s->lock);
+    pthread_mutex_unlock(&s->lock);
     g_string_truncate(s->sending, 0);
     s->sent = 0;
 }
@@ -234,7 +234,7 @@ static void service_free(ChardevService *s)
     close_fd(&s->wake_fd);
     g_string_free(s->sending, true);
     g_string_free(s->queued, true);
-    g_mutex_clear(&s->lock);
+    pthread_mutex_destroy(&s->lock);
     g_free(s);
 }
 
@@ -270,7 +270,7 @@ ChardevService *chardev_service_start(const char *chardev, const ChardevServiceO
     s->in = s->out = -1;
     s->sending = g_string_new(NULL);
     s->queued = g_string_new(NULL);
-    g_mutex_init(&s->lock);
+    pthread_mutex_init(&s->lock, NULL);
     if (!service_open(s, errp)) {
         service_free(s);
         return NULL;

@@ -45,9 +45,9 @@ bool virtio_ccw_set_indicators(VirtIOCCWProxy *proxy, VirtIOCCWIndicators indica
         !is_unset_or_ram(proxy, indicators.summary, 1)) {
         return false;
     }
-    g_mutex_lock(&proxy->lock);
+    pthread_mutex_lock(&proxy->lock);
     proxy->indicators = indicators;
-    g_mutex_unlock(&proxy->lock);
+    pthread_mutex_unlock(&proxy->lock);
     return true;
 }
 
@@ -86,13 +86,13 @@ static void notify(VirtQueue *vq)
 {
     VirtIOCCWProxy *proxy = vq->vdev->transport_state;
 
-    g_mutex_lock(&proxy->lock);
+    pthread_mutex_lock(&proxy->lock);
     if (proxy->indicators.adapter && proxy->indicators.queues) {
         notify_adapter(proxy, vq->index);
     } else {
         notify_classic(proxy, proxy->indicators.queues, vq->index);
     }
-    g_mutex_unlock(&proxy->lock);
+    pthread_mutex_unlock(&proxy->lock);
 }
 
 static void notify_config(VirtIODevice *vdev)
@@ -142,7 +142,7 @@ static const SubchannelOps subchannel_ops = {
 void virtio_ccw_auto_queues(VirtIOCCWProxy *proxy, QueuePlan *plan)
 {
     proxy->vdev = container_of(plan, VirtIODevice, plan);
-    g_mutex_init(&proxy->lock);
+    pthread_mutex_init(&proxy->lock, NULL);
     /* An interrupt goes to whichever CPU is free, so a queue for each of many gains little. */
     queue_plan_per_vcpu(plan, &proxy->dev, proxy->conf.max_auto_queues, QUEUE_ORIGIN_SOFT_CAP);
 }
@@ -189,7 +189,7 @@ static void ccw_finalize(Device *dev)
     }
     if (proxy->vdev) {
         virtio_finalize(proxy->vdev);
-        g_mutex_clear(&proxy->lock);
+        pthread_mutex_destroy(&proxy->lock);
     }
 }
 

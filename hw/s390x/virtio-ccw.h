@@ -32,8 +32,8 @@ typedef struct VirtIOCCWProxy {
     VirtIOCCWConf conf;
     VirtIODevice *vdev;
     Subchannel sch;
-    uint16_t revision; /* 0 until the driver has chosen one */
-    GMutex lock;       /* iothreads read the indicators */
+    uint16_t revision;    /* 0 until the driver has chosen one */
+    pthread_mutex_t lock; /* iothreads read the indicators */
     VirtIOCCWIndicators indicators;
 } VirtIOCCWProxy;
 

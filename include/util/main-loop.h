@@ -21,6 +21,16 @@ struct Work {
     bool queued;
 };
 
+static inline void mutex_guard_end(pthread_mutex_t **mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Hold @mutex to the end of the scope. Never use GMutex: ThreadSanitizer cannot see it. */
+#define MUTEX_GUARD(mutex)                                                                         \
+    pthread_mutex_t *guarded __attribute__((cleanup(mutex_guard_end))) = (mutex);                  \
+    pthread_mutex_lock(guarded)
+
 void bql_lock(void);
 void bql_unlock(void);
 /* Wait for @cond with the BQL released. */
