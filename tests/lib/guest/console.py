@@ -51,4 +51,5 @@ class Console:
         """The end of the log, with what has not been read yet."""
         while not self._read(0):
             pass
-        return "\n".join(self.log.splitlines()[-lines:])
+        # Printed in the emulated host, a marker would pass for that host's own.
+        return "\n".join(self.log.splitlines()[-lines:]).replace("@@", "@ ")
