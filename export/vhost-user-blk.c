@@ -6,6 +6,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "export/disk-options.h"
 #include "export/vhost-user.h"
 #include "hw/block/virtio-blk.h"
 
@@ -15,15 +16,10 @@ typedef struct VhostUserBlkExport {
     VhostUserExport vu;
     VirtIOBlock blk;
     char *serial;
-    uint32_t logical_block_size, physical_block_size;
+    ExportBlockSizes sizes;
 } VhostUserBlkExport;
 
 static const Prop blk_export_props[] = {
-    PROP(SIZE, "logical-block-size", VhostUserBlkExport, logical_block_size, "512",
-         "the smallest unit of I/O", .min = BLOCK_SECTOR_SIZE, .max = BLOCK_CONF_MAX_BLOCK_SIZE),
-    PROP(SIZE, "physical-block-size", VhostUserBlkExport, physical_block_size, NULL,
-         "the smallest unit that is written without reading; else the logical size",
-         .min = BLOCK_SECTOR_SIZE, .max = BLOCK_CONF_MAX_BLOCK_SIZE),
     PROP(STRING, "serial", VhostUserBlkExport, serial, NULL,
          "the serial number; 20 bytes are shown"),
     { 0 },
@@ -34,30 +30,13 @@ static bool configure(VhostUserBlkExport *export, Error **errp)
 {
     const ExportConf *common = &export->vu.export.conf;
     VirtIOBlockConf *conf = &export->blk.conf;
-    uint32_t logical = export->logical_block_size,
-             physical = export->physical_block_size ?: logical;
 
-    if (!common->node_name) {
-        return error_setg(errp, "parameter 'node-name' is missing");
-    }
-    if (!is_power_of_2(logical) || !is_power_of_2(physical) || physical < logical) {
-        return error_setg(errp, "logical-block-size and physical-block-size must be powers of 2, "
-                                "and the physical size no smaller");
-    }
     props_set_defaults(virtio_blk_props, conf);
-    props_set_defaults(block_conf_props, &conf->block);
-    conf->block.drive = common->node_name;
-    conf->block.logical_block_size = logical;
-    conf->block.physical_block_size = physical;
-    conf->block.write_cache = common->writethrough ? ON_OFF_AUTO_OFF : ON_OFF_AUTO_ON;
-    conf->block.share_rw = common->share_rw;
-    conf->block.rerror = common->rerror;
-    conf->block.werror = common->werror;
     conf->serial = export->serial;
     conf->read_only = !common->writable;
     conf->seg_max_adjust = false; /* the frontend picks the ring's size later; QEMU picks 128 */
     conf->config_wce = false;     /* frontends do not send the setting again after a restart */
-    return true;
+    return export_configure_disk(&conf->block, common, &export->sizes, errp);
 }
 
 static bool blk_export_start(Export *base, Error **errp)
@@ -80,6 +59,7 @@ static bool blk_export_start(Export *base, Error **errp)
 
 static const PropGroup blk_export_groups[] = {
     VHOST_USER_EXPORT_PROP_GROUPS,
+    { NULL, export_block_size_props, offsetof(VhostUserBlkExport, sizes) },
     { NULL, blk_export_props, 0 },
     { 0 },
 };

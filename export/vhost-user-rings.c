@@ -13,6 +13,8 @@
 
 /* While another process has an image. It adds to a migration's downtime. */
 #define TAKE_IMAGE_RETRY_NS (20 * NS_PER_MS)
+/* A frontend that has sent nothing about a ring for this long has set them all up. */
+#define RINGS_SETTLE_NS (100 * NS_PER_MS)
 
 void session_interrupt(VirtQueue *vq)
 {
@@ -105,12 +107,26 @@ static bool ring_is_ready(const VhostUserSession *s, const VirtQueue *vq)
     return s->rings[vq->index].started && enabled && (s->log || !session_is_logging(s));
 }
 
+/*
+ * Task management that was left in the control queue must find its commands, but frontends start
+ * that ring first, and no message says which is the last.
+ */
+static bool waits_for_other_rings(VhostUserSession *s, const VirtQueue *vq)
+{
+    if (!s->vdev->plan.fixed || vq->index || clock_ns() >= s->control_ns) {
+        return false;
+    }
+    s->take_image_ns = s->control_ns; /* which starts the rings again */
+    eventfd_write(s->vu->wake_fd, 1);
+    return true;
+}
+
 static bool start_ring(VhostUserSession *s, VirtQueue *vq, Error **errp)
 {
     bool packed = virtio_has_feature(s->vdev, VIRTIO_F_RING_PACKED);
     uint8_t *record = NULL;
 
-    if (vq->running || !ring_is_ready(s, vq) || !take_images(s)) {
+    if (vq->running || !ring_is_ready(s, vq) || !take_images(s) || waits_for_other_rings(s, vq)) {
         return true;
     }
     if (s->inflight_mapping) {
@@ -132,7 +148,7 @@ static bool start_ring(VhostUserSession *s, VirtQueue *vq, Error **errp)
 
 bool session_start_rings(VhostUserSession *s, Error **errp)
 {
-    for (unsigned i = 0; i < s->vdev->num_queues; i++) {
+    for (unsigned i = s->vdev->num_queues; i-- > 0;) { /* a control queue last */
         if (!start_ring(s, &s->vdev->vqs[i], errp)) {
             return false;
         }
@@ -266,6 +282,7 @@ bool session_set_vring_enable(VhostUserSession *s, VhostUserMsg *msg, Error **er
         return error_setg(errp, "%" PRIu32 " is neither 0 nor 1", msg->state.num);
     }
     vq->enabled = msg->state.num;
+    s->control_ns = clock_ns() + RINGS_SETTLE_NS;
     if (!ring_is_ready(s, vq)) {
         stop_rings(s, vq->index, 1, true);
     }
@@ -300,6 +317,7 @@ bool session_set_vring_kick(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     }
     s->rings[vq->index].started = true;
     s->suspended = false;
+    s->control_ns = clock_ns() + RINGS_SETTLE_NS;
     return start_ring(s, vq, errp);
 }
 

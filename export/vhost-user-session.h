@@ -47,6 +47,7 @@ struct VhostUserSession {
     bool said_waiting; /* for the image */
     /* When to try again, or 0. */
     uint64_t take_image_ns, retry_held_ns;
+    uint64_t control_ns; /* a control queue starts no earlier */
 
     SessionRing rings[];
 };

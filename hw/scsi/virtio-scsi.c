@@ -118,8 +118,18 @@ static bool start(VirtIODevice *vdev, Error **errp)
     return true;
 }
 
+static void stop_disk(void *address, void *opaque, void *unused)
+{
+    SCSIDisk *disk = opaque;
+
+    if (disk->blk) {
+        scsi_disk_stop(disk);
+    }
+}
+
 static void stop(VirtIODevice *vdev)
 {
+    g_hash_table_foreach(VIRTIO_SCSI(vdev)->bus.addresses, stop_disk, NULL);
     g_clear_pointer(&VIRTIO_SCSI(vdev)->bus.lanes, g_aligned_free);
 }
 

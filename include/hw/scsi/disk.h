@@ -56,9 +56,12 @@ bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp);
 bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp);
 /* Vanish from the bus. @done (may be NULL) runs in the main loop once no command uses the disk. */
 void scsi_disk_unplug(SCSIDisk *disk, Work *done);
-/* Unplug the disk if that has not begun, wait for its commands, and let go of the image. */
+/*
+ * Unplug the disk if that has not begun, wait for its commands, and let go of the image. A
+ * controller that stops does so for the disks that it still has.
+ */
 void scsi_disk_stop(SCSIDisk *disk);
-/* Give the address back. Also if realize failed or never ran. */
+/* Give the address back. Also if realize failed or never ran; not if the controller is gone. */
 void scsi_disk_finalize(SCSIDisk *disk);
 
 /* Tell the guest if the image no longer has the size that it knows. */
