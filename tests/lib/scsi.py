@@ -264,3 +264,9 @@ def scsi_hd(image, device="", drive="", name="d0"):
     """The options for a raw image as the drive `name`, on a disk with the id "NAME-hd"."""
     return ["-drive", f"if=none,id={name},format=raw,file={image},{drive}".rstrip(","),
             "-device", f"scsi-hd,id={name}-hd,drive={name},{device}".rstrip(",")]
+
+
+def scsi_export(socket, options):
+    """The option for the export "scsi"."""
+    return ["--export",
+            f"vhost-user-scsi,id=scsi,addr.type=unix,addr.path={socket},{options}".rstrip(",")]
