@@ -126,6 +126,13 @@ bool config_blame(const Config *config, Section section, const char *key, Error 
     return false;
 }
 
+bool opts_is_on(json_t *opts, const char *key)
+{
+    bool on = json_is_true(json_object_get(opts, key));
+
+    return (!opts_text(opts, key) || parse_bool(opts_text(opts, key), &on)) && on;
+}
+
 void opts_set_text(json_t *opts, const char *key, const char *text)
 {
     if (text) {

@@ -1,6 +1,9 @@
 sources += files(
   'config.c',
   'drive.c',
+  'input/cmdline.c',
+  'input/input.c',
+  'input/words.c',
   'json-stream.c',
   'keyval.c',
   'migration/channel.c',
@@ -28,3 +31,16 @@ sources += files(
   'smp.c',
   'vm.c',
 )
+
+if libxml2.found()
+  sources += files(
+    'libvirt/devices.c',
+    'libvirt/disk.c',
+    'libvirt/domain.c',
+    'libvirt/pci.c',
+    'libvirt/storage.c',
+    'libvirt/unused.c',
+    'libvirt/xml.c',
+    'libvirt/xml-parse.c',
+  )
+endif

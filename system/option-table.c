@@ -64,6 +64,13 @@ const Option option_table[] = {
     { "no-shutdown", NULL, "pause when the guest powers off",
       FLAG(SECTION_PROCESS, "no-shutdown") },
 
+    HEADING("libvirt"),
+    { "domain", "FILE", "the guest of libvirt's XML; - is standard input",
+      VALUE(SECTION_INPUT, "domain") },
+    { "skip-unsupported", NULL, "run it without what virtlane lacks",
+      FLAG(SECTION_PROCESS, "skip-unsupported") },
+    { "cmdline", "FILE", NULL, VALUE(SECTION_INPUT, "cmdline") },
+
     HEADING("Disks"),
     { "drive", "file=FILE,format=FMT,if=none|virtio[,...]", "an image, and maybe its disk",
       option_add_drive, SECTION_DRIVE },

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "system/input.h"
 #include "system/options.h"
 #include "system/vm.h"
 #include "tools/tools.h"
@@ -37,21 +38,16 @@ static void print_usage(FILE *out)
     }
 }
 
-static bool is_flag(const char *word, const char *name)
-{
-    return word[0] == '-' && !strcmp(word + 1 + (word[1] == '-'), name);
-}
-
 /* True if --help or --version was there, and has been answered. */
 static bool answer_request(char **words)
 {
     for (; *words; words += 1 + (words[1] && options_takes_argument(*words))) {
-        if (is_flag(*words, "help") || is_flag(*words, "h")) {
+        if (tool_is_flag(*words, "help") || tool_is_flag(*words, "h")) {
             print_usage(stdout);
             options_print_help(stdout);
             return true;
         }
-        if (is_flag(*words, "version") || is_flag(*words, "V")) {
+        if (tool_is_flag(*words, "version") || tool_is_flag(*words, "V")) {
             puts("virtlane version " VIRTLANE_VERSION);
             return true;
         }
@@ -78,6 +74,18 @@ static int run_command(int argc, char **argv)
     return EXIT_FAILURE;
 }
 
+static int run_config(Config *options)
+{
+    g_autoptr(Config) guest = NULL;
+    Error *err = NULL;
+
+    if (options->entries[SECTION_INPUT]->len && !(guest = input_load_to_run(options, &err))) {
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+    return vm_run(guest ?: options, NULL, NULL);
+}
+
 static int run_options(char **words)
 {
     g_autoptr(Config) config = config_new();
@@ -88,7 +96,7 @@ static int run_options(char **words)
     }
     switch (options_parse(config, words, &err)) {
     case OPTIONS_OK:
-        return vm_run(config, NULL, NULL);
+        return run_config(config);
     case OPTIONS_ANSWERED:
         return EXIT_SUCCESS;
     default:

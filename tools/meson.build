@@ -1,4 +1,6 @@
 tool_sources += files(
+  'audit-diff.c',
+  'audit.c',
   'explain.c',
   'main.c',
   'report-print.c',

@@ -5,6 +5,14 @@
  */
 #pragma once
 
+#include "util/base.h"
+
+/* Whether @word is -NAME or --NAME. */
+static inline bool tool_is_flag(const char *word, const char *name)
+{
+    return word[0] == '-' && !strcmp(word + 1 + (word[1] == '-'), name);
+}
+
 int bench_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 int serve_main(int argc, char **argv);

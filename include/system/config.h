@@ -77,6 +77,8 @@ static inline const char *opts_text(json_t *opts, const char *key)
     return json_string_value(json_object_get(opts, key));
 }
 
+/* Whether the member @key is true, in any spelling. */
+bool opts_is_on(json_t *opts, const char *key);
 /* Nothing is set if @text is NULL. It may be any bytes, as a path may. */
 void opts_set_text(json_t *opts, const char *key, const char *text);
 /* A new object with that one member. */

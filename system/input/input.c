@@ -1,0 +1,166 @@
+/*
+ * Reads the files of -domain and -cmdline, and decides whether a guest can run without what
+ * virtlane lacks.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/input.h"
+
+#include "hw/core/machine-type.h"
+#include "system/input/import.h"
+
+#include <fcntl.h>
+
+#define INPUT_MAX_SIZE (16 * MiB)
+#define READ_SIZE (16 * KiB)
+
+void import_unsupported(const Import *import, const char *source, const char *fmt, ...)
+{
+    g_autofree char *what = NULL, *line = NULL;
+    va_list args;
+
+    va_start(args, fmt);
+    what = g_strdup_vprintf(fmt, args);
+    va_end(args);
+    line = g_strconcat(source, ": ", what, NULL);
+    json_array_append_new(import->config->unsupported, json_text(line));
+}
+
+void import_device(const Import *import, json_t *opts, const char *source)
+{
+    static const char *const names[] = { "driver", "id", "bus", NULL };
+    const DeviceType *type =
+        device_type_resolve(machine_types()->pdata[0], opts_text(opts, "driver"), NULL);
+    const char *name;
+    json_t *value;
+    void *next;
+
+    json_object_foreach_safe (opts, next, name, value) {
+        const Prop *prop = type ? device_type_find_prop(type, name, NULL) : NULL;
+
+        if (!type || g_strv_contains(names, name)) {
+            continue;
+        }
+        if (!prop) {
+            import_unsupported(import, source, "the property %s", name);
+            json_object_del(opts, name);
+        } else if (prop->kind == PROP_KIND_FIXED && !prop_set(prop, NULL, value, NULL)) {
+            import_unsupported(import, source, "the value of %s (%s)", name, prop->help);
+            json_object_del(opts, name);
+        }
+    }
+    config_add(import->config, SECTION_DEVICE, opts, source);
+}
+
+const char *input_path(const ConfigEntry *input)
+{
+    return opts_text(input->opts, "domain") ?: opts_text(input->opts, "cmdline");
+}
+
+static bool read_all(const char *path, GByteArray *bytes, Error **errp)
+{
+    AUTO_CLOSE int fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+    uint8_t buf[READ_SIZE];
+    ssize_t count = -1;
+
+    while (fd >= 0 && (count = TEMP_FAILURE_RETRY(read(fd, buf, sizeof(buf)))) > 0) {
+        g_byte_array_append(bytes, buf, count);
+        if (bytes->len > INPUT_MAX_SIZE) {
+            return error_setg(errp, "it is over %" PRIu64 " MiB, too long to describe a guest",
+                              INPUT_MAX_SIZE / MiB);
+        }
+    }
+    if (count < 0) {
+        return error_setg_errno(errp, errno, "cannot read it");
+    }
+    return bytes->len || error_setg(errp, "it is empty");
+}
+
+#ifndef CONFIG_LIBXML2
+bool import_domain(const Import *import, const GByteArray *bytes, Error **errp)
+{
+    error_set(errp, 0, "%s: this virtlane was built without libxml2", import->file);
+    error_append_hint(errp, "configure it with --enable-libxml2");
+    return false;
+}
+#endif
+
+Config *input_load(const ConfigEntry *input, const Config *options, bool will_run, Error **errp)
+{
+    const char *path = input_path(input);
+    g_autoptr(GByteArray) bytes = g_byte_array_new();
+    g_autoptr(Config) config = config_new();
+    Import import = { config, options, strcmp(path, "-") ? path : "standard input", will_run };
+
+    if (!read_all(path, bytes, errp)) {
+        error_prepend(errp, "%s: ", import.file);
+        return NULL;
+    }
+    config->has_machine = config->imported = true;
+    if (!(json_object_get(input->opts, "domain") ? import_domain : import_cmdline)(&import, bytes,
+                                                                                   errp)) {
+        return NULL;
+    }
+    config_append(config, options);
+    return g_steal_pointer(&config);
+}
+
+char *input_skipped_note(json_t *skipped)
+{
+    GString *note;
+    json_t *item;
+    size_t i;
+
+    if (!json_array_size(skipped)) {
+        return NULL;
+    }
+    note = g_string_new("skipped, as the guest does without: ");
+    json_array_foreach (skipped, i, item) {
+        g_string_append_printf(note, "%s%s", i ? ", " : "", json_string_value(item));
+    }
+    return g_string_free(note, false);
+}
+
+static bool check_supported(const Config *config, Error **errp)
+{
+    bool skip = config_last(config, SECTION_PROCESS, "skip-unsupported");
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (config->unsupported, i, item) {
+        if (skip) {
+            warn_report("%s is not supported, and is left out", json_string_value(item));
+        } else {
+            error_report("%s is not supported", json_string_value(item));
+        }
+    }
+    if (skip || !json_array_size(config->unsupported)) {
+        return true;
+    }
+    error_set(errp, 0, "the guest would miss what is listed above");
+    error_append_hint(errp, "-skip-unsupported runs it all the same; or keep QEMU, and let "
+                            "'virtlane serve' serve its disks");
+    return false;
+}
+
+Config *input_load_to_run(const Config *options, Error **errp)
+{
+    const ConfigEntry *input = config_last(options, SECTION_INPUT, NULL);
+    g_autoptr(Config) config = NULL;
+    g_autofree char *note = NULL;
+
+    if (options->entries[SECTION_INPUT]->len > 1 || !json_object_get(input->opts, "domain")) {
+        error_set(errp, 0, "%s: one -domain can be run, and no -cmdline", input->source);
+        error_append_hint(errp, "'virtlane explain' takes any number of both");
+        return NULL;
+    }
+    config = input_load(input, options, true, errp);
+    if (!config || !check_supported(config, errp)) {
+        return NULL;
+    }
+    note = input_skipped_note(config->skipped);
+    if (note) {
+        note_report("%s: %s", input_path(input), note);
+    }
+    return g_steal_pointer(&config);
+}

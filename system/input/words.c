@@ -1,0 +1,114 @@
+/*
+ * Splits a saved QEMU command into words.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/input/words.h"
+
+#define UTF8_BOM "\xef\xbb\xbf"
+#define UTF16LE_BOM "\xff\xfe"
+#define UTF16BE_BOM "\xfe\xff"
+/* What libvirt's log puts before each command. */
+#define LOG_COMMAND_START "\nLC_ALL="
+
+static char **split_at_nuls(const char *text, size_t size)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+    for (size_t at = 0; at < size;) {
+        g_autofree char *word = g_strndup(text + at, size - at);
+
+        g_strv_builder_add(builder, word);
+        at += strlen(word) + 1;
+    }
+    return g_strv_builder_end(builder);
+}
+
+/* Of a log, keep the last command: up to the first line that has no backslash at its end. */
+static void cut_out_of_log(GString *text)
+{
+    const char *start = g_strrstr(text->str, LOG_COMMAND_START), *end;
+
+    if (!start) {
+        return;
+    }
+    end = start;
+    do {
+        end = strchr(end + 1, '\n');
+    } while (end && end[-1] == '\\');
+    g_string_truncate(text, end ? (size_t)(end - text->str) : text->len);
+    g_string_erase(text, 0, start - text->str);
+}
+
+static char **split_as_shell(const char *bytes, size_t size, Error **errp)
+{
+    g_autoptr(GString) text = g_string_new("\n");
+    size_t skip = size >= strlen(UTF8_BOM) && !memcmp(bytes, UTF8_BOM, strlen(UTF8_BOM))
+                      ? strlen(UTF8_BOM)
+                      : 0;
+    char **words = NULL;
+
+    g_string_append_len(text, bytes + skip, (gssize)(size - skip));
+    g_string_replace(text, "\r\n", "\n", 0);
+    g_string_replace(text, "\r", "\n", 0);
+    cut_out_of_log(text);
+    if (text->str[strspn(text->str, " \t\n")] == '<') {
+        error_set(errp, 0, "this is XML, not a command line");
+        error_append_hint(errp, "give it to -domain");
+    } else if (!g_shell_parse_argv(text->str, NULL, &words, NULL)) {
+        error_set(errp, 0, "it has no words, or a quote that is never closed");
+        error_append_hint(errp, "copy the whole command, or /proc/PID/cmdline");
+    }
+    return words;
+}
+
+static char **split(const GByteArray *bytes, Error **errp)
+{
+    const char *text = (const char *)bytes->data;
+    g_autofree char *converted = NULL;
+    size_t size = bytes->len;
+
+    if (size > 2 && (!memcmp(text, UTF16LE_BOM, 2) || !memcmp(text, UTF16BE_BOM, 2))) {
+        text = converted = g_convert(text, (gssize)size, "UTF-8", "UTF-16", NULL, &size, NULL);
+        if (!text) {
+            error_set(errp, 0, "it starts as UTF-16 text, but is not");
+            return NULL;
+        }
+    }
+    return memchr(text, '\0', size) ? split_at_nuls(text, size) : split_as_shell(text, size, errp);
+}
+
+static bool is_program(const char *word)
+{
+    const char *slash = strrchr(word, '/');
+    const char *name = slash ? slash + 1 : word;
+
+    return !strchr(word, '=') && !strchr(name, '.') &&
+           (g_str_has_prefix(name, "qemu-system-") || !strcmp(name, "qemu-kvm") ||
+            (slash && !strcmp(name, "kvm")));
+}
+
+char **command_words(const GByteArray *bytes, char **program, Error **errp)
+{
+    g_auto(GStrv) words = split(bytes, errp);
+    char **start = NULL;
+
+    for (char **word = words; word && *word; word++) {
+        if (!is_program(*word) || (word > words && !strcmp(word[-1], "-name"))) {
+            continue;
+        }
+        if (start) {
+            error_set(errp, 0, "it holds more than one command");
+            error_append_hint(errp, "put each in a file of its own");
+            return NULL;
+        }
+        start = word + 1;
+        *program = g_strdup(*word);
+    }
+    if (words && !start) {
+        for (start = words; *start && **start != '-';) {
+            start++;
+        }
+    }
+    return g_strdupv(start);
+}

@@ -1,0 +1,304 @@
+/*
+ * Translates a domain's SCSI controllers, vhost-scsi adapters and serial console, and what all
+ * virtio devices share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/libvirt/domain.h"
+
+#define SCSI_CONTROLLERS_MAX 1024
+
+const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback)
+{
+    const char *alias = xml_text(&dom->xml, xml_child(&dom->xml, device, "alias"), "name");
+
+    return alias && g_str_has_prefix(alias, "ua-") ? alias : fallback;
+}
+
+static void set_ccw_address(Xml *xml, xmlNode *address, json_t *opts)
+{
+    unsigned cssid = xml_number(xml, address, "cssid", 0, UINT8_MAX);
+    unsigned ssid = xml_number(xml, address, "ssid", 0, UINT8_MAX);
+    unsigned devno = xml_number(xml, address, "devno", 0, UINT16_MAX);
+
+    if (xml_text(xml, address, "devno")) {
+        json_object_set_new(opts, "devno", json_sprintf("%x.%x.%04x", cssid, ssid, devno));
+    }
+}
+
+json_t *domain_virtio_opts(Domain *dom, xmlNode *device, const char *base, const char *model,
+                           const char *id)
+{
+    enum {
+        ADDRESS_PCI,
+        ADDRESS_CCW,
+        ADDRESS_MMIO
+    };
+    static const char *const address_types[] = { "pci", "ccw", "virtio-mmio", NULL };
+    static const char *const transports[] = { "pci", "ccw", "device" };
+    static const XmlRename switches[] = {
+        { "ioeventfd", "ioeventfd" },
+        { "event_idx", "event_idx" },
+        { "iommu", "iommu_platform" },
+        { "ats", "ats" },
+        { "packed", "packed" },
+        { "page_per_vq", "page-per-vq" },
+        {},
+    };
+    Xml *xml = &dom->xml;
+    xmlNode *address = xml_child(xml, device, "address");
+    int type =
+        xml_choice(xml, address, "type", address_types, dom->is_s390 ? ADDRESS_CCW : ADDRESS_PCI);
+    const char *form = type == ADDRESS_PCI && model && g_str_has_suffix(model, "-transitional")
+                           ? strchr(model, '-')
+                           : "";
+    json_t *opts =
+        json_pack("{s:s, s:s}", "driver", xml_printf(xml, "%s-%s%s", base, transports[type], form),
+                  "id", domain_device_id(dom, device, id));
+
+    if (type == ADDRESS_PCI) {
+        domain_pci_place(dom, device, !strcmp(form, "-transitional"), opts);
+    } else if (type == ADDRESS_CCW) {
+        set_ccw_address(xml, address, opts);
+    }
+    xml_copy_switches(xml, xml_child(xml, device, "driver"), switches, opts);
+    return opts;
+}
+
+static json_t *iothread_name(Xml *xml, xmlNode *node, const char *attribute)
+{
+    uint64_t id = xml_number(xml, node, attribute, 0, UINT32_MAX);
+
+    return id ? json_sprintf("iothread%" PRIu64, id) : NULL;
+}
+
+void domain_copy_iothreads(Domain *dom, xmlNode *driver, json_t *opts)
+{
+    Xml *xml = &dom->xml;
+    xmlNode *threads = xml_child(xml, driver, "iothreads");
+    g_autoptr(json_t) mapping = json_array();
+
+    json_object_set_new(opts, "iothread", iothread_name(xml, driver, "iothread"));
+    XML_FOREACH (thread, threads, "iothread") {
+        json_t *entry = json_pack("{s:o*}", "iothread", iothread_name(xml, thread, "id"));
+        g_autoptr(json_t) queues = json_array();
+
+        xml_use(thread);
+        XML_FOREACH (queue, thread, "queue") {
+            xml_use(queue);
+            xml_required(xml, queue, "id");
+            json_array_append_new(
+                queues, json_integer((json_int_t)xml_number(xml, queue, "id", 0, UINT16_MAX)));
+        }
+        if (json_array_size(queues)) {
+            json_object_set(entry, "vqs", queues);
+        }
+        json_array_append_new(mapping, entry);
+    }
+    if (json_array_size(mapping)) {
+        json_object_set(opts, "iothread-vq-mapping", mapping);
+    }
+}
+
+/* @node is NULL for one that libvirt adds. Its default model on x86 is an LSI adapter. */
+static void add_scsi_controller(Domain *dom, xmlNode *node, unsigned index)
+{
+    static const XmlRename numbers[] = { { "queues", "num_queues" },
+                                         { "cmd_per_lun", "cmd_per_lun" },
+                                         { "max_sectors", "max_sectors" },
+                                         {} };
+    Xml *xml = &dom->xml;
+    const char *model = xml_text(xml, node, "model") ?: "auto";
+    const char *key = xml_printf(xml, "%u", index);
+    xmlNode *driver = xml_peek(node, "driver");
+    json_t *opts;
+
+    json_object_set_new(dom->scsi_buses, key, json_null());
+    if (!strcmp(model, "auto")) {
+        model = dom->is_x86 ? "lsilogic" : "virtio-scsi";
+    }
+    if (!g_str_has_prefix(model, "virtio-")) {
+        if (node) {
+            domain_pci_reserve(dom, node);
+            xml_unsupported(xml, node, xml_printf(xml, "the SCSI controller %s", model));
+        }
+        return;
+    }
+    xml_use(node);
+    opts = domain_virtio_opts(dom, node, "virtio-scsi", model, xml_printf(xml, "scsi%u", index));
+    xml_copy_numbers(xml, driver, numbers, opts);
+    domain_copy_iothreads(dom, driver, opts);
+    json_object_set_new(dom->scsi_buses, key, json_sprintf("%s.0", opts_text(opts, "id")));
+    import_device(xml->import, opts, xml_source(xml, node ?: dom->devices));
+}
+
+const char *domain_scsi_bus(Domain *dom, unsigned index)
+{
+    const char *key = xml_printf(&dom->xml, "%u", index);
+
+    if (!json_object_get(dom->scsi_buses, key)) {
+        add_scsi_controller(dom, NULL, index);
+    }
+    return opts_text(dom->scsi_buses, key);
+}
+
+/* In the order of their indexes. One that has none gets the lowest that is free. */
+static void add_scsi_controllers(Domain *dom)
+{
+    g_autofree xmlNode **nodes = g_new0(xmlNode *, SCSI_CONTROLLERS_MAX);
+    Xml *xml = &dom->xml;
+
+    for (int numbered = 1; numbered >= 0; numbered--) {
+        XML_FOREACH (node, dom->devices, "controller") {
+            unsigned index = 0;
+
+            if (!xml_has(xml, node, "type", "scsi") || !!xml_text(xml, node, "index") != numbered) {
+                continue;
+            }
+            while (!numbered && nodes[index] && index < SCSI_CONTROLLERS_MAX - 1) {
+                index++;
+            }
+            index = xml_number(xml, node, "index", index, SCSI_CONTROLLERS_MAX - 1);
+            if (nodes[index]) {
+                xml_fail(xml, node, "there is a SCSI controller with the index %u already", index);
+            }
+            nodes[index] = node;
+        }
+    }
+    for (unsigned index = 0; index < SCSI_CONTROLLERS_MAX; index++) {
+        if (nodes[index]) {
+            add_scsi_controller(dom, nodes[index], index);
+        }
+    }
+}
+
+static void add_hostdevs(Domain *dom)
+{
+    Xml *xml = &dom->xml;
+    unsigned index = 0;
+
+    XML_FOREACH (node, dom->devices, "hostdev") {
+        xmlNode *source = xml_peek(node, "source");
+        const char *id = xml_printf(xml, "hostdev%u", index++);
+        json_t *opts;
+
+        if (!xml_has(xml, node, "type", "scsi_host") ||
+            !xml_has(xml, source, "protocol", "vhost")) {
+            continue;
+        }
+        if (dom->is_s390) {
+            xml_unsupported(xml, node, "vhost-scsi on CCW");
+            continue;
+        }
+        xml_use(node);
+        xml_use(source);
+        xml_text(xml, node, "mode");
+        opts = domain_virtio_opts(dom, node, "vhost-scsi", xml_text(xml, node, "model"), id);
+        opts_set_text(opts, "wwpn", xml_required(xml, source, "wwpn"));
+        import_device(xml->import, opts, xml_source(xml, node));
+    }
+}
+
+/* The options of the chardev behind a serial port, or NULL if it has none of its own. */
+static json_t *serial_chardev(Xml *xml, xmlNode *node, const char *type)
+{
+    xmlNode *source = xml_child(xml, node, "source");
+
+    if (!strcmp(type, "file")) {
+        return json_pack("{s:s, s:s, s:b}", "backend", "file", "path",
+                         xml_required(xml, source ?: node, "path"), "append",
+                         xml_flag(xml, source, "append"));
+    }
+    if (!strcmp(type, "unix")) {
+        return json_pack("{s:s, s:s, s:b, s:b}", "backend", "socket", "path",
+                         xml_required(xml, source ?: node, "path"), "server",
+                         xml_has(xml, source, "mode", "bind"), "wait", false);
+    }
+    xml_use_all(source);
+    return strcmp(type, "null") ? NULL : opts_with_text("backend", "null");
+}
+
+static void add_serial(Xml *xml, xmlNode *node)
+{
+    static const char *const types[] = { "pty", "stdio", "file", "unix", "null", NULL };
+    const char *type = xml_text(xml, node, "type") ?: "pty";
+    g_autoptr(json_t) chardev = NULL;
+
+    if (!g_strv_contains(types, type)) {
+        xml_unsupported(xml, node, xml_printf(xml, "a serial port of the type %s", type));
+        return;
+    }
+    xml_use(node);
+    xml_text(xml, node, "tty");
+    xml_use_all(xml_peek(node, "target"));
+    xml_use_all(xml_peek(node, "alias"));
+    xml_use_all(xml_peek(node, "address"));
+    chardev = serial_chardev(xml, node, type);
+    if (config_last(xml->import->options, SECTION_PROCESS, "serial")) {
+        return;
+    }
+    if (chardev) {
+        opts_set_text(chardev, "id", "charserial0");
+        xml_add(xml, node, SECTION_CHARDEV, json_incref(chardev));
+    }
+    xml_add(xml, node, SECTION_PROCESS,
+            chardev ? opts_with_text("serial", "charserial0") : opts_with_text("console", "on"));
+}
+
+/* A <console> of the type serial is another view of the first <serial>, or stands for it. */
+static void add_console(Domain *dom)
+{
+    Xml *xml = &dom->xml;
+    xmlNode *first = xml_peek(dom->devices, "serial");
+
+    XML_FOREACH (node, dom->devices, "console") {
+        const char *type = xml_text(xml, xml_peek(node, "target"), "type") ?: "serial";
+
+        if (strcmp(type, "serial") != 0) {
+            xml_unsupported(xml, node, xml_printf(xml, "a %s console", type));
+        } else if (first) {
+            xml_use_all(node);
+        } else {
+            first = node;
+        }
+    }
+    XML_FOREACH (node, dom->devices, "serial") {
+        if (node != first) {
+            xml_unsupported(xml, node, "a second serial port");
+        }
+    }
+    if (first && dom->is_s390) {
+        xml_unsupported(xml, first, "a console on s390x");
+    } else if (first) {
+        add_serial(xml, first);
+    }
+}
+
+static bool takes_pci_slot(Xml *xml, xmlNode *controller)
+{
+    const char *model = xml_text(xml, controller, "model");
+
+    return xml_has(xml, controller, "type", "virtio-serial") ||
+           (model && g_str_has_suffix(model, "-xhci"));
+}
+
+/* libvirt hands out addresses in this order. */
+void domain_add_devices(Domain *dom)
+{
+    static const char *const earlier[] = { "filesystem", "interface" };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(earlier); i++) {
+        XML_FOREACH (node, dom->devices, earlier[i]) {
+            domain_pci_reserve(dom, node);
+        }
+    }
+    XML_FOREACH (node, dom->devices, "controller") {
+        if (takes_pci_slot(&dom->xml, node)) {
+            domain_pci_reserve(dom, node);
+        }
+    }
+    add_scsi_controllers(dom);
+    domain_add_disks(dom);
+    add_hostdevs(dom);
+    add_console(dom);
+}

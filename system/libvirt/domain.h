@@ -1,0 +1,56 @@
+/*
+ * The translation of a libvirt domain into the configuration tree.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "system/libvirt/xml.h"
+
+typedef struct PciLayout PciLayout;
+
+typedef struct Domain {
+    Xml xml;
+    xmlNode *devices;
+    bool is_x86, is_s390;
+    bool is_express; /* its root bus is PCI Express, as on q35 */
+    PciLayout *pci;
+    json_t *scsi_buses;      /* by controller index: a bus's name, or null if not virtio-scsi */
+    json_t *throttle_groups; /* the set of those that are defined */
+    unsigned nodes;          /* block nodes so far */
+} Domain;
+
+/* ---- devices.c ---- */
+
+void domain_add_devices(Domain *dom);
+/* The user's "ua-" alias of a device, or else @fallback, which is libvirt's name for it. */
+const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback);
+/*
+ * The options that every virtio device has: its id, address and transport, and those of its
+ * <driver>. @base is the type's name less the transport; @model may ask for a transitional form.
+ */
+json_t *domain_virtio_opts(Domain *dom, xmlNode *device, const char *base, const char *model,
+                           const char *id);
+/* Add iothread or iothread-vq-mapping from a <driver>. */
+void domain_copy_iothreads(Domain *dom, xmlNode *driver, json_t *opts);
+/* The bus of the SCSI controller @index. NULL unless that is virtio-scsi. */
+const char *domain_scsi_bus(Domain *dom, unsigned index);
+
+/* ---- disk.c ---- */
+
+void domain_add_disks(Domain *dom);
+
+/* ---- storage.c ---- */
+
+/* Add the nodes of @disk, and point the device's @opts at them. False if it has to be left out. */
+bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts);
+
+/* ---- pci.c ---- */
+
+/* Read the PCI controllers and the addresses that are taken, and add the bridges. */
+void domain_pci_init(Domain *dom);
+void domain_pci_free(Domain *dom);
+/* Set "bus" and "addr" from the device's <address>, or choose them as libvirt would. */
+void domain_pci_place(Domain *dom, xmlNode *device, bool conventional, json_t *opts);
+/* Leave the address free that libvirt would give to a device that is not translated. */
+void domain_pci_reserve(Domain *dom, xmlNode *device);
