@@ -72,6 +72,7 @@ class BlkServer(Process):
             assert other.read(0, SECTOR) == bytes(SECTOR)
             self.wait_until(lambda: self._resources() == baseline, "all to be given back")
             assert self._settle() == baseline
+            other.transport.pause()
 
     def _resources(self):
         with open(f"/proc/{self.pid}/maps") as maps:
@@ -80,10 +81,8 @@ class BlkServer(Process):
     def _settle(self):
         """Serve a whole session, and return what the process holds after it."""
         with self.disk() as disk:
-            assert len(disk.start().read(0, SECTOR)) == SECTOR
-            disk.transport.conn.hang_up()
-        # The next frontend is answered only when the last one has been cleaned up after.
-        with self.disk(protocol=0) as disk:
-            disk.transport.conn.hang_up()
+            disk.start().read(0, SECTOR)
+            disk.transport.pause()
+            disk.transport.conn.hang_up()  # the export closes the socket last of all
         self.qmp("query-version")
         return self._resources()

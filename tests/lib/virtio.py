@@ -61,7 +61,7 @@ class Transport:
             self.status = ACKNOWLEDGE | DRIVER | FEATURES_OK
             assert self.status & FEATURES_OK
 
-    def new_ring(self, index, size=None, **options):
+    def new_ring(self, index, /, size=None, **options):
         """Lay out a ring for a queue, without telling the device."""
         layout = PackedRing if self.features & F_RING_PACKED else SplitRing
         ring = layout(self.memory, size or self.max_queue_size(index),
