@@ -307,6 +307,11 @@ VirtQueueElement *ring_unhold(VirtQueueRing *ring);
 void ring_remap(VirtQueueRing *ring);
 /* Make vq->ring if it is not there. Context: control. */
 VirtQueueRing *virtqueue_ring(VirtQueue *vq);
+/*
+ * Start the enabled queues from @first to before @end, with one call to each iothread. One that
+ * cannot start breaks the device. Context: control.
+ */
+void virtqueue_start_range(VirtIODevice *vdev, unsigned first, unsigned end);
 
 /* ---- virtio-threads.c. Context: control. ---- */
 

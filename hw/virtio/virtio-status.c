@@ -37,13 +37,9 @@ static void stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
 
 static void start_queues(VirtIODevice *vdev)
 {
-    for (unsigned i = vdev->num_queues; i-- > 0 && !load_relaxed(&vdev->broken);) {
-        VirtQueue *vq = &vdev->vqs[i];
-        const char *problem = vq->enabled && !vq->running ? virtqueue_start(vq, NULL) : NULL;
-
-        if (problem) {
-            virtio_error(vdev, problem);
-        }
+    virtqueue_start_range(vdev, vdev->plan.fixed, vdev->num_queues);
+    for (unsigned i = vdev->plan.fixed; i-- > 0;) {
+        virtqueue_start_range(vdev, i, i + 1);
     }
 }
 

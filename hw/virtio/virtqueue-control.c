@@ -131,6 +131,54 @@ const char *virtqueue_start(VirtQueue *vq, void *inflight)
     return start.problem;
 }
 
+typedef struct RangeStart {
+    VirtIODevice *vdev;
+    unsigned first, end, lane;
+} RangeStart;
+
+static bool waits_to_start(const RangeStart *range, const VirtQueue *vq)
+{
+    return vq->lane == range->lane && vq->enabled && !vq->running &&
+           !load_relaxed(&range->vdev->broken);
+}
+
+static void range_start(void *opaque)
+{
+    const RangeStart *range = opaque;
+
+    for (unsigned i = range->first; i < range->end; i++) {
+        VirtQueue *vq = &range->vdev->vqs[i];
+
+        if (waits_to_start(range, vq)) {
+            RingStart start = { vq->ring };
+
+            ring_start(&start);
+            vq->running = !start.problem;
+            if (start.problem) {
+                virtio_error(range->vdev, start.problem);
+            }
+        }
+    }
+}
+
+void virtqueue_start_range(VirtIODevice *vdev, unsigned first, unsigned end)
+{
+    for (unsigned lane = 0; lane < vdev->num_lanes; lane++) {
+        RangeStart range = { vdev, first, end, lane };
+        IOThread *thread = NULL;
+
+        for (unsigned i = first; i < end; i++) {
+            if (waits_to_start(&range, &vdev->vqs[i])) {
+                virtqueue_ring(&vdev->vqs[i]);
+                thread = vdev->vqs[i].thread;
+            }
+        }
+        if (thread) {
+            iothread_call(thread, range_start, &range);
+        }
+    }
+}
+
 static void ring_drain(void *opaque)
 {
     VirtQueueRing *ring = opaque;
