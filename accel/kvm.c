@@ -144,7 +144,7 @@ static bool kvm_sync_dirty(Machine *machine, const DirtyLog *log, Error **errp)
         const GuestRegion *region = &machine->memory->regions[i];
         uint64_t bytes = DIV_ROUND_UP(region->size >> GUEST_PAGE_BITS, CHAR_BIT);
         uint8_t *merged = log->bits + (region->addr >> GUEST_PAGE_BITS) / CHAR_BIT;
-        g_autofree uint8_t *bits = g_malloc(ALIGN_UP(bytes, sizeof(long)));
+        g_autofree uint8_t *bits = g_malloc0(ALIGN_UP(bytes, sizeof(long)));
         struct kvm_dirty_log request = { .slot = i, .dirty_bitmap = bits };
 
         if (!kvm_call(kvm->vm_fd, KVM_GET_DIRTY_LOG, &request, errp)) {

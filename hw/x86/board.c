@@ -140,7 +140,8 @@ static void x86_reset(Machine *machine)
     }
     acpi_hotplug_reset(board->hotplug);
     pci_host_assign_resources(board->pci);
-    if (!board->loader) {
+    /* An incoming migration is about to replace all of RAM. */
+    if (!board->loader || machine->incoming_queues) {
         return;
     }
     x86_install_reset_vector(machine);

@@ -7,10 +7,11 @@ import pytest
 
 from lib.guest import Initramfs, VirtlaneGuest
 from lib.storage import new_image
+from lib.x86 import null_disks
 
 pytestmark = pytest.mark.kvm
 
-COMPLAINTS = "ACPI (BIOS )?(Error|Warning)|Firmware Bug|WARNING:|Call Trace|no space for|can't claim"
+COMPLAINTS = "ACPI (BIOS )?(Error|Warning)|Firmware Bug|WARNING:|Call Trace|no space|can't claim"
 
 
 def topology(guest):
@@ -20,13 +21,6 @@ def topology(guest):
                         "read socket <physical_package_id; read core <core_id; "
                         "echo $socket $core; done")
     return [tuple(map(int, line.split())) for line in listing.splitlines()]
-
-
-def null_disks(count):
-    """Eight to a slot."""
-    for n in range(count):
-        yield from ["-blockdev", f"null-co,node-name=d{n},read-zeroes=on,size=1048576", "-device",
-                    f"virtio-blk-pci,drive=d{n},addr={1 + n // 8:x}.{n % 8},multifunction=on"]
 
 
 @pytest.mark.asan
@@ -58,7 +52,8 @@ def test_bzimage_boot_with_intx_and_ram_above_the_hole(tmp_path):
         assert "100000000-18fffffff" in guest.run("grep 'System RAM' /proc/iomem")
         # The kernel hands out its highest zone first, so these buffers lie above 4 GiB.
         guest.disk("vda").verify().check_image(image)
-        assert re.search(r"[1-9]\d* +IO-APIC +2[0-3]-fasteoi", guest.run("grep virtio /proc/interrupts"))
+        assert re.search(r"[1-9]\d* +IO-APIC +2[0-3]-fasteoi",
+                         guest.run("grep virtio /proc/interrupts"))
         guest.send("reboot -f")
         assert guest.process.wait(guest.timeout) == 0
 

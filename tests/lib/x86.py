@@ -1,4 +1,4 @@
-# Kernels that are only headers, and the ACPI tables that come with one.
+# Kernels that are only headers, ACPI tables, and a full PCI bus.
 # SPDX-License-Identifier: GPL-2.0-or-later
 """With -kernel, a qtest machine's RAM holds all that a guest would boot from."""
 
@@ -36,6 +36,13 @@ def pvh_elf(machine=62, phoff=64, phentsize=56, note_type=18, descsz=4, entry=2 
     segments = (struct.pack("<IIQQQQQQ", 1, 5, offset, 0, paddr, filesz, memsz, 4096)
                 + struct.pack("<IIQQQQQQ", 4, 0, 256, 0, 0, len(note), len(note), 4))
     return ((header + segments).ljust(256, b"\0") + note).ljust(512, b"\0") + CODE
+
+
+def null_disks(count):
+    """The options for many disks, eight to a slot."""
+    for n in range(count):
+        yield from ["-blockdev", f"null-co,node-name=d{n},read-zeroes=on,size=1048576", "-device",
+                    f"virtio-blk-pci,drive=d{n},addr={1 + n // 8:x}.{n % 8},multifunction=on"]
 
 
 def acpi_tables(memory):

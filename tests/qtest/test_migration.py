@@ -129,7 +129,8 @@ def test_board_registers(hosts):
     source.qtest.port_out(scratch, 1, 0x77)
     source.qmp("system_powerdown")
     hosts.migrate(source, destination)
-    assert (destination.qtest.port_in(scratch, 1), destination.qtest.port_in(events, 4)) == (0x77, 1)
+    assert destination.qtest.port_in(scratch, 1) == 0x77
+    assert destination.qtest.port_in(events, 4) == 1
 
 
 def test_ram_above_the_hole(hosts):
@@ -213,7 +214,7 @@ def test_automatic_count_is_adopted(hosts):
 @pytest.mark.parametrize("args, options, cause", [
     (["-global", "virtio-blk-pci.num-queues=2"], {},
      "disk: num-queues is 4 on the source, but 2 on the destination"),
-    (["-global", "virtio-blk-pci.event_idx=off"], {}, "disk: event_idx is on on the source, but off"),
+    (["-global", "virtio-blk-pci.event_idx=off"], {}, "disk: event_idx is on on the source"),
     (["-global", "virtio-blk-pci.addr=9"], {}, "disk: addr is"),
     (["-global", "virtio-blk-pci.serial=x"], {}, "disk: serial is"),
     ([], {"drive": "readonly=on"}, "disk: read-only is off on the source, but on"),

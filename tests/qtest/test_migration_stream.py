@@ -12,7 +12,7 @@ import pytest
 from lib import migration, virtio
 from lib.blk import Blk
 from lib.memory import MIB, PAGE
-from lib.migration import (Section, frame, join_stream, outcome, run_state, save, split_stream)
+from lib.migration import Section, frame, join_stream, outcome, run_state, save, split_stream
 from lib.process import TIMEOUT, Process, refused
 from lib.qmp import Qmp
 from lib.qtest import Machine
@@ -92,7 +92,8 @@ def test_cut_at_200_offsets_leaves_exactly_one_side_able_to_run(rig):
     generator = random.Random(5)
     # Most of the stream is RAM, so give its two ends their share.
     offsets = [0, go_arrived - 1, go_arrived, total - 1, *generator.sample(range(total), 76),
-               *generator.sample(range(4000), 30), *generator.sample(range(total - 4000, total), 50),
+               *generator.sample(range(4000), 30),
+               *generator.sample(range(total - 4000, total), 50),
                *generator.sample(range(total - 140, total), 40)]
     assert len(offsets) == 200
     path, monitor = rig.directory / "to-destination", rig.directory / "qmp"
