@@ -98,8 +98,10 @@ static void prepare_child(BlockRequest *child, const BlockRequest *req, const Ra
 
 static void take_answer(BlockRequest *req, const BlockRequest *child)
 {
-    req->flags = child->flags;
-    req->bytes = child->bytes;
+    if (req->op == BLOCK_OP_STATUS) {
+        req->flags = child->flags;
+        req->bytes = child->bytes;
+    }
 }
 
 static int raw_execute(BlockNode *node, BlockRequest *req)
