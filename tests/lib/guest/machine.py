@@ -15,6 +15,9 @@ from lib.process import Process
 from lib.qmp import Qmp
 
 QEMU = os.environ.get("VIRTLANE_QEMU", "qemu-system-x86_64")
+# In QEMU 7.2, several threads race with a kernel that patches itself, and cmpxchg16b corrupts
+# the flags.
+STABLE_TCG = ["-accel", "tcg,thread=single", "-cpu", "qemu64,cx16=off"]
 
 # Sized for a nested guest on a busy machine; a boot usually takes a tenth of it.
 GUEST_TIMEOUT = 120
@@ -189,10 +192,7 @@ class QemuGuest(Guest):
     program = QEMU
 
     def _machine_options(self, memory_mib):
-        # Three bugs of QEMU 7.2's TCG: migration misses dirty pages if RAM is a multiple of
-        # 256 KiB, several threads race with a kernel that patches itself, and cmpxchg16b
-        # corrupts the flags.
+        # Under QEMU 7.2's TCG, migration misses dirty pages if RAM is a multiple of 256 KiB.
         size = f"{memory_mib * 1024 + 8}K"
         return ["-M", "q35,memory-backend=ram,sata=off,smbus=off", "-m", size,
-                "-object", f"memory-backend-memfd,id=ram,size={size},share=on",
-                "-accel", "tcg,thread=single", "-cpu", "qemu64,cx16=off"]
+                "-object", f"memory-backend-memfd,id=ram,size={size},share=on", *STABLE_TCG]
