@@ -39,6 +39,13 @@ class TestOneGuest:
         assert disk.negotiated(virtio.F_RING_PACKED) == ("packed" in DISKS[name])
         disk.verify_queue_per_vcpu().check_image(exports[name].image)
 
+    def test_the_image_check_notices_one_wrong_byte(self, guest, exports, tmp_path):
+        result = guest.disk("vda").verify()
+        data = bytearray(exports["vda"].image.read_bytes())
+        data[101 * PAGE - 1] ^= 1
+        with pytest.raises(AssertionError, match="bad block 100 in the image"):
+            result.check_image(new_image(tmp_path / "damaged.raw", data=data))
+
     @pytest.mark.parametrize("name", DISKS)
     def test_io_survives_kills_and_an_upgrade(self, guest, exports, name):
         disk, export = guest.disk(name), exports[name]

@@ -46,6 +46,7 @@ class EmulatedHost(Guest):
     """Runs one command as root, in the current directory. Only /run and /dev/shm are writable."""
 
     program = QEMU
+    may_lose_boots = True
 
     def __init__(self, argv, recent_kernel=False, variables=None):
         # The cache cannot be filled from inside.

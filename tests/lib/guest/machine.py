@@ -49,6 +49,7 @@ class Guest:
     """
 
     program = None
+    may_lose_boots = False  # as threaded TCG does now and then, and KVM on top of it
 
     def __init__(self, *args, smp=4, memory_mib=256, initramfs=None, boot="vmlinux", append="",
                  reboot=False, incoming=None, wait=True, timeout=GUEST_TIMEOUT):
@@ -93,21 +94,18 @@ class Guest:
         self.process.popen.stdout.close()
 
     def _reach_init(self):
-        """An emulated CPU loses a boot now and then. Retry that, but never a failed emulator."""
+        """Retry a lost boot, but never a failed emulator."""
         for _ in range(BOOT_ATTEMPTS - 1):
             try:
                 self._expect("@@init\n")
                 return
             except ConsoleError as error:
-                if not self._may_lose_boots() or self.process.stop() != 0:
+                if not self.may_lose_boots or self.process.stop() != 0:
                     raise
                 print(f"{self.console.tail()}\n{RETRY_NOTICE} {error}", flush=True)
             self._close()
             self._start()
         self._expect("@@init\n")
-
-    def _may_lose_boots(self):
-        return True
 
     def _expect(self, pattern, timeout=None):
         return self.console.expect(pattern, timeout or self.timeout)
@@ -179,11 +177,10 @@ class Guest:
 class VirtlaneGuest(Guest):
     """A guest on virtlane's own machine. Mark the test `kvm`."""
 
+    may_lose_boots = inside_emulated_host()
+
     def _machine_options(self, memory_mib):
         return ["-m", f"{memory_mib}M"]
-
-    def _may_lose_boots(self):
-        return inside_emulated_host()
 
 
 class QemuGuest(Guest):
