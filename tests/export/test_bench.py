@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The load generator: it measures, it harms no disk unasked, and it notices every fault."""
 
+import contextlib
 import json
 import signal
 
@@ -13,6 +14,7 @@ from lib.memory import MIB
 from lib.process import Process, refused, run
 from lib.storage import SmallFs, new_image
 
+TIB = 1 << 40
 CONTENT = pattern("content", MIB)
 BRIEFLY = ["--warmup", 0, "--seconds", 0.1]
 VERIFIED = ["--rw", "randrw", "--overwrite", "--verify"]
@@ -73,6 +75,34 @@ def test_verified_load(server, image, packed, options):
     result = bench(*VERIFIED, *["--packed"] * packed, *options, server.socket)
     assert result["writes"] and result["verified"] and result["faults"] == NO_FAULTS
     assert image.read_bytes() != CONTENT
+
+
+@contextlib.contextmanager
+def scsi_export(image):
+    path = image.parent / "scsi.sock"
+    with Process("--blockdev", file_node(image, "node-name=disk"), "--export",
+                 "vhost-user-scsi,id=scsi,node-name=disk,writable=on,"
+                 f"addr.type=unix,addr.path={path}") as server:
+        server.wait_for_socket(path)
+        yield path
+
+
+def test_scsi(image):
+    with scsi_export(image) as path:
+        assert "--scsi" in refused("bench", path)
+        assert bench("--scsi", path)["reads"] and image.read_bytes() == CONTENT
+        for options in ([], ["--packed", "--no-indirect"]):
+            result = bench(*VERIFIED, "--scsi", *options, path)
+            assert result["verified"] and result["faults"] == NO_FAULTS
+
+
+def test_scsi_beyond_the_reach_of_ten_byte_commands(tmp_path):
+    image = new_image(tmp_path / "large.raw", 8 * TIB)
+    with scsi_export(image) as path, open(image, "rb") as file:
+        result = bench("--scsi", "--rw", "write", "--overwrite", "--queues", 2, "--depth", 1, path)
+        assert result["faults"] == NO_FAULTS
+        file.seek(4 * TIB)  # where the second queue starts
+        assert file.read(4096) != bytes(4096)
 
 
 def test_span(server, image):

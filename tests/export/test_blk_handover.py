@@ -101,6 +101,7 @@ def test_leaving_while_the_image_is_held_elsewhere(source, destination, image):
     assert not is_locked(image) and image.read_bytes()[:SECTOR] == bytes(SECTOR)
 
 
+@pytest.mark.tsan
 @both_layouts
 def test_migrations_there_and_back_match_the_model(source, destination, image, packed):
     with source.disk() as disk:

@@ -280,6 +280,7 @@ def test_a_malformed_ring_is_reported_and_a_reset_mends_it(server, disk, packed,
     disk.start(packed=packed).check_io(1)
 
 
+@pytest.mark.tsan
 @both_layouts
 @pytest.mark.parametrize("seed, batches", [(3, 60), pytest.param(4, 3000, marks=pytest.mark.full)])
 def test_random_requests_match_the_model(tmp_path, packed, seed, batches):

@@ -84,9 +84,9 @@ class Request:
                                          [n for n in (read, 1) if n])
         assert sum(out_sizes) == len(out) and sum(in_sizes) == read + 1
         # Data starts on a sector boundary in both directions, as it does in a real guest.
-        self._out_block = ring.memory.alloc(SECTOR + len(out), SECTOR)
+        self._out_block = ring.memory.alloc(SECTOR + len(out), SECTOR, pool=ring.desc)
         self.out_addr = self._out_block + SECTOR - HEADER_SIZE
-        self.in_addr = ring.memory.alloc(read + 1, SECTOR)
+        self.in_addr = ring.memory.alloc(read + 1, SECTOR, pool=ring.desc)
         ring.memory.write(self.out_addr, out)
         ring.memory.fill(self.in_addr, read + 1, POISON)
         self.head = ring.add([*_cut(self.out_addr, out_sizes, False),

@@ -25,9 +25,13 @@ class Memory:
         self._free = collections.defaultdict(list)
         self._shapes = {}
 
-    def alloc(self, size, align=16):
-        """Return the address of `size` zeroed bytes."""
-        shape = (max(16, 1 << (size - 1).bit_length()), align)
+    def alloc(self, size, align=16, pool=None):
+        """Return the address of `size` zeroed bytes. Once freed, they are reused in their `pool`.
+
+        ThreadSanitizer cannot see what a driver waits for, so it takes a buffer that moves from
+        one queue to another for a race between their threads.
+        """
+        shape = (max(16, 1 << (size - 1).bit_length()), align, pool)
         if self._free[shape]:
             addr = self._free[shape].pop()
             self.fill(addr, size, 0)
@@ -41,9 +45,9 @@ class Memory:
     def free(self, addr):
         self._free[self._shapes.pop(addr)].append(addr)
 
-    def put(self, data, align=16):
+    def put(self, data, align=16, pool=None):
         """Copy data into a new allocation and return its address."""
-        addr = self.alloc(len(data), align)
+        addr = self.alloc(len(data), align, pool)
         self.write(addr, data)
         return addr
 

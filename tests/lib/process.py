@@ -19,6 +19,9 @@ VIRTLANE = os.path.abspath(shutil.which(_NAMED) or _NAMED)
 # Only a failing test waits this long, so it is sized for a sanitizer build on a busy machine.
 TIMEOUT = 30.0
 
+# Before 2.76 GLib has an allocator of its own, whose locks and blocks the sanitizers cannot see.
+os.environ.setdefault("G_SLICE", "always-malloc")
+
 _REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: |-CRITICAL \*\*")
 
 

@@ -51,7 +51,7 @@ class Ring:
         chain = [(b.addr, b.len, WRITE if b.writable else 0) for b in buffers]
         if not indirect:
             return self.add_chain(chain)
-        table = self.memory.put(self.indirect_table(chain))
+        table = self.memory.put(self.indirect_table(chain), pool=self.desc)
         head = self.add_chain([(table, DESC_SIZE * len(chain), INDIRECT)])
         self._tables[head] = table
         return head
