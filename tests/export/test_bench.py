@@ -53,6 +53,7 @@ def test_the_default_load_only_reads(server, image):
     assert list(result["latency-us"].values()) == sorted(result["latency-us"].values())
     assert result["faults"] == NO_FAULTS
     assert image.read_bytes() == CONTENT
+    assert server.stop() == 0 and server.stderr == ""
 
 
 def test_latency_is_the_disk_s(tmp_path):

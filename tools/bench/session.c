@@ -211,3 +211,13 @@ bool session_start_ring(Session *session, unsigned index, const DriverRing *ring
     eventfd_write(kick_fd, 1);
     return true;
 }
+
+bool session_stop_ring(Session *session, unsigned index, Error **errp)
+{
+    VhostUserMsg msg = {
+        .hdr = { VHOST_USER_GET_VRING_BASE, 0, sizeof(msg.state) },
+        .state.index = index,
+    };
+
+    return call(session, &msg, sizeof(msg.state), errp);
+}

@@ -28,3 +28,4 @@ bool session_set_features(Session *session, uint64_t features, unsigned rings, u
 bool session_set_memory(Session *session, int fd, void *ram, size_t size, Error **errp);
 bool session_start_ring(Session *session, unsigned index, const DriverRing *ring, int kick_fd,
                         int call_fd, Error **errp);
+bool session_stop_ring(Session *session, unsigned index, Error **errp);

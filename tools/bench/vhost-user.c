@@ -216,10 +216,24 @@ static bool guest_recover(Bench *bench, Error **errp)
     }
 }
 
+/* So that the backend does not take the end of the run for a crash. */
+static void stop_backend(Bench *bench)
+{
+    Guest *guest = bench->target_state;
+    unsigned index = 0;
+
+    while (index < count_rings(bench) && session_stop_ring(&guest->session, index, NULL)) {
+        index++;
+    }
+}
+
 static void guest_close(Bench *bench)
 {
     Guest *guest = bench->target_state;
 
+    if (bench->watch_fd >= 0 && bench->phase != BENCH_ABORT) {
+        stop_backend(bench);
+    }
     close_fd(&guest->session.sock);
     close_fd(&guest->session.inflight_fd);
     close_fd(&guest->ram_fd);
