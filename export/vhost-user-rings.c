@@ -265,11 +265,15 @@ bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     stop_rings(s, vq->index, 1, true);
     virtqueue_set_kick_fd(vq, -1);
     msg->state.num = vq->base;
-    if (was_started && !session_any_ring_started(s)) {
+    if (session_any_ring_started(s)) {
+        return true;
+    }
+    if (was_started) {
         virtio_clear_error(s->vdev); /* all that we see of a reset */
-        if (session_is_logging(s)) {
-            session_release_images(s);
-        }
+    }
+    /* Also with no ring started: that is how a frontend hands over a paused guest. */
+    if (session_is_logging(s)) {
+        session_release_images(s);
     }
     return true;
 }
