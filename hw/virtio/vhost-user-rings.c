@@ -171,11 +171,20 @@ bool vhost_user_update_logging(VhostUser *vu, Error **errp)
            vhost_user_link_sync(vu->link, errp);
 }
 
+static bool ring_is_enabled(VhostUser *vu, unsigned index, Error **errp)
+{
+    return vu->vhost.vdev.vqs[index].enabled;
+}
+
 bool vhost_user_start_rings(VirtIODevice *vdev, Error **errp)
 {
     VhostUser *vu = vhost_user_of(vdev);
     Error *err = NULL;
 
+    /* A legacy driver can take one ring away, and its next one must not meet the old record. */
+    if (!vu->rings_lost && !vu->rings_busy && !for_each_ring(vu, ring_is_enabled, NULL)) {
+        close_fd(&vu->inflight.fd);
+    }
     if (!vhost_prepare_rings(&vu->vhost, errp)) {
         return false;
     }
@@ -252,9 +261,6 @@ void vhost_user_stop_rings(VirtIODevice *vdev)
     vu->rings_running = false;
     vu->stopped_under_log = vu->log;
     vu->rings_busy = !rings_settle(vu);
-    if (!vu->rings_busy) {
-        close_fd(&vu->inflight.fd);
-    }
 }
 
 void vhost_user_reset(VirtIODevice *vdev)
