@@ -20,6 +20,7 @@ sources += files(
   'options.c',
   'process.c',
   'qmp-block.c',
+  'qmp-chardev.c',
   'qmp-device.c',
   'qmp-export.c',
   'qmp-machine.c',

@@ -192,7 +192,7 @@ void chardev_close_all(void)
     g_slist_free_full(g_steal_pointer(&chardevs), (GDestroyNotify)chardev_free);
 }
 
-Chardev *chardev_claim(const char *id, const char *user, Error **errp)
+static Chardev *find_unused(const char *id, Error **errp)
 {
     for (const GSList *item = chardevs; item; item = item->next) {
         Chardev *chr = item->data;
@@ -202,15 +202,36 @@ Chardev *chardev_claim(const char *id, const char *user, Error **errp)
         }
         if (chr->user) {
             error_set(errp, 0, "chardev '%s' is in use by %s", id, chr->user);
-            error_append_hint(errp, "give %s a -chardev of its own", user);
             return NULL;
         }
-        chr->user = g_strdup(user);
         return chr;
     }
     error_set(errp, 0, "there is no chardev '%s'", id);
-    error_append_hint(errp, "add -chardev socket,id=%s,path=PATH", id);
     return NULL;
+}
+
+bool chardev_close(const char *id, Error **errp)
+{
+    Chardev *chr = find_unused(id, errp);
+
+    if (!chr) {
+        return false;
+    }
+    chardevs = g_slist_remove(chardevs, chr);
+    chardev_free(chr);
+    return true;
+}
+
+Chardev *chardev_claim(const char *id, const char *user, Error **errp)
+{
+    Chardev *chr = find_unused(id, errp);
+
+    if (!chr) {
+        error_append_hint(errp, "give %s a -chardev of its own", user);
+        return NULL;
+    }
+    chr->user = g_strdup(user);
+    return chr;
 }
 
 void chardev_release(Chardev *chr)

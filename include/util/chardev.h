@@ -38,6 +38,8 @@ void chardev_free(Chardev *chr);
 
 /* Make @chr known by its id, and listen if it is a server. Takes @chr, also when it fails. */
 bool chardev_open(Chardev *chr, Error **errp);
+/* Close and free one that has no user. */
+bool chardev_close(const char *id, Error **errp);
 /* Close and free them all, and remove their sockets. */
 void chardev_close_all(void);
 
