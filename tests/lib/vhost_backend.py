@@ -99,7 +99,7 @@ class MockBackend:
         self.config = bytearray(256)
         self.seen = []
         self.fds = {}  # the last descriptor that came with each request
-        self._bases = {}
+        self.bases = {}  # by ring
         self._peer = None
         self._listener = None
         if connect:
@@ -162,9 +162,10 @@ class MockBackend:
                 return payload[:12] + self.config[offset:offset + size]
             self.config[offset:offset + size] = payload[12:]
         elif request == Msg.SET_VRING_BASE:
-            self._bases[payload[:4]] = payload
+            self.bases.update([struct.unpack("<II", payload)])
         elif request == Msg.GET_VRING_BASE:
-            return self._bases.get(payload[:4], payload)
+            index, _ = struct.unpack("<II", payload)
+            return vu.vring_state(index, self.bases.get(index, 0))
         number = {Msg.GET_FEATURES: self.features, Msg.GET_PROTOCOL_FEATURES: self.protocol,
                   Msg.GET_QUEUE_NUM: self.queues, Msg.SET_LOG_BASE: 0}.get(request)
         return None if number is None else vu.u64(number)
