@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from lib.process import TIMEOUT, Process, refused, run
+from lib.process import ROOT, TIMEOUT, Process, refused, run
 from lib.qmp import Qmp
 
 MACHINE = ["-nodefaults", "-display", "none", "-accel", "qtest"]
@@ -52,6 +52,13 @@ def test_negotiation(server):
         assert {"name": "quit"} in qmp("query-commands")
     with server.monitor(negotiate=False) as qmp:
         assert qmp.error("query-version").kind == "CommandNotFound"
+
+
+def test_the_manual_lists_every_command(server):
+    table = (ROOT / "docs/qmp.md").read_text().split("## Commands")[1].split("\n## ")[0]
+    with server.monitor() as qmp:
+        assert {command["name"] for command in qmp("query-commands")} == \
+            set(re.findall(r"`([a-z][\w-]+)`", table))
 
 
 def test_bad_requests_get_errors_with_their_ids(server):
