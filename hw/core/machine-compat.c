@@ -14,6 +14,7 @@ const CompatProp machine_compat_props[] = {
     { QEMU_NEWEST, "virtio-blk-ccw", "max-auto-queues", "1" },
     { QEMU_NEWEST, "virtio-scsi-ccw", "max-auto-queues", "1" },
     { QEMU_NEWEST, "vhost-scsi", "worker_per_virtqueue", "off" },
+    { QEMU_NEWEST, "scsi-hd", "max_unmap_size", "1G" }, /* which libiscsi finds implausible */
 
     { QEMU_VERSION(10, 0), "scsi-hd", "dpofua", "off" },
 

@@ -23,7 +23,7 @@ static SCSIHandler report_opcodes;
 /* Nothing can eject the medium or take the disk from its only initiator, and it is always ready. */
 static void succeed(SCSIRequest *req)
 {
-    scsi_req_good_slow(req, 0);
+    scsi_req_good(req, 0);
 }
 
 #define ANY_2 0xff, 0xff
@@ -52,8 +52,8 @@ static const SCSICommand commands[] = {
     { scsi_start_stop_unit, { SCSI_START_STOP_UNIT, 0x01, 0, 0x0f, 0xf7 } },
     { succeed, { SCSI_PREVENT_ALLOW_REMOVAL, 0, 0, 0, 0x03 } },
     { scsi_read_capacity_10, { SCSI_READ_CAPACITY_10, 0, ANY_4, 0, 0, 0x01 } },
-    { scsi_read_10, { SCSI_READ_10, BLOCKS_10(RW_FLAGS) } },
-    { scsi_write_10, { SCSI_WRITE_10, BLOCKS_10(RW_FLAGS) } },
+    { scsi_read, { SCSI_READ_10, BLOCKS_10(RW_FLAGS) } },
+    { scsi_write, { SCSI_WRITE_10, BLOCKS_10(RW_FLAGS) } },
     { scsi_write_and_verify, { SCSI_WRITE_AND_VERIFY_10, BLOCKS_10(VERIFY_FLAGS) } },
     { scsi_verify, { SCSI_VERIFY_10, BLOCKS_10(VERIFY_FLAGS) } },
     { scsi_pre_fetch, { SCSI_PRE_FETCH_10, BLOCKS_10(FETCH_FLAGS) } },
@@ -64,8 +64,8 @@ static const SCSICommand commands[] = {
     { succeed, { SCSI_RESERVE_10 } },
     { succeed, { SCSI_RELEASE_10 } },
     { scsi_mode_sense, { SCSI_MODE_SENSE_10, 0x18, ANY_2, 0, 0, 0, ANY_2 } },
-    { scsi_read_16, { SCSI_READ_16, BLOCKS_16(RW_FLAGS) } },
-    { scsi_write_16, { SCSI_WRITE_16, BLOCKS_16(RW_FLAGS) } },
+    { scsi_read, { SCSI_READ_16, BLOCKS_16(RW_FLAGS) } },
+    { scsi_write, { SCSI_WRITE_16, BLOCKS_16(RW_FLAGS) } },
     { scsi_write_and_verify, { SCSI_WRITE_AND_VERIFY_16, BLOCKS_16(VERIFY_FLAGS) } },
     { scsi_verify, { SCSI_VERIFY_16, BLOCKS_16(VERIFY_FLAGS) } },
     { scsi_pre_fetch, { SCSI_PRE_FETCH_16, BLOCKS_16(FETCH_FLAGS) } },
@@ -115,7 +115,7 @@ static const SCSICommand *find_command(uint8_t opcode, unsigned action)
 /* ---- Dispatch ---- */
 
 /* Makes every check, in the order in which SAM ranks them. */
-static void execute_slow(SCSIRequest *req)
+static void dispatch(SCSIRequest *req)
 {
     const uint8_t *cdb = req->cdb;
     const SCSICommand *command = find_command(cdb[0], cdb[1] & SCSI_ACTION_MASK);
@@ -144,36 +144,11 @@ static void execute_slow(SCSIRequest *req)
     command->run(req);
 }
 
-/* The table by operation code, in the form that is quickest to check. */
-static struct Shortcut {
-    uint64_t reserved[SCSI_CDB_MAX / sizeof(uint64_t)];
-    SCSIHandler *run;
-} shortcuts[UINT8_MAX + 1];
-
-static void build_shortcuts(void)
-{
-    for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
-        const SCSICommand *command = find_opcode(opcode);
-        uint8_t *reserved = (uint8_t *)shortcuts[opcode].reserved;
-
-        if (!command || command->flags) {
-            shortcuts[opcode].run = execute_slow;
-            continue;
-        }
-        shortcuts[opcode].run = command->run;
-        for (unsigned i = 1; i < scsi_cdb_length(opcode); i++) {
-            reserved[i] = ~command->usage[i];
-        }
-    }
-}
-
-AT_STARTUP(scsi_shortcuts, build_shortcuts())
-
 static SCSIRequest *begin_or_drop(VirtQueueElement *elem)
 {
     SCSIRequest *req = scsi_req_parse(elem);
 
-    if (unlikely(!req)) {
+    if (!req) {
         virtqueue_drop(elem, "a SCSI command is shorter than its headers");
         return NULL;
     }
@@ -181,35 +156,28 @@ static SCSIRequest *begin_or_drop(VirtQueueElement *elem)
     return req;
 }
 
-void virtio_scsi_handle_command(VirtQueueElement *elem)
+void scsi_execute(VirtQueueElement *elem)
 {
     const SCSIBus *bus = &VIRTIO_SCSI(elem->vq->vdev)->bus;
     SCSIRequest *req = begin_or_drop(elem);
-    const struct Shortcut *shortcut;
-    uint64_t cdb[G_N_ELEMENTS(shortcut->reserved)];
     SCSIAddress address;
 
-    if (unlikely(!req)) {
+    if (!req) {
         return;
     }
     /* Data in both directions needs VIRTIO_SCSI_F_INOUT, and a residual has 32 bits. */
-    if (unlikely(elem->overlong || (req->out_len && req->in_len) ||
-                 (elem->out_len | elem->in_len) > UINT32_MAX)) {
+    if (elem->overlong || (req->out_len && req->in_len) ||
+        (elem->out_len | elem->in_len) > UINT32_MAX) {
         scsi_req_refuse(req, VIRTIO_SCSI_S_FAILURE);
         return;
     }
-    if (unlikely(!scsi_address_parse(req->header.lun, &address))) {
+    if (!scsi_address_parse(req->header.lun, &address)) {
         scsi_req_refuse(req, VIRTIO_SCSI_S_BAD_TARGET);
         return;
     }
     req->disk = scsi_bus_disk(bus, address);
-    shortcut = &shortcuts[req->cdb[0]];
-    memcpy(cdb, req->cdb, sizeof(cdb));
-    if (likely(req->disk && !((cdb[0] & shortcut->reserved[0]) | (cdb[1] & shortcut->reserved[1]) |
-                              load_relaxed(&req->disk->attention)))) {
-        shortcut->run(req);
-    } else if (req->disk || scsi_bus_target(bus, address.target)) {
-        execute_slow(req);
+    if (req->disk || scsi_bus_target(bus, address.target)) {
+        dispatch(req);
     } else {
         scsi_req_refuse(req, VIRTIO_SCSI_S_BAD_TARGET);
     }

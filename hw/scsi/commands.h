@@ -15,6 +15,9 @@ typedef void SCSIHandler(SCSIRequest *req);
 /* An UNMAP takes this many extents at most. */
 #define SCSI_MAX_UNMAP_EXTENTS 255
 
+/* commands.c: check any element of a request queue, and run its command. */
+void scsi_execute(VirtQueueElement *elem);
+
 /* inquiry.c. These three also answer for an absent LUN. */
 SCSIHandler scsi_inquiry, scsi_report_luns, scsi_request_sense;
 
@@ -22,9 +25,9 @@ SCSIHandler scsi_inquiry, scsi_report_luns, scsi_request_sense;
 SCSIHandler scsi_mode_sense, scsi_mode_select;
 
 /* read-write.c */
-SCSIHandler scsi_read, scsi_read_10, scsi_read_16;
-SCSIHandler scsi_write, scsi_write_10, scsi_write_16, scsi_write_and_verify;
+SCSIHandler scsi_read, scsi_write, scsi_write_and_verify;
 SCSIHandler scsi_pre_fetch, scsi_synchronize_cache, scsi_start_stop_unit;
+void scsi_transfer_done(BlockRequest *io, int ret);
 
 /* ranges.c */
 SCSIHandler scsi_verify, scsi_write_same, scsi_unmap;

@@ -37,7 +37,7 @@ const Prop scsi_disk_props[] = {
          "revolutions a minute; 1 for a solid-state disk, 0 for unknown"),
     PROP(SIZE, "max_io_size", SCSIDiskConf, max_io_size, "2147483647",
          "the most bytes in a READ, a WRITE or a WRITE SAME"),
-    PROP(SIZE, "max_unmap_size", SCSIDiskConf, max_unmap_size, "1G",
+    PROP(SIZE, "max_unmap_size", SCSIDiskConf, max_unmap_size, "512M",
          "the most bytes in an extent of an UNMAP"),
     PROP(BOOL, "dpofua", SCSIDiskConf, dpofua, "on", "tell the guest that writes may have FUA"),
     PROP_FIXED("removable", "off", "virtlane has no removable media"),

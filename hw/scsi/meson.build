@@ -3,6 +3,7 @@ sources += files(
   'capacity.c',
   'commands.c',
   'disk.c',
+  'fast-path.c',
   'inquiry.c',
   'mode.c',
   'ranges.c',

@@ -270,7 +270,7 @@ void scsi_mode_select(SCSIRequest *req)
         store_relaxed(&req->disk->write_cache, list.write_cache);
     }
     if (list.write_cache) {
-        scsi_req_good_slow(req, list.size);
+        scsi_req_good(req, list.size);
     } else {
         scsi_req_flush(req, list.size); /* the guest will never ask for that again */
     }

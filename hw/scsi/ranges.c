@@ -24,7 +24,7 @@ static size_t block_size(const SCSIRequest *req)
 static void finish(SCSIRequest *req, uint32_t transferred)
 {
     g_free(req->buffer.iov_base);
-    scsi_req_good_slow(req, transferred);
+    scsi_req_good(req, transferred);
 }
 
 /* Prepare to pass @extent through the buffer, of which @copies are allocated in a row. */
@@ -228,7 +228,7 @@ void scsi_unmap(SCSIRequest *req)
         return;
     }
     if (!size) {
-        scsi_req_good_slow(req, 0);
+        scsi_req_good(req, 0);
     } else if (check_unmap_list(req, list, size)) {
         req->buffer = (struct iovec){ g_steal_pointer(&list), size };
         req->start = UNMAP_HEADER_SIZE;

@@ -13,14 +13,23 @@ enum {
     SENSE_POINTER_IN_CDB = 0x40,
 };
 
-void scsi_req_read_header_slow(SCSIRequest *req)
+SCSIRequest *scsi_req_parse(VirtQueueElement *elem)
 {
-    const VirtQueueElement *elem = VIRTQUEUE_ELEMENT(req);
+    const VirtIOSCSI *scsi = VIRTIO_SCSI(elem->vq->vdev);
+    SCSIRequest *req = (SCSIRequest *)elem->private;
 
+    req->out_skip = VIRTIO_SCSI_CDB_OFFSET + load_relaxed(&scsi->cdb_size);
+    req->in_skip = VIRTIO_SCSI_SENSE_OFFSET + load_relaxed(&scsi->sense_size);
+    if (elem->out_len < req->out_skip || elem->in_len < req->in_skip) {
+        return NULL;
+    }
+    req->out_len = elem->out_len - req->out_skip;
+    req->in_len = elem->in_len - req->in_skip;
     memset(req->cdb, 0, sizeof(req->cdb));
     iov_to_buf(elem->out, elem->out_num, 0, &req->header, sizeof(req->header));
     iov_to_buf(elem->out, elem->out_num, VIRTIO_SCSI_CDB_OFFSET, req->cdb,
                MIN(sizeof(req->cdb), req->out_skip - VIRTIO_SCSI_CDB_OFFSET));
+    return req;
 }
 
 static void finish(SCSIRequest *req, uint8_t code, const uint8_t *sense, uint32_t transferred)
@@ -46,7 +55,7 @@ static void finish(SCSIRequest *req, uint8_t code, const uint8_t *sense, uint32_
     }
 }
 
-void scsi_req_good_slow(SCSIRequest *req, uint32_t transferred)
+void scsi_req_good(SCSIRequest *req, uint32_t transferred)
 {
     finish(req, VIRTIO_SCSI_S_OK, NULL, transferred);
 }
@@ -61,7 +70,7 @@ void scsi_req_reply(SCSIRequest *req, const void *data, size_t size, uint64_t al
         return;
     }
     iov_from_buf(elem->in, elem->in_num, req->in_skip, data, size);
-    scsi_req_good_slow(req, size);
+    scsi_req_good(req, size);
 }
 
 bool scsi_req_refuse(SCSIRequest *req, uint8_t response)
@@ -190,7 +199,7 @@ static void flush_done(BlockRequest *io, int ret)
     SCSIRequest *req = SCSI_REQUEST(io);
 
     if (scsi_req_proceed(req, ret, NULL)) {
-        scsi_req_good_slow(req, req->end);
+        scsi_req_good(req, req->end);
     }
 }
 

@@ -47,33 +47,8 @@ static inline VirtIOSCSI *scsi_req_controller(SCSIRequest *req)
     return VIRTIO_SCSI(VIRTQUEUE_ELEMENT(req)->vq->vdev);
 }
 
-void scsi_req_read_header_slow(SCSIRequest *req);
-
 /* Copy the header out of the guest's reach. NULL if the element is too short for the headers. */
-static ALWAYS_INLINE SCSIRequest *scsi_req_parse(VirtQueueElement *elem)
-{
-    const VirtIOSCSI *scsi = VIRTIO_SCSI(elem->vq->vdev);
-    SCSIRequest *req = (SCSIRequest *)elem->private;
-    uint32_t cdb_size = load_relaxed(&scsi->cdb_size);
-
-    req->out_skip = VIRTIO_SCSI_CDB_OFFSET + cdb_size;
-    req->in_skip = VIRTIO_SCSI_SENSE_OFFSET + load_relaxed(&scsi->sense_size);
-    if (unlikely(elem->out_len < req->out_skip || elem->in_len < req->in_skip)) {
-        return NULL;
-    }
-    req->out_len = elem->out_len - req->out_skip;
-    req->in_len = elem->in_len - req->in_skip;
-    if (likely(cdb_size >= SCSI_CDB_MAX && elem->out[0].iov_len >= req->out_skip)) {
-        const uint8_t *header = elem->out[0].iov_base;
-
-        memcpy(&req->header, header, sizeof(req->header));
-        memcpy(req->cdb, header + VIRTIO_SCSI_CDB_OFFSET, SCSI_CDB_MAX);
-        compiler_barrier(); /* or the compiler may read the guest's copy again after a check */
-    } else {
-        scsi_req_read_header_slow(req);
-    }
-    return req;
-}
+SCSIRequest *scsi_req_parse(VirtQueueElement *elem);
 
 /* From here until its end, sweeps see the command. */
 static ALWAYS_INLINE void scsi_req_begin(SCSIRequest *req)
@@ -86,25 +61,7 @@ static ALWAYS_INLINE void scsi_req_begin(SCSIRequest *req)
 
 /* ---- Ends ---- */
 
-void scsi_req_good_slow(SCSIRequest *req, uint32_t transferred);
-
-static ALWAYS_INLINE void scsi_req_good(SCSIRequest *req, uint32_t transferred)
-{
-    VirtQueueElement *elem = VIRTQUEUE_ELEMENT(req);
-    struct virtio_scsi_cmd_resp *response = elem->in[0].iov_base;
-
-    if (unlikely(req->sweep || elem->in[0].iov_len < VIRTIO_SCSI_SENSE_OFFSET)) {
-        scsi_req_good_slow(req, transferred);
-        return;
-    }
-    response->sense_len = 0;
-    response->resid = req->out_len + req->in_len - transferred;
-    response->status_qualifier = 0;
-    response->status = SCSI_STATUS_GOOD;
-    response->response = VIRTIO_SCSI_S_OK;
-    LIST_REMOVE(req, link);
-    virtqueue_push(elem, req->in_skip + MIN(transferred, req->in_len));
-}
+void scsi_req_good(SCSIRequest *req, uint32_t transferred);
 
 /* Send as much of @data as the CDB's @allocation length allows. */
 void scsi_req_reply(SCSIRequest *req, const void *data, size_t size, uint64_t allocation);

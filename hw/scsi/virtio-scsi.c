@@ -66,6 +66,8 @@ static bool set_sizes(VirtIOSCSI *scsi, uint32_t cdb_size, uint32_t sense_size)
     }
     store_relaxed(&scsi->cdb_size, cdb_size);
     store_relaxed(&scsi->sense_size, sense_size);
+    store_relaxed(&scsi->default_sizes, cdb_size == VIRTIO_SCSI_CDB_DEFAULT_SIZE &&
+                                            sense_size == VIRTIO_SCSI_SENSE_DEFAULT_SIZE);
     return true;
 }
 

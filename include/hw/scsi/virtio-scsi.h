@@ -40,6 +40,7 @@ typedef struct VirtIOSCSIConf {
 typedef struct VirtIOSCSI {
     VirtIODevice vdev;
     uint32_t cdb_size, sense_size; /* atomic: the driver writes them */
+    bool default_sizes;            /* atomic: it has left them alone */
     SCSIBus bus;
     VirtIOSCSIConf conf;
     bool events_missed; /* atomic */
