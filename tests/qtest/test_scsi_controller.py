@@ -61,6 +61,8 @@ def test_headers_in_any_layout_and_size(tmp_path):
         data = pattern(0, 2 * SECTOR)
         unit.write(1, data, layout=([51 + 1024], [108]))
         assert unit.read(1, 1024, layout=([3, 17, 31], [5, 110, 1017])) == data
+        unit.write(4, data, layout=([51, 1, 1023], [108]))
+        assert unit.read(4, 1024, layout=([51], [108, 513, 511])) == data
         vm.host.set_size("cdb_size", 10)
         vm.host.set_size("sense_size", 14)
         assert unit.read(1, 1024) == data
@@ -68,6 +70,14 @@ def test_headers_in_any_layout_and_size(tmp_path):
         assert (command.sense, len(command.sense_data)) == (scsi.LBA_OUT_OF_RANGE, 14)
         vm.host.start()
         assert (vm.host.config("cdb_size"), vm.host.config("sense_size")) == (32, 96)
+
+
+def test_too_many_segments_fail_one_command():
+    with ScsiMachine(*null_hd("n")) as vm:
+        unit = vm.host.unit().settle()
+        for count, response in (1024, scsi.S_OK), (2048, scsi.S_FAILURE):
+            assert unit.run(cdb10(scsi.READ_10, 0, count // SECTOR), read=count, indirect=True,
+                            layout=([51], [108] + [1] * count)).response == response
 
 
 def short_command(host):
@@ -222,6 +232,21 @@ def test_a_full_disk_pauses_the_guest(opcode, count):
             vm.qmp.command("cont")
             command.result()
             assert image.read_bytes().rstrip(b"\0") == b"x" * SECTOR * count
+
+
+def test_a_driver_may_rewrite_a_held_command():
+    """Each new length cuts the segments in another place, and there is room for few cuts."""
+    with SmallFs() as fs, full_disk(fs, "stop")[1] as vm:
+        command = vm.host.unit().settle().submit(
+            cdb10(scsi.WRITE_10, 0, 1), b"x" * 200 * SECTOR + bytes(1080), indirect=True,
+            layout=([51, 200 * SECTOR] + [1] * 1080, [108]))
+        for blocks in range(2, 200):
+            wait_until(lambda: command.done or not vm.qmp.command("query-status")["running"])
+            if command.done:
+                break
+            vm.memory.write(command.exchange.out_addr + 19, cdb10(scsi.WRITE_10, 0, blocks))
+            vm.qmp.command("cont")
+        assert command.wait().response == scsi.S_FAILURE
 
 
 @pytest.mark.parametrize("policy, sense", [("report", scsi.NO_SPACE), ("ignore", None)])
