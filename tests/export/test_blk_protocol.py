@@ -14,7 +14,7 @@ from lib.blk_machine import both_layouts
 from lib.blk_model import Model
 from lib.memory import KIB, MIB
 from lib.process import wait_until
-from lib.storage import new_image
+from lib.storage import need_visible_syncs, new_image, unsynced_pages
 from lib.vhost_user import USUAL_PROTOCOL, Connection, EventFd, Msg, u64
 
 
@@ -84,6 +84,17 @@ def test_a_long_serial_number_is_cut_with_a_warning(tmp_path, image):
         server.wait_for_log("serial.* 20 ")
         with server.disk() as disk:
             assert disk.start().serial() == "x" * 20
+
+
+@pytest.mark.parametrize("option, without, synced", [
+    ("", 0, False), ("", blk.F_FLUSH, True), ("writethrough=on", 0, True)])
+def test_write_through(tmp_path, image, option, without, synced):
+    need_visible_syncs(tmp_path)
+    with BlkServer(tmp_path, file_node(image), export=option) as server, server.disk() as disk:
+        disk.start(without=without).write(0, pattern(0, 4096))
+        assert (unsynced_pages(image) == 0) == synced
+        disk.flush()
+        assert unsynced_pages(image) == 0
 
 
 def test_a_read_only_export(tmp_path, image):

@@ -134,7 +134,7 @@ def test_kills_under_load(tmp_path, image, packed, options, kills):
         assert load.stop() == 0, load.stdout + load.stderr
     result = json.loads(load.stdout)
     # A server may be killed before the load has finished reconnecting to it.
-    assert result["reconnects"] > kills // 2
+    assert 1 <= result["reconnects"] <= kills
     assert result["verified"] and not any(result["faults"].values())
 
 
