@@ -63,17 +63,18 @@ bool qtest_ram_write(Machine *machine, uint64_t addr, const void *buf, uint64_t 
 /* How much of the range one access covers: the rest of a region of RAM, or a register. */
 static uint64_t next_access(const GuestRegion *ram, uint64_t addr, uint64_t left)
 {
-    uint64_t size = sizeof(uint64_t);
-
     if (ram) {
         return MIN(left, ram->size - (addr - ram->addr));
     }
-    if (left <= size && is_power_of_2(left)) {
+    if (left <= sizeof(uint64_t) && is_power_of_2(left)) {
         return left;
     }
-    for (size = sizeof(uint32_t); size > left || addr % size; size /= 2) {
+    for (uint64_t size = sizeof(uint32_t); size > 1; size /= 2) {
+        if (size <= left && addr % size == 0) {
+            return size;
+        }
     }
-    return size;
+    return 1;
 }
 
 void qtest_memory_read(Machine *machine, uint64_t addr, void *buf, uint64_t size)

@@ -21,8 +21,8 @@ typedef struct QmpCommand {
     json_t *(*run)(void *args, Error **errp);
 } QmpCommand;
 
-/* @commands ends with an empty entry. */
-void qmp_register(const QmpCommand *commands);
+/* @table ends with an empty entry. */
+void qmp_register(const QmpCommand *table);
 #define QMP_REGISTER(commands) AT_STARTUP(commands, qmp_register(commands))
 
 /* The empty reply, or NULL if @succeeded is false. An error with the code ENODEV is DeviceNotFound.
