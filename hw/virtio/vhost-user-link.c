@@ -19,19 +19,23 @@
 #define BARE_MSG(request) (&(VhostUserMsg){ .hdr = { VHOST_USER_##request } })
 
 /*
- * A process that missed a deadline and has said nothing since. It may serve a hundred disks, and
- * the machine must not wait out the whole time for each.
+ * A process that has just missed a deadline and has said nothing since. It may serve a hundred
+ * disks, and the machine must not wait out the whole time for each.
  */
-static pid_t silent_pid;
+static struct {
+    pid_t pid;
+    uint64_t until_ns;
+} silent;
 
 void vhost_user_link_begin(VhostUserLink *link)
 {
     uint32_t timeout_ms = link->timeout_ms;
+    uint64_t now = clock_ns();
 
-    if (link->pid && link->pid == silent_pid) {
+    if (link->pid && link->pid == silent.pid && now < silent.until_ns) {
         timeout_ms = MIN(timeout_ms, SILENT_PROCESS_TIMEOUT_MS);
     }
-    link->deadline_ns = clock_ns() + timeout_ms * NS_PER_MS;
+    link->deadline_ns = now + timeout_ms * NS_PER_MS;
 }
 
 /* Sleep until one of @fds is ready. */
@@ -42,7 +46,8 @@ static bool wait_for(VhostUserLink *link, struct pollfd *fds, unsigned count, Er
             return true;
         }
     }
-    silent_pid = link->pid;
+    silent.pid = link->pid;
+    silent.until_ns = clock_ns() + link->timeout_ms * NS_PER_MS;
     error_set(errp, ETIMEDOUT, "the backend did not answer within %u ms", link->timeout_ms);
     error_append_hint(errp, "if it is only slow, raise backend-timeout-ms");
     return false;
@@ -136,8 +141,8 @@ static bool receive_reply(VhostUserLink *link, VhostUserMsg *msg, size_t size, i
     if (got <= 0) {
         return got == 0 && error_setg(errp, "the backend hung up");
     }
-    if (link->pid == silent_pid) {
-        silent_pid = 0;
+    if (link->pid && link->pid == silent.pid) {
+        silent.pid = 0;
         vhost_user_link_begin(link);
     }
     valid =

@@ -329,14 +329,16 @@ static bool check_conf(const VhostUser *vu, const Machine *machine, Error **errp
 
 static bool check_shared_ram(const Machine *machine, Error **errp)
 {
+    bool whole_mib = machine->ram.size % MiB == 0;
+
     if (machine->ram.shared) {
         return true;
     }
     error_set(errp, 0, "a vhost-user backend needs the guest's RAM to be shared");
     error_append_hint(errp,
                       "add -object memory-backend-memfd,id=mem,size=%" PRIu64
-                      "M,share=on -machine memory-backend=mem",
-                      machine->ram.size / MiB);
+                      "%c,share=on -machine memory-backend=mem",
+                      machine->ram.size / (whole_mib ? MiB : KiB), whole_mib ? 'M' : 'K');
     return false;
 }
 
@@ -430,7 +432,7 @@ bool vhost_user_start(VirtIODevice *vdev, Error **errp)
     }
     vhost_start(&vu->vhost);
     vu->error_watch = g_unix_fd_add(vu->error_fd, G_IO_IN, ring_broken, vu);
-    if (vu->link) {
+    if (vu->link && !vu->hangup_watch) {
         watch_link(vu);
     }
     return true;
