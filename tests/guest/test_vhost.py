@@ -12,6 +12,7 @@ from lib import virtio
 from lib.guest import Initramfs, VirtlaneGuest
 from lib.process import refused, run
 from lib.qtest import Machine
+from lib.scsi import Scsi
 from lib.storage import new_image
 from lib.vhost_backend import STORAGE_DAEMON, Daemon, shared_ram, vhost_user_device
 
@@ -140,5 +141,8 @@ def test_vhost_scsi_without_a_guest(tmp_path, lio_target):
                     pass_fds=[node.fileno()]) as vm:
         assert vhost_workers(vm.process) == (4 if has_workers else 1)
         assert ("lacks VHOST_NEW_WORKER" in vm.process.stderr) == (not has_workers)
+        host = Scsi(virtio.virtio_pci(vm))
+        for queues, size in (4, None), (1, 16), (2, None):
+            host.start(queues, size).unit(target=1).settle().check_io(queues)
         assert "vhost-scsi cannot migrate" in vm.qmp.error(
             "migrate", uri=f"file:{tmp_path}/state").desc

@@ -9,6 +9,8 @@ import socket
 import struct
 import threading
 
+import pytest
+
 from lib import blk, virtio
 from lib import vhost_user as vu
 from lib.process import Process, wait_until
@@ -17,6 +19,10 @@ from lib.qtest import Machine
 from lib.vhost_user import Msg
 
 STORAGE_DAEMON = "qemu-storage-daemon"
+
+every_backend_and_layout = pytest.mark.parametrize(
+    "program, packed", [(None, False), (None, True), (STORAGE_DAEMON, False)],
+    ids=["virtlane-split", "virtlane-packed", "storage-daemon"])
 
 
 def shared_ram(mib=128):

@@ -52,6 +52,7 @@ def test_a_bad_command_fails_alone(vm, line):
     assert vm.qtest.load(0, 4) == 0
 
 
+@pytest.mark.full
 def test_an_endless_line_fails_alone(vm):
     assert " ".join(vm.qtest.raw("write 0 1 0x" + "1" * (65 << 20))) == "FAIL the line is too long"
     assert vm.qtest.load(0, 4) == 0

@@ -10,8 +10,8 @@ from lib.blk_machine import both_layouts
 from lib.memory import MIB
 from lib.process import refused, wait_until
 from lib.storage import new_image
-from lib.vhost_backend import (STORAGE_DAEMON, Daemon, VhostMachine, shared_ram,
-                               vhost_user_device)
+from lib.vhost_backend import (STORAGE_DAEMON, Daemon, VhostMachine, every_backend_and_layout,
+                               shared_ram, vhost_user_device)
 
 PACKED = "vhost-user-blk-pci,packed=on"
 
@@ -65,7 +65,7 @@ def test_packed_rings_that_the_backend_lacks(path, image):
         assert "only split rings" in vm.process.stderr
 
 
-@pytest.mark.parametrize("program, packed", [(None, False), (None, True), (STORAGE_DAEMON, False)])
+@every_backend_and_layout
 def test_firmware_then_os_with_pauses(path, image, program, packed):
     with Daemon(path, image, "num-queues=4", program), VhostMachine(path, device=PACKED) as vm:
         disk = Blk(vm.device)
@@ -140,24 +140,25 @@ def test_a_backend_with_fewer_queues_is_refused(path, image):
         request.result()
 
 
-@both_backends
+@every_backend_and_layout
 @pytest.mark.parametrize("reset", [False, True], ids=["pause", "reset"])
-def test_a_stalled_backend_resumes(path, image, program, reset):
+def test_a_stalled_backend_resumes(path, image, program, packed, reset):
     with Daemon(path, image, "num-queues=4", program) as daemon, \
-            VhostMachine(path, device="vhost-user-blk-pci,backend-timeout-ms=500") as vm:
-        disk = Blk(vm.device).start()
+            VhostMachine(path, device=f"{PACKED},backend-timeout-ms=500") as vm:
+        disk = Blk(vm.device).start(packed=packed)
         disk.check_io()
         with daemon.frozen():
             request = disk.submit(blk.T_OUT, 200, pattern(3, 512))
             if reset:
-                disk.start()
+                disk.start(packed=packed)
             else:
                 vm.qmp("stop")
                 vm.qmp("cont")
             assert "did not answer within 500 ms" in vm.process.stderr
         disk.check_io(1)
         if reset:
-            assert not request.done and disk.read(200, 512) == bytes(512)
+            assert vm.memory.read(request.in_addr, 1) == bytes([blk.POISON])
+            assert disk.read(200, 512) == bytes(512)
         else:
             request.result()
             assert disk.read(200, 512) == pattern(3, 512)

@@ -12,7 +12,7 @@ from lib.blk import Blk, pattern
 from lib.memory import MIB, PAGE
 from lib.ring import Buffer
 from lib.storage import new_image
-from lib.vhost_backend import STORAGE_DAEMON, Daemon, MockBackend, VhostMachine
+from lib.vhost_backend import Daemon, MockBackend, VhostMachine, every_backend_and_layout
 from lib.vhost_user import Msg
 
 DEVICE = "vhost-user-blk-pci,packed=on"
@@ -52,7 +52,7 @@ def two_sides(tmp_path, program=None):
         yield source, destination
 
 
-@pytest.mark.parametrize("program, packed", [(None, False), (None, True), (STORAGE_DAEMON, False)])
+@every_backend_and_layout
 def test_what_the_backend_writes_meanwhile_arrives(tmp_path, uri, program, packed):
     with two_sides(tmp_path, program) as (source, destination):
         disk = Blk(source.device).start(queues=2, packed=packed)
