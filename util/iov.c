@@ -62,3 +62,21 @@ size_t iov_memset(const struct iovec *iov, unsigned count, size_t offset, int va
 {
     return iov_walk(IOV_FILL, iov, count, offset, NULL, value, bytes);
 }
+
+unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_t bytes,
+                   struct iovec *out, unsigned room)
+{
+    unsigned used = 0;
+
+    for (unsigned i = 0; i < count && bytes && used < room; i++) {
+        size_t skip = MIN(offset, iov[i].iov_len);
+        size_t length = MIN(iov[i].iov_len - skip, bytes);
+
+        if (length) {
+            out[used++] = (struct iovec){ (uint8_t *)iov[i].iov_base + skip, length };
+        }
+        offset -= skip;
+        bytes -= length;
+    }
+    return used;
+}

@@ -16,3 +16,7 @@ size_t iov_to_buf(const struct iovec *iov, unsigned count, size_t offset, void *
 size_t iov_from_buf(const struct iovec *iov, unsigned count, size_t offset, const void *buf,
                     size_t bytes);
 size_t iov_memset(const struct iovec *iov, unsigned count, size_t offset, int value, size_t bytes);
+
+/* Describe those bytes in up to @room entries of @out, as far as they fit. Returns the count. */
+unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_t bytes,
+                   struct iovec *out, unsigned room);
