@@ -13,19 +13,23 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 libaio = cc.find_library('aio', has_headers: ['libaio.h'], required: get_option('linux_aio'))
 libxml2 = dependency('libxml-2.0', include_type: 'system', required: get_option('libxml2'))
+zstd = dependency('libzstd', required: get_option('zstd'))
 deps = [
   dependency('threads'),
   dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
   dependency('jansson', version: '>=2.13'),
   dependency('liburing', version: '>=2.1'),
+  dependency('zlib'),
   libaio,
   libxml2,
+  zstd,
 ]
 
 config = configuration_data()
 config.set_quoted('VIRTLANE_VERSION', meson.project_version())
 config.set('CONFIG_LINUX_AIO', libaio.found())
 config.set('CONFIG_LIBXML2', libxml2.found())
+config.set('CONFIG_ZSTD', zstd.found())
 configure_file(output: 'config-host.h', configuration: config)
 
 includes = include_directories('.', 'include')
@@ -45,5 +49,6 @@ executable('virtlane', tool_sources, include_directories: includes, dependencies
 
 subdir('tests/unit')
 
-summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found()},
+summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found(),
+         'zstd in qcow2 (libzstd)': zstd.found()},
         bool_yn: true, section: 'Features')

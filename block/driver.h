@@ -75,7 +75,7 @@ struct NodeChannel {
     void (*submit)(NodeChannel *channel, BlockRequest *req);
     BlockNode *node;
     IOThread *thread;
-    NodeChannel *file; /* the channel of the "file" child, if there is one */
+    NodeChannel *file, *backing; /* the channels of the children that there are */
     unsigned refs;
     LIST_ENTRY(NodeChannel) link;
 };
@@ -121,7 +121,7 @@ struct BlockDriver {
 };
 
 extern const BlockDriver block_driver_file, block_driver_host_device, block_driver_raw;
-extern const BlockDriver block_driver_null_co, block_driver_null_aio;
+extern const BlockDriver block_driver_null_co, block_driver_null_aio, block_driver_qcow2;
 
 /* ---- The graph ---- */
 
@@ -136,6 +136,11 @@ static inline uint64_t block_node_size(const BlockNode *node)
 }
 
 const char *block_node_filename(const BlockNode *node);
+/* A JSON string of any bytes, such as a file's name. */
+json_t *block_json_text(const char *bytes);
+
+/* Open a child that the image names, not the options. Context: the parent's open(). */
+bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp);
 
 /* The error's code is EAGAIN if another process holds a lock. Context: control. */
 bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp);

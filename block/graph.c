@@ -156,11 +156,17 @@ static bool attach_child(BlockNode *parent, BlockChildRole role, BlockNode *chil
     return check_child(parent, role, errp);
 }
 
+static bool apply_perm(void *node, Error **errp)
+{
+    return block_node_apply_perm(node, errp);
+}
+
 bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp)
 {
     BlockNode *child = block_node_parse(opts, parent, role, errp);
 
-    return child && block_node_open(child, errp) && attach_child(parent, role, child, errp);
+    return child && block_node_open(child, errp) && attach_child(parent, role, child, errp) &&
+           block_wait_for_locks(apply_perm, parent, errp);
 }
 
 static bool open_children(BlockNode *node, Error **errp)
@@ -182,18 +188,6 @@ static bool open_children(BlockNode *node, Error **errp)
     return true;
 }
 
-static bool open_driver(void *opaque, Error **errp)
-{
-    BlockNode *node = opaque;
-
-    return !node->driver->open || node->driver->open(node, errp);
-}
-
-static bool apply_perm(void *node, Error **errp)
-{
-    return block_node_apply_perm(node, errp);
-}
-
 bool block_node_open(BlockNode *node, Error **errp)
 {
     static unsigned unnamed;
@@ -204,7 +198,7 @@ bool block_node_open(BlockNode *node, Error **errp)
     /* A format takes its locks before it reads the image. */
     if (!open_children(node, errp) || !block_name_free(node->name, errp) ||
         (block_file_child(node) && !block_wait_for_locks(apply_perm, node, errp)) ||
-        !open_driver(node, errp)) {
+        (node->driver->open && !node->driver->open(node, errp))) {
         detach_children(node);
         block_node_free(node);
         return false;
@@ -290,6 +284,7 @@ bool block_close_all(Error **errp)
 static void free_channel(NodeChannel *channel)
 {
     g_clear_pointer(&channel->file, block_node_channel_put);
+    g_clear_pointer(&channel->backing, block_node_channel_put);
     g_aligned_free(channel);
 }
 
@@ -297,10 +292,11 @@ static NodeChannel *new_channel(BlockNode *node, IOThread *thread, Error **errp)
 {
     NodeChannel *channel =
         g_aligned_alloc0(1, ALIGN_UP(node->driver->channel_size, CACHE_LINE), CACHE_LINE);
-    BlockNode *file = block_file_child(node);
+    BlockNode *file = block_file_child(node), *backing = node->children[BLOCK_CHILD_BACKING].node;
 
     *channel = (NodeChannel){ .node = node, .thread = thread, .refs = 1 };
     if ((file && !(channel->file = block_node_channel_get(file, thread, errp))) ||
+        (backing && !(channel->backing = block_node_channel_get(backing, thread, errp))) ||
         !node->driver->channel_open(channel, errp)) {
         free_channel(channel);
         return NULL;

@@ -52,8 +52,6 @@ bool block_starts_inactive(void);
 
 /* Takes @node, also when it fails. It is closed when the last edge to it is detached. */
 bool block_node_open(BlockNode *node, Error **errp);
-/* Open a child that the image names, not the options. */
-bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp);
 /* Fails if a node or a drive has @name. */
 bool block_name_free(const char *name, Error **errp);
 void block_edge_attach(BlockEdge *edge, BlockNode *node, const char *user);

@@ -11,8 +11,8 @@
 const char *const block_child_names[BLOCK_CHILD_COUNT] = { "file", "backing" };
 
 static const BlockDriver *const drivers[] = {
-    &block_driver_file,    &block_driver_host_device, &block_driver_raw,
-    &block_driver_null_co, &block_driver_null_aio,
+    &block_driver_file,  &block_driver_host_device, &block_driver_raw,
+    &block_driver_qcow2, &block_driver_null_co,     &block_driver_null_aio,
 };
 
 static bool start_inactive;
@@ -153,7 +153,8 @@ static bool parse_child(BlockNode *node, BlockChildRole role, json_t *value, Err
     const char *key = block_child_names[role];
     const char *text = json_string_value(value);
 
-    if (role == BLOCK_CHILD_BACKING && (!value || json_is_null(value) || (text && !*text))) {
+    if (role == BLOCK_CHILD_BACKING &&
+        (!value || json_is_null(value) || (text && (!*text || g_str_equal(text, "null"))))) {
         conf->none = value;
         return true;
     }

@@ -13,8 +13,7 @@ static void set_uint(json_t *object, const char *key, uint64_t value)
     json_object_set_new(object, key, json_integer((json_int_t)value));
 }
 
-/* File names need not be UTF-8, but JSON does. */
-static json_t *text(const char *bytes)
+json_t *block_json_text(const char *bytes)
 {
     g_autofree char *valid = g_utf8_make_valid(bytes, -1);
 
@@ -50,7 +49,7 @@ static json_t *describe_node(const BlockNode *node, bool write_cache, bool flat)
     static const char *const zeroes[] = { "bps",     "bps_rd",  "bps_wr",         "iops",
                                           "iops_rd", "iops_wr", "write_threshold" };
     const BlockNode *backing = node->children[BLOCK_CHILD_BACKING].node;
-    g_autoptr(json_t) filename = text(block_node_filename(node));
+    g_autoptr(json_t) filename = block_json_text(block_node_filename(node));
     json_t *image = json_pack("{sO ss sI}", "filename", filename, "format", node->driver->name,
                               "virtual-size", (json_int_t)block_node_size(node));
     json_t *info = json_pack(
@@ -66,7 +65,7 @@ static json_t *describe_node(const BlockNode *node, bool write_cache, bool flat)
     }
     add_driver_info(node, info, image);
     if (backing) {
-        json_object_set_new(info, "backing_file", text(block_node_filename(backing)));
+        json_object_set_new(info, "backing_file", block_json_text(block_node_filename(backing)));
     }
     if (backing && !flat) {
         g_autoptr(json_t) below = describe_node(backing, true, false);
@@ -101,7 +100,7 @@ static void append_disk(json_t *list, Describe *describe, const BlockDrive *driv
 
     json_object_set_new(entry, "device", json_string(drive ? drive->id : ""));
     if (blk) {
-        json_object_set_new(entry, "qdev", text(blk->user.name));
+        json_object_set_new(entry, "qdev", block_json_text(blk->user.name));
     }
     json_array_append_new(list, entry);
 }

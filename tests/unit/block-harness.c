@@ -53,7 +53,7 @@ json_t *test_json(const char *fmt, ...)
     return json;
 }
 
-int test_shell(int expected, const char *fmt, ...)
+int test_shell(bool quiet, const char *fmt, ...)
 {
     FORMATTED(command, fmt);
     g_autofree char *out = NULL, *errors = NULL;
@@ -63,7 +63,7 @@ int test_shell(int expected, const char *fmt, ...)
     g_assert_true(g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_LEAVE_DESCRIPTORS_OPEN, NULL,
                                NULL, &out, &errors, &status, NULL));
     g_assert_true(WIFEXITED(status));
-    if (WEXITSTATUS(status) != expected) {
+    if (WEXITSTATUS(status) && !quiet) {
         g_printerr("%s\n%.2000s%.2000s", command, out, errors);
     }
     return WEXITSTATUS(status);
@@ -296,7 +296,8 @@ static void choose_range(Slot *slot)
     do {
         uint64_t align = load->align ? load->align : aligns[below(state, G_N_ELEMENTS(aligns))];
         uint64_t most = below(state, 4) ? MIN(load->max_bytes, 8 * KiB) : load->max_bytes;
-        uint64_t bytes = MIN(ALIGN_UP(below(state, most) + 1, align), load->max_bytes);
+        uint64_t wanted = ALIGN_UP(below(state, most) + 1, align);
+        uint64_t bytes = MIN(wanted, load->max_bytes);
 
         slot->req.offset = below(state, 3) ? ALIGN_DOWN(below(state, load->size), align)
                                            : state->last_end % load->size;
@@ -424,6 +425,10 @@ static void slot_done(BlockRequest *req, int ret)
 {
     Slot *slot = container_of(req, Slot, req);
 
+    if (ret == -ENOSPC && slot->state->load->retry) {
+        blk_submit_later(slot->channel, req);
+        return;
+    }
     g_assert_cmpint(ret, ==, 0);
     pthread_mutex_lock(&slot->state->lock);
     apply(slot);

@@ -39,9 +39,9 @@ int harness_run(void);
 
 /* Parse JSON in which ' stands for ". */
 json_t *test_json(const char *fmt, ...) G_GNUC_PRINTF(1, 2);
-/* Run a shell command, and return its exit status. Its output is shown unless that is @expected. */
-int test_shell(int expected, const char *fmt, ...) G_GNUC_PRINTF(2, 3);
-#define SHELL(...) g_assert_cmpint(test_shell(0, __VA_ARGS__), ==, 0)
+/* Run a shell command, and return its exit status. Unless @quiet, a failure is shown. */
+int test_shell(bool quiet, const char *fmt, ...) G_GNUC_PRINTF(2, 3);
+#define SHELL(...) g_assert_cmpint(test_shell(false, __VA_ARGS__), ==, 0)
 /* A sparse file. */
 void test_make_file(const char *path, uint64_t size);
 void test_assert_file(const char *path, const void *content, size_t size);
@@ -77,6 +77,7 @@ struct TestLoad {
     unsigned max_bytes;
     uint32_t align;      /* of requests; 0 for a mixture */
     unsigned flush_rate; /* in 100 requests */
+    bool retry;          /* requests that fail with ENOSPC */
     /* May be NULL. Called under a lock, before a request starts and after it has ended. */
     void (*observe)(TestLoad *load, const BlockRequest *req, bool ended);
 };

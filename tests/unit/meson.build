@@ -21,7 +21,7 @@ foreach call : ['pread64', 'pwrite64', 'preadv64', 'pwritev64', 'fdatasync', 'fa
   spied += '-Wl,--wrap=' + call
 endforeach
 
-foreach name : ['block-file', 'block-graph']
+foreach name : ['block-file', 'block-graph', 'qcow2', 'qcow2-crash']
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_whole: block_harness, link_with: libvirtlane,
                         link_args: spied),

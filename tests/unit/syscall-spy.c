@@ -112,7 +112,7 @@ static ssize_t perform(const SpyEvent *event)
     case SPY_WRITE:
         return real_pwritev64(event->fd, event->iov, event->niov, offset);
     case SPY_SYNC:
-        return real_fdatasync(event->fd);
+        return spy.skip_syncs ? 0 : real_fdatasync(event->fd);
     case SPY_FALLOCATE:
         return real_fallocate64(event->fd, event->mode, offset, (off_t)event->bytes);
     default:

@@ -34,4 +34,6 @@ extern struct Spy {
     void (*after)(const SpyEvent *event);
     /* What statx() says that O_DIRECT needs; 0 for the truth. */
     uint32_t direct_align;
+    /* The hooks see syncs, but the kernel does not. */
+    bool skip_syncs;
 } spy;

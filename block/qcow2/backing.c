@@ -1,0 +1,116 @@
+/*
+ * Opens the backing file that an image's header names.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/qcow2/qcow2.h"
+
+#include <sys/stat.h>
+
+#define MAX_CHAIN 200
+
+/* The images whose backing files are being opened, from the top down. */
+static struct stat chain[MAX_CHAIN];
+static unsigned depth;
+
+static bool in_chain(const struct stat *st)
+{
+    for (unsigned i = 0; i < depth; i++) {
+        if (chain[i].st_dev == st->st_dev && chain[i].st_ino == st->st_ino) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A name is relative to the directory of the image, as that was given. */
+static char *resolve_name(const Qcow2 *s, Error **errp)
+{
+    const char *name = s->header.backing_name;
+    g_autofree char *directory = g_path_get_dirname(block_node_filename(s->node));
+
+    if (name[strcspn(name, ":/")] == ':') {
+        error_setg(errp, "its backing file has a protocol, and only local files are supported");
+        error_append_hint(errp, "name a node with backing=, or use 'qemu-img rebase -u'");
+        return NULL;
+    }
+    return g_path_is_absolute(name) ? g_strdup(name) : g_build_filename(directory, name, NULL);
+}
+
+/* As for a -drive, a header only ever leads to a refusal. */
+static const char *choose_format(const Qcow2 *s, const char *path, Error **errp)
+{
+    const char *format = s->header.backing_format, *found;
+
+    if (format && *format) {
+        if (g_str_equal(format, "qcow2")) {
+            return format;
+        }
+        if (g_str_equal(format, "raw") || g_str_equal(format, "file") ||
+            g_str_equal(format, "host_device")) {
+            return "raw";
+        }
+        g_autofree char *printable = g_strescape(format, NULL);
+
+        error_setg(errp, "its backing file has the format '%s', which is not supported", printable);
+        return NULL;
+    }
+    found = block_probe_file(path);
+    if (found) {
+        error_setg(errp, "it does not record the format of its backing file '%s'", path);
+        error_append_hint(errp, "if that is %s, run 'qemu-img rebase -u -F %s -b BACKING IMAGE'",
+                          found, found);
+        return NULL;
+    }
+    return "raw";
+}
+
+static bool open_named(Qcow2 *s, const char *path, Error **errp)
+{
+    g_autoptr(json_t) opts = NULL;
+    const char *format;
+    struct stat st = { 0 };
+
+    if (stat(path, &st) == 0 && in_chain(&st)) {
+        return error_setg(errp, "its backing file '%s' makes a loop", path);
+    }
+    format = choose_format(s, path, errp);
+    if (!format) {
+        return false;
+    }
+    opts = json_pack("{ss s{ss so}}", "driver", format, "file", "driver",
+                     S_ISBLK(st.st_mode) ? "host_device" : "file", "filename",
+                     json_string_nocheck(path));
+    if (!block_node_open_child(s->node, BLOCK_CHILD_BACKING, opts, errp)) {
+        /* Once only: the rest of a long chain would bury the cause. */
+        if (depth == 1) {
+            error_prepend(errp, "in its backing chain: ");
+        }
+        return false;
+    }
+    return true;
+}
+
+bool qcow2_open_backing(Qcow2 *s, Error **errp)
+{
+    const BlockEdge *edge = &s->node->children[BLOCK_CHILD_BACKING];
+    g_autofree char *path = NULL;
+    bool ok = true;
+
+    if (!edge->node && s->header.backing_name && !s->node->child_conf[BLOCK_CHILD_BACKING].none) {
+        if (depth == MAX_CHAIN) {
+            error_setg(errp, "the chain has more than %d backing files", MAX_CHAIN);
+            error_append_hint(errp, "shorten it with 'qemu-img commit' or 'qemu-img rebase'");
+            return false;
+        }
+        if (stat(block_node_filename(s->node), &chain[depth]) < 0) {
+            chain[depth] = (struct stat){ 0 };
+        }
+        depth++;
+        path = resolve_name(s, errp);
+        ok = path && open_named(s, path, errp);
+        depth--;
+    }
+    s->backing = edge->node;
+    return ok;
+}

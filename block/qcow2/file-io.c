@@ -1,0 +1,99 @@
+/*
+ * Reads and writes of metadata in the image's file.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/qcow2/qcow2.h"
+
+#define BUFFER_ALIGN 4096
+
+void *qcow2_buffer(size_t bytes)
+{
+    size_t size = ALIGN_UP(MAX(bytes, 1), BUFFER_ALIGN);
+    void *buffer = aligned_alloc(BUFFER_ALIGN, size);
+
+    if (!buffer) {
+        g_error("out of memory"); /* as g_malloc() does */
+    }
+    return memset(buffer, 0, size);
+}
+
+static int access_bytes(Qcow2 *s, uint64_t offset, size_t bytes, void *out, const void *in)
+{
+    size_t skip = offset % BLOCK_SECTOR_SIZE, span = ALIGN_UP(skip + bytes, BLOCK_SECTOR_SIZE);
+    g_autofree char *sectors = qcow2_buffer(span);
+    int ret = block_pread(s->file, offset - skip, sectors, span);
+
+    if (ret < 0) {
+        return ret;
+    }
+    if (out) {
+        memcpy(out, sectors + skip, bytes);
+        return 0;
+    }
+    memcpy(sectors + skip, in, bytes);
+    return block_pwrite(s->file, offset - skip, sectors, span);
+}
+
+int qcow2_read_bytes(Qcow2 *s, uint64_t offset, void *buf, size_t bytes)
+{
+    return access_bytes(s, offset, bytes, buf, NULL);
+}
+
+int qcow2_patch(Qcow2 *s, uint64_t offset, const void *buf, size_t bytes)
+{
+    return access_bytes(s, offset, bytes, NULL, buf);
+}
+
+int qcow2_patch_word(Qcow2 *s, uint64_t offset, uint64_t word)
+{
+    word = htobe64(word);
+    return qcow2_patch(s, offset, &word, sizeof(word));
+}
+
+uint64_t *qcow2_read_table(Qcow2 *s, uint64_t offset, uint64_t entries, Error **errp)
+{
+    size_t bytes = ALIGN_UP(entries * sizeof(uint64_t), BLOCK_SECTOR_SIZE);
+    g_autofree uint64_t *table = qcow2_buffer(bytes);
+
+    if (bytes &&
+        !qcow2_succeeded(block_pread(s->file, offset, table, bytes), "read a table", errp)) {
+        return NULL;
+    }
+    for (uint64_t i = 0; i < entries; i++) {
+        table[i] = be64toh(table[i]);
+    }
+    return g_steal_pointer(&table);
+}
+
+int qcow2_write_table(Qcow2 *s, uint64_t offset, const uint64_t *table, uint64_t entries)
+{
+    size_t bytes = ALIGN_UP(entries * sizeof(uint64_t), BLOCK_SECTOR_SIZE);
+    g_autofree uint64_t *raw = qcow2_buffer(bytes);
+
+    for (uint64_t i = 0; i < entries; i++) {
+        raw[i] = htobe64(table[i]);
+    }
+    return bytes ? block_pwrite(s->file, offset, raw, bytes) : 0;
+}
+
+int qcow2_sync(Qcow2 *s)
+{
+    return block_run(s->file, BLOCK_OP_FLUSH, 0, 0, 0);
+}
+
+int qcow2_resize_file(Qcow2 *s, uint64_t size)
+{
+    g_autoptr(Error) err = NULL;
+
+    if (s->file->driver->resize(s->file, size, &err)) {
+        return 0;
+    }
+    /* A block device that is too small gives no errno. */
+    return err->code && err->code != EFBIG ? -err->code : -ENOSPC;
+}
+
+bool qcow2_succeeded(int ret, const char *what, Error **errp)
+{
+    return ret == 0 || error_setg_errno(errp, -ret, "cannot %s", what);
+}

@@ -1,0 +1,302 @@
+/*
+ * The first cluster of a qcow2 image.
+ *
+ * Only single fields of the first sector are ever rewritten, so whatever else is there stays.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/qcow2/qcow2.h"
+
+#define MAGIC 0x514649fb
+#define MIN_CLUSTER_BITS 9
+#define MIN_EXTENDED_CLUSTER_BITS 14
+#define MAX_CLUSTER_BITS 21
+#define MAX_REFCOUNT_ORDER 6
+#define V2_REFCOUNT_ORDER 4
+#define MAX_BACKING_NAME 1023
+#define MAX_BACKING_FORMAT 15
+#define L2_ENTRY_ORDER 3
+
+#define EXTENSION_END 0
+#define EXTENSION_BACKING_FORMAT 0xe2792aca
+#define EXTENSION_BITMAPS 0x23852875
+#define EXTENSION_ALIGN 8
+
+#define KNOWN_INCOMPAT                                                                             \
+    (QCOW2_INCOMPAT_DIRTY | QCOW2_INCOMPAT_CORRUPT | QCOW2_INCOMPAT_COMPRESSION |                  \
+     QCOW2_INCOMPAT_EXTENDED_L2)
+
+/* Big-endian, as are the next two. */
+typedef struct RawHeader {
+    uint32_t magic, version;
+    uint64_t backing_offset;
+    uint32_t backing_length, cluster_bits;
+    uint64_t size;
+    uint32_t crypt_method, l1_size;
+    uint64_t l1_offset, reftable_offset;
+    uint32_t reftable_clusters, snapshots;
+    uint64_t snapshots_offset;
+    /* Version 3. */
+    uint64_t incompatible, compatible, autoclear;
+    uint32_t refcount_order, length;
+    uint8_t compression; /* if .length includes it */
+} RawHeader;
+
+typedef struct RawExtension {
+    uint32_t type, length;
+} RawExtension;
+
+typedef struct RawBitmaps {
+    uint32_t count, reserved;
+    uint64_t directory_bytes, directory_offset;
+} RawBitmaps;
+
+uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size)
+{
+    unsigned entry_order = L2_ENTRY_ORDER + !!(header->incompatible & QCOW2_INCOMPAT_EXTENDED_L2);
+
+    return DIV_ROUND_UP(size, BIT(2 * header->cluster_bits - entry_order));
+}
+
+/* Returns the header's length. */
+static uint32_t decode(const RawHeader *raw, Qcow2Header *header)
+{
+    *header = (Qcow2Header){
+        .version = be32toh(raw->version),
+        .cluster_bits = be32toh(raw->cluster_bits),
+        .refcount_order = V2_REFCOUNT_ORDER,
+        .size = be64toh(raw->size),
+        .l1_offset = be64toh(raw->l1_offset),
+        .l1_size = be32toh(raw->l1_size),
+        .reftable_offset = be64toh(raw->reftable_offset),
+        .reftable_clusters = be32toh(raw->reftable_clusters),
+        .snapshots_offset = be64toh(raw->snapshots_offset),
+        .snapshots = be32toh(raw->snapshots),
+    };
+    if (header->version == 2) {
+        return offsetof(RawHeader, incompatible);
+    }
+    header->incompatible = be64toh(raw->incompatible);
+    header->compatible = be64toh(raw->compatible);
+    header->autoclear = be64toh(raw->autoclear);
+    header->refcount_order = be32toh(raw->refcount_order);
+    if (be32toh(raw->length) > offsetof(RawHeader, compression)) {
+        header->compression = raw->compression;
+    }
+    return be32toh(raw->length);
+}
+
+static bool refuse_feature(const char *feature, Error **errp)
+{
+    error_setg(errp, "%s is not supported", feature);
+    error_append_hint(errp, "'qemu-img convert -O qcow2' makes a copy without it");
+    return false;
+}
+
+static bool check_features(const RawHeader *raw, const Qcow2Header *header, Error **errp)
+{
+    if (be32toh(raw->magic) != MAGIC) {
+        error_setg(errp, "it is not a qcow2 image");
+        error_append_hint(errp, "'qemu-img info' shows its format");
+        return false;
+    }
+    if (header->version != 2 && header->version != 3) {
+        return error_setg(errp, "qcow2 version %" PRIu32 " is not supported", header->version);
+    }
+    if (raw->crypt_method) {
+        return refuse_feature("encryption", errp);
+    }
+    if (header->incompatible & QCOW2_INCOMPAT_DATA_FILE) {
+        return refuse_feature("an external data file", errp);
+    }
+    if (header->incompatible & ~KNOWN_INCOMPAT) {
+        return error_setg(errp, "it needs the unknown incompatible features %#" PRIx64,
+                          header->incompatible & ~KNOWN_INCOMPAT);
+    }
+    if (header->compression > QCOW2_ZSTD) {
+        return error_setg(errp, "its compression type %u is unknown", header->compression);
+    }
+#ifndef CONFIG_ZSTD
+    if (header->compression == QCOW2_ZSTD) {
+        return refuse_feature("zstd compression, in this build,", errp);
+    }
+#endif
+    return !header->compression == !(header->incompatible & QCOW2_INCOMPAT_COMPRESSION) ||
+           qcow2_damaged(errp, "the compression type and its feature bit disagree");
+}
+
+static bool check_sizes(const Qcow2Header *header, uint32_t length, Error **errp)
+{
+    bool extended = header->incompatible & QCOW2_INCOMPAT_EXTENDED_L2;
+
+    if (header->cluster_bits < (extended ? MIN_EXTENDED_CLUSTER_BITS : MIN_CLUSTER_BITS) ||
+        header->cluster_bits > MAX_CLUSTER_BITS) {
+        return qcow2_damaged(errp, "the cluster size is 2^%" PRIu32, header->cluster_bits);
+    }
+    if (header->version > 2 && (length < offsetof(RawHeader, compression) ||
+                                length % EXTENSION_ALIGN || length > BIT(header->cluster_bits))) {
+        return qcow2_damaged(errp, "the header's length is %" PRIu32, length);
+    }
+    if (header->refcount_order > MAX_REFCOUNT_ORDER) {
+        return qcow2_damaged(errp, "the refcount width is 2^%" PRIu32, header->refcount_order);
+    }
+    if (header->l1_size > QCOW2_MAX_L1_BYTES / sizeof(uint64_t)) {
+        return qcow2_damaged(errp, "the L1 table is too large");
+    }
+    if (header->size > INT64_MAX || qcow2_l1_entries(header, header->size) > header->l1_size) {
+        return qcow2_damaged(errp, "the L1 table is too small for the disk's size");
+    }
+    if (!header->reftable_clusters ||
+        header->reftable_clusters > QCOW2_MAX_REFTABLE_BYTES >> header->cluster_bits) {
+        return qcow2_damaged(errp, "the refcount table has %" PRIu32 " clusters",
+                             header->reftable_clusters);
+    }
+    return true;
+}
+
+static bool parse_extension(Qcow2Header *header, uint32_t type, const char *data, uint32_t length,
+                            Error **errp)
+{
+    if (type == EXTENSION_BACKING_FORMAT) {
+        if (length > MAX_BACKING_FORMAT || header->backing_format) {
+            return qcow2_damaged(errp, "the backing format is too long, or given twice");
+        }
+        header->backing_format = g_strndup(data, length);
+    } else if (type == EXTENSION_BITMAPS && (header->autoclear & QCOW2_AUTOCLEAR_BITMAPS)) {
+        const RawBitmaps *raw = (const RawBitmaps *)data;
+
+        if (length != sizeof(*raw) || header->bitmaps || !raw->count) {
+            return qcow2_damaged(errp, "the bitmaps extension is malformed");
+        }
+        header->bitmaps = be32toh(raw->count);
+        header->bitmap_directory_bytes = be64toh(raw->directory_bytes);
+        header->bitmap_directory_offset = be64toh(raw->directory_offset);
+    }
+    return true;
+}
+
+static bool parse_extensions(Qcow2Header *header, const char *cluster, uint64_t at, uint64_t end,
+                             Error **errp)
+{
+    while (at + sizeof(RawExtension) <= end) {
+        const RawExtension *extension = (const RawExtension *)(cluster + at);
+        uint32_t type = be32toh(extension->type), length = be32toh(extension->length);
+
+        at += sizeof(*extension);
+        if (type == EXTENSION_END) {
+            break;
+        }
+        if (length > end - at) {
+            return qcow2_damaged(errp, "the header extension %#" PRIx32 " is too long", type);
+        }
+        if (!parse_extension(header, type, cluster + at, length, errp)) {
+            return false;
+        }
+        at += ALIGN_UP(length, EXTENSION_ALIGN);
+    }
+    return true;
+}
+
+static bool parse_cluster(Qcow2 *s, const RawHeader *raw, uint32_t length, Qcow2Header *header,
+                          Error **errp)
+{
+    uint64_t size = BIT(header->cluster_bits), name_at = be64toh(raw->backing_offset);
+    uint32_t name_length = name_at ? be32toh(raw->backing_length) : 0;
+    g_autofree char *cluster = qcow2_buffer(size);
+
+    if (name_at > size || name_length > MIN(MAX_BACKING_NAME, size - name_at)) {
+        return qcow2_damaged(errp, "the backing file's name is too long, or outside the header");
+    }
+    if (!qcow2_succeeded(block_pread(s->file, 0, cluster, size), "read the header", errp)) {
+        return false;
+    }
+    if (name_length && cluster[name_at]) {
+        header->backing_name = g_strndup(cluster + name_at, name_length);
+    }
+    return parse_extensions(header, cluster, length, name_at ? name_at : size, errp);
+}
+
+bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp)
+{
+    RawHeader raw;
+    uint32_t length;
+
+    if (!qcow2_succeeded(qcow2_read_bytes(s, 0, &raw, sizeof(raw)), "read the header", errp)) {
+        return false;
+    }
+    length = decode(&raw, header);
+    if (!check_features(&raw, header, errp) || !check_sizes(header, length, errp) ||
+        !parse_cluster(s, &raw, length, header, errp)) {
+        qcow2_header_free(header);
+        return false;
+    }
+    return true;
+}
+
+void qcow2_header_free(Qcow2Header *header)
+{
+    g_clear_pointer(&header->backing_name, g_free);
+    g_clear_pointer(&header->backing_format, g_free);
+}
+
+/* ---- Updates. The header lock is held. ---- */
+
+/* Write the bytes of @raw from the field @first to the field @last. */
+#define WRITE_FIELDS(s, raw, first, last)                                                          \
+    write_fields(s, &(raw), offsetof(RawHeader, first),                                            \
+                 offsetof(RawHeader, last) + sizeof((raw).last))
+
+static int write_fields(Qcow2 *s, const RawHeader *raw, size_t from, size_t to)
+{
+    int ret = qcow2_patch(s, from, (const char *)raw + from, to - from);
+
+    ret = ret ? ret : qcow2_sync(s);
+    /* Nobody knows now which tables the file's header leads to. */
+    if (ret < 0) {
+        store_relaxed(&s->writable, false);
+    }
+    return ret;
+}
+
+int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_incompatible,
+                              uint64_t clear_autoclear)
+{
+    QCOW2_GUARD(&s->header_lock);
+    Qcow2Header *header = &s->header;
+    RawHeader raw = { .compatible = htobe64(header->compatible) };
+
+    header->incompatible = (header->incompatible | set_incompatible) & ~clear_incompatible;
+    header->autoclear &= ~clear_autoclear;
+    raw.incompatible = htobe64(header->incompatible);
+    raw.autoclear = htobe64(header->autoclear);
+    return WRITE_FIELDS(s, raw, incompatible, autoclear);
+}
+
+int qcow2_header_set_size(Qcow2 *s, uint64_t size)
+{
+    QCOW2_GUARD(&s->header_lock);
+    RawHeader raw = { .size = htobe64(size) };
+
+    s->header.size = size;
+    return WRITE_FIELDS(s, raw, size, size);
+}
+
+int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries)
+{
+    QCOW2_GUARD(&s->header_lock);
+    RawHeader raw = { .l1_size = htobe32(entries), .l1_offset = htobe64(offset) };
+
+    s->header.l1_offset = offset;
+    s->header.l1_size = entries;
+    return WRITE_FIELDS(s, raw, l1_size, l1_offset);
+}
+
+int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters)
+{
+    QCOW2_GUARD(&s->header_lock);
+    RawHeader raw = { .reftable_offset = htobe64(offset), .reftable_clusters = htobe32(clusters) };
+
+    s->header.reftable_offset = offset;
+    s->header.reftable_clusters = clusters;
+    return WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
+}

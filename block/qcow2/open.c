@@ -1,0 +1,301 @@
+/*
+ * The qcow2 driver: its options, and taking and giving up an image.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/qcow2/qcow2.h"
+
+#define MAX_WORKERS 32
+
+#define NOT_TUNABLE "only l2-cache-size can be tuned"
+
+static const Prop qcow2_props[] = {
+    PROP(SIZE, "l2-cache-size", Qcow2, cache_bytes, "32M", "the most memory for L2 entries",
+         .max = 16 * GiB),
+    PROP(SIZE, "cache-size", Qcow2, cache_bytes, NULL, "the same as l2-cache-size",
+         .max = 16 * GiB),
+    PROP_FIXED("l2-cache-entry-size", "4096", NOT_TUNABLE),
+    PROP_FIXED("refcount-cache-size", NULL, NOT_TUNABLE),
+    PROP_FIXED("cache-clean-interval", "0", NOT_TUNABLE),
+    PROP_FIXED("lazy-refcounts", "off", "clusters are counted ahead, which is as fast"),
+    PROP_FIXED("overlap-check", "cached", "the checks are always on"),
+    PROP_FIXED("discard-no-unref", "off", "a discard frees its clusters"),
+    PROP_FIXED("encrypt", NULL, "encryption is not supported"),
+    PROP_FIXED("data-file", NULL, "external data files are not supported"),
+    {},
+};
+
+static bool qcow2_set_perm(BlockNode *node, BlockPerm users, Error **errp)
+{
+    const unsigned changes = BLOCK_PERM_WRITE | BLOCK_PERM_RESIZE;
+    BlockEdge *backing = &node->children[BLOCK_CHILD_BACKING];
+    BlockPerm perm = { 0 };
+
+    /* Whatever the users allow, the metadata in memory are good only while nobody else writes. */
+    if (node->active) {
+        perm = (BlockPerm){ BLOCK_PERM_READ, node->force_share ? 0 : changes };
+    }
+    if (backing->node && !block_edge_set_perm(backing, perm, errp)) {
+        return false;
+    }
+    perm.use |= node->active && !node->read_only ? changes : 0;
+    return block_edge_set_perm(&node->children[BLOCK_CHILD_FILE], perm, errp);
+}
+
+/* ---- Taking the image ---- */
+
+static bool read_header(Qcow2 *s, bool again, Error **errp)
+{
+    Qcow2Header header;
+
+    if (!qcow2_header_read(s, &header, errp)) {
+        return false;
+    }
+    if (again && g_strcmp0(header.backing_name, s->header.backing_name) != 0) {
+        qcow2_header_free(&header);
+        error_setg(errp, "its backing file has changed since it was opened");
+        error_append_hint(errp, "remove the node and add it again");
+        return false;
+    }
+    qcow2_header_free(&s->header);
+    s->header = header;
+    s->cluster_bits = header.cluster_bits;
+    s->cluster_size = BIT(header.cluster_bits);
+    s->extended = header.incompatible & QCOW2_INCOMPAT_EXTENDED_L2;
+    s->l2_bits = __builtin_ctzll(s->cluster_size / sizeof(uint64_t)) - s->extended;
+    s->corrupt = header.incompatible & QCOW2_INCOMPAT_CORRUPT;
+    store_relaxed(&s->size, ALIGN_DOWN(header.size, BLOCK_SECTOR_SIZE));
+    return true;
+}
+
+static void unload(Qcow2 *s)
+{
+    store_relaxed(&s->writable, false);
+    qcow2_mapping_free(s);
+    qcow2_refcounts_free(s);
+    qcow2_bitmaps_free(s);
+    qcow2_inflated_free(s);
+    g_hash_table_remove_all(s->metadata);
+    g_array_set_size(s->snapshots, 0);
+    g_array_set_size(s->reserve.extents, 0);
+    g_array_set_size(s->released, 0);
+    store_relaxed(&s->released_clusters, 0);
+    s->reserve.goal = 0;
+}
+
+/* Writes nothing. */
+static bool load_tables(Qcow2 *s, Error **errp)
+{
+    if (s->corrupt && !s->node->read_only) {
+        error_setg(errp, "it is marked as corrupt");
+        error_append_hint(errp, "add read-only=on, or repair it with 'qemu-img check -r all'");
+        return false;
+    }
+    return qcow2_claim(s, "the header", 0, BLOCK_SECTOR_SIZE, errp) &&
+           qcow2_refcounts_load(s, errp) && qcow2_mapping_load(s, errp) &&
+           qcow2_snapshots_load(s, errp) && (s->node->read_only || qcow2_bitmaps_load(s, errp)) &&
+           qcow2_check_complete(s, errp);
+}
+
+/* Writes in place must stay inside the file, and QEMU may leave the last cluster short. */
+static int complete_last_cluster(Qcow2 *s)
+{
+    uint64_t size = block_node_size(s->file), count = 0;
+    int ret = size % s->cluster_size ? qcow2_refcount_get(s, size >> s->cluster_bits, &count) : 0;
+
+    return count ? qcow2_resize_file(s, ALIGN_UP(size, s->cluster_size)) : ret;
+}
+
+static bool start_writing(Qcow2 *s, Error **errp)
+{
+    uint64_t unknown = s->header.autoclear & ~(s->header.bitmaps ? QCOW2_AUTOCLEAR_BITMAPS : 0);
+    int ret = 0;
+
+    s->found_file_size = block_node_size(s->file);
+    if ((s->header.incompatible & QCOW2_INCOMPAT_DIRTY) && !qcow2_rebuild_refcounts(s, errp)) {
+        return false;
+    }
+    if (unknown) {
+        ret = qcow2_header_set_features(s, 0, 0, unknown);
+    }
+    ret = ret ? ret : complete_last_cluster(s);
+    /* A process that was killed may have left the counts that we build on unsynced. */
+    ret = ret ? ret : qcow2_sync(s);
+    ret = ret ? ret : qcow2_bitmaps_set_in_use(s, true);
+    if (!qcow2_succeeded(ret, "prepare it for writing", errp)) {
+        return false;
+    }
+    qcow2_bitmaps_track(s);
+    store_relaxed(&s->writable, true);
+    return true;
+}
+
+static bool load(Qcow2 *s, Error **errp)
+{
+    if (!load_tables(s, errp) || (!s->node->read_only && !start_writing(s, errp))) {
+        unload(s);
+        return false;
+    }
+    return true;
+}
+
+static bool name_image(const Qcow2 *s, Error **errp)
+{
+    error_prepend(errp, "cannot use '%s': ", block_node_filename(s->node));
+    return false;
+}
+
+static bool qcow2_activate(BlockNode *node, Error **errp)
+{
+    Qcow2 *s = node->state;
+
+    return s->l1 || (read_header(s, true, errp) && load(s, errp)) || name_image(s, errp);
+}
+
+/* ---- Giving it up ---- */
+
+/* A full disk must not prevent this: it only leaks clusters, or leaves the bitmaps stale. */
+static void stop_writing(Qcow2 *s)
+{
+    const char *name = block_node_filename(s->node);
+    int ret = qcow2_bitmaps_store(s);
+
+    ret = ret ? ret : qcow2_bitmaps_set_in_use(s, false);
+    if (ret < 0) {
+        warn_report("cannot store the bitmaps of '%s': %s; the next backup must be a full one",
+                    name, g_strerror(-ret));
+    }
+    ret = qcow2_space_return(s);
+    if (ret < 0) {
+        warn_report("cannot free the unused clusters of '%s': %s; 'qemu-img check -r leaks' can",
+                    name, g_strerror(-ret));
+    }
+    store_relaxed(&s->writable, false);
+}
+
+static bool qcow2_deactivate(BlockNode *node, Error **errp)
+{
+    Qcow2 *s = node->state;
+
+    if (load_relaxed(&s->writable)) {
+        stop_writing(s);
+        if (!qcow2_succeeded(qcow2_sync(s), "flush it", errp)) {
+            return name_image(s, errp);
+        }
+    }
+
+    /* blk_flush() may be running. */
+    QCOW2_GUARD(&s->reclaim_lock);
+    unload(s);
+    return true;
+}
+
+/* ---- The node ---- */
+
+static void init_state(Qcow2 *s, BlockNode *node)
+{
+    pthread_mutex_t *const locks[] = {
+        &s->reclaim_lock,  &s->l1_lock,       &s->alloc_lock,    &s->header_lock,
+        &s->metadata_lock, &s->released_lock, &s->channels_lock,
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(locks); i++) {
+        pthread_mutex_init(locks[i], NULL);
+    }
+    for (unsigned i = 0; i < QCOW2_STRIPES; i++) {
+        pthread_mutex_init(&s->stripes[i], NULL);
+    }
+    for (unsigned i = 0; i < QCOW2_INFLATED_SLOTS; i++) {
+        pthread_mutex_init(&s->inflated[i].lock, NULL);
+    }
+    range_lock_init(&s->ranges);
+    block_workers_init(&s->workers, MAX_WORKERS, qcow2_execute);
+    s->node = node;
+    s->file = block_file_child(node);
+    s->metadata = g_hash_table_new(NULL, NULL);
+    s->snapshots = g_array_new(false, false, sizeof(Qcow2Table));
+    s->reserve.extents = g_array_new(false, false, sizeof(Qcow2Extent));
+    s->released = g_array_new(false, false, sizeof(Qcow2Extent));
+}
+
+static void qcow2_close(BlockNode *node)
+{
+    Qcow2 *s = node->state;
+
+    block_workers_destroy(&s->workers);
+    unload(s);
+    qcow2_header_free(&s->header);
+    g_hash_table_unref(s->metadata);
+    g_array_unref(s->snapshots);
+    g_array_unref(s->reserve.extents);
+    g_array_unref(s->released);
+}
+
+/* An inactive image may be changing, so only its header is read. */
+static bool qcow2_open(BlockNode *node, Error **errp)
+{
+    Qcow2 *s = node->state;
+    bool ok;
+
+    init_state(s, node);
+    ok = read_header(s, false, errp) && qcow2_open_backing(s, errp) &&
+         (!node->active || load(s, errp));
+    if (!ok) {
+        name_image(s, errp);
+        qcow2_close(node);
+    }
+    return ok;
+}
+
+static uint64_t qcow2_size(const BlockNode *node)
+{
+    const Qcow2 *s = node->state;
+
+    return load_relaxed(&s->size);
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+    if (text) {
+        json_object_set_new(object, key, block_json_text(text));
+    }
+}
+
+static void qcow2_describe(const BlockNode *node, json_t *info, json_t *image)
+{
+    Qcow2 *s = node->state;
+    QCOW2_GUARD(&s->header_lock);
+    const Qcow2Header *header = &s->header;
+    json_t *data = json_pack("{ss si ss sb sb sb}", "compat", header->version > 2 ? "1.1" : "0.10",
+                             "refcount-bits", 1 << header->refcount_order, "compression-type",
+                             header->compression == QCOW2_ZSTD ? "zstd" : "zlib", "lazy-refcounts",
+                             !!(header->compatible & QCOW2_COMPAT_LAZY_REFCOUNTS), "corrupt",
+                             load_relaxed(&s->corrupt), "extended-l2", s->extended);
+
+    json_object_set_new(image, "cluster-size", json_integer((json_int_t)s->cluster_size));
+    json_object_set_new(image, "dirty-flag",
+                        json_boolean(header->incompatible & QCOW2_INCOMPAT_DIRTY));
+    json_object_set_new(image, "format-specific",
+                        json_pack("{ss so}", "type", "qcow2", "data", data));
+    set_text(image, "backing-filename", header->backing_name);
+    set_text(image, "backing-filename-format", header->backing_format);
+}
+
+const BlockDriver block_driver_qcow2 = {
+    .name = "qcow2",
+    .props = qcow2_props,
+    .state_size = sizeof(Qcow2),
+    .channel_size = sizeof(Qcow2Channel),
+    .has_child = { [BLOCK_CHILD_FILE] = true, [BLOCK_CHILD_BACKING] = true },
+    .open = qcow2_open,
+    .close = qcow2_close,
+    .set_perm = qcow2_set_perm,
+    .activate = qcow2_activate,
+    .deactivate = qcow2_deactivate,
+    .size = qcow2_size,
+    .resize = qcow2_resize,
+    .execute = qcow2_execute,
+    .channel_open = qcow2_channel_open,
+    .channel_close = qcow2_channel_close,
+    .describe = qcow2_describe,
+};

@@ -1,0 +1,371 @@
+/*
+ * What the parts of the qcow2 driver share. docs/qcow2.md explains the design.
+ *
+ * Iothreads serve what the cached mapping allows in place, without locks. Everything else runs on
+ * workers, with blocking calls, and so does everything here that names no other context. Functions
+ * that return int return 0 or -errno.
+ *
+ * Locks are taken in this order: guest ranges, reclaim, l1, allocation, a stripe of the L2 cache.
+ * The others are leaves.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/range-lock.h"
+#include "block/workers.h"
+
+#define QCOW2_INCOMPAT_DIRTY BIT(0)
+#define QCOW2_INCOMPAT_CORRUPT BIT(1)
+#define QCOW2_INCOMPAT_DATA_FILE BIT(2)
+#define QCOW2_INCOMPAT_COMPRESSION BIT(3)
+#define QCOW2_INCOMPAT_EXTENDED_L2 BIT(4)
+#define QCOW2_COMPAT_LAZY_REFCOUNTS BIT(0)
+#define QCOW2_AUTOCLEAR_BITMAPS BIT(0)
+
+/* In L1, L2 and bitmap table entries. */
+#define QCOW2_OFFSET_MASK UINT64_C(0x00fffffffffffe00)
+#define QCOW2_COPIED BIT(63) /* the refcount is 1, so the cluster may be written in place */
+#define QCOW2_COMPRESSED BIT(62)
+
+#define QCOW2_SUBCLUSTER_ORDER 5
+#define QCOW2_SUBCLUSTERS (1U << QCOW2_SUBCLUSTER_ORDER)
+#define QCOW2_ALL_DATA UINT64_C(0x00000000ffffffff)
+#define QCOW2_ALL_ZERO UINT64_C(0xffffffff00000000)
+
+/* QEMU's limits, which every image therefore keeps. */
+#define QCOW2_MAX_L1_BYTES (32 * MiB)
+#define QCOW2_MAX_REFTABLE_BYTES (8 * MiB)
+
+/* The unit in which L2 tables are cached and written, unless clusters are smaller. */
+#define QCOW2_SLICE_BYTES 4096
+#define QCOW2_SLICE_WORDS (QCOW2_SLICE_BYTES / sizeof(uint64_t))
+#define QCOW2_STRIPES 64
+#define QCOW2_INFLATED_SLOTS 8
+
+typedef enum Qcow2Compression {
+    QCOW2_ZLIB,
+    QCOW2_ZSTD,
+} Qcow2Compression;
+
+/* The header, in host byte order. */
+typedef struct Qcow2Header {
+    uint32_t version, cluster_bits, refcount_order;
+    uint64_t size;
+    uint64_t l1_offset, reftable_offset, snapshots_offset;
+    uint32_t l1_size, reftable_clusters, snapshots;
+    uint64_t incompatible, compatible, autoclear;
+    Qcow2Compression compression;
+    char *backing_name, *backing_format; /* NULL if absent */
+    uint32_t bitmaps;
+    uint64_t bitmap_directory_offset, bitmap_directory_bytes;
+} Qcow2Header;
+
+/* An L2 entry. Those of images without subclusters get the bitmap that means the same. */
+typedef struct Qcow2Entry {
+    uint64_t word;   /* without the zero flag */
+    uint64_t bitmap; /* 0 if compressed */
+} Qcow2Entry;
+
+/* Clusters of the image file. */
+typedef struct Qcow2Extent {
+    uint64_t first, count;
+} Qcow2Extent;
+
+/* A table that the header does not describe. */
+typedef struct Qcow2Table {
+    uint64_t offset;
+    uint32_t entries;
+} Qcow2Table;
+
+typedef struct Qcow2Slot {
+    uint64_t sequence; /* odd while the slot changes */
+    uint64_t tag;      /* the number of the guest's slice, plus one */
+} Qcow2Slot;
+
+/* Direct-mapped and write-through. */
+typedef struct Qcow2Cache {
+    Qcow2Slot *slots;
+    uint64_t *words;
+    uint64_t mask;
+    unsigned word_bits, entry_bits; /* of one slice */
+} Qcow2Cache;
+
+/* Under the allocation lock. */
+typedef struct Qcow2Refcounts {
+    uint64_t *table; /* may be ahead of the file, and larger */
+    uint64_t entries;
+    uint64_t unwritten_from, unwritten_to; /* entries that the file lacks */
+    uint8_t *block;
+    uint64_t block_number; /* plus one */
+    size_t dirty_from, dirty_to;
+    uint64_t cursor; /* no cluster below this is free */
+} Qcow2Refcounts;
+
+/* Clusters that are counted, read as zeroes, and are so on stable storage. */
+typedef struct Qcow2Reserve {
+    GArray *extents;
+    uint64_t goal, filled_ns;
+} Qcow2Reserve;
+
+typedef struct Qcow2Inflated {
+    pthread_mutex_t lock;
+    uint64_t word;
+    void *data;
+} Qcow2Inflated;
+
+typedef struct Qcow2Channel Qcow2Channel;
+
+typedef struct Qcow2 {
+    uint64_t cache_bytes; /* an option */
+
+    BlockNode *node, *file, *backing;
+    Qcow2Header header;
+    uint64_t size; /* for any thread */
+    uint64_t cluster_size;
+    unsigned cluster_bits;
+    unsigned l2_bits; /* of the entries in a table */
+    bool extended;
+    bool writable; /* loaded for writing, and not found corrupt since; for any thread */
+    bool corrupt;
+
+    /* Only while the node is active. */
+    uint64_t *l1;
+    Qcow2Cache cache;
+    Qcow2Refcounts refcounts;
+    Qcow2Reserve reserve;
+    GHashTable *metadata; /* the clusters that must never hold guest data */
+    GArray *snapshots;    /* the Qcow2Table of each one's L1 */
+    GArray *bitmaps;
+    uint64_t *changes; /* what has been written since the bitmaps were stored; may be NULL */
+    unsigned change_bits;
+    uint64_t found_file_size;
+
+    /* References that L2 tables have given up, but that the refcounts still include. */
+    GArray *released;
+    uint64_t released_clusters; /* for any thread */
+    unsigned epoch;
+    LIST_HEAD(, Qcow2Channel) channels;
+
+    RangeLock ranges;
+    pthread_mutex_t reclaim_lock, l1_lock, alloc_lock, stripes[QCOW2_STRIPES];
+    pthread_mutex_t header_lock, metadata_lock, released_lock, channels_lock;
+    Qcow2Inflated inflated[QCOW2_INFLATED_SLOTS];
+    BlockWorkers workers;
+} Qcow2;
+
+static inline void qcow2_unlock(pthread_mutex_t **lock)
+{
+    pthread_mutex_unlock(*lock);
+}
+
+/* Hold @lock to the end of the block. */
+#define QCOW2_GUARD(lock)                                                                          \
+    __attribute__((cleanup(qcow2_unlock), unused)) pthread_mutex_t *G_PASTE(guard, __LINE__) =     \
+        (pthread_mutex_lock(lock), (lock))
+
+static inline uint64_t qcow2_clusters(const Qcow2 *s, uint64_t bytes)
+{
+    return DIV_ROUND_UP(bytes, s->cluster_size);
+}
+
+/* The clusters that hold any of these bytes. */
+static inline Qcow2Extent qcow2_extent(const Qcow2 *s, uint64_t offset, uint64_t bytes)
+{
+    uint64_t first = offset >> s->cluster_bits;
+
+    return (Qcow2Extent){ first, bytes ? qcow2_clusters(s, offset + bytes) - first : 0 };
+}
+
+/* ---- file-io.c ---- */
+
+/* Zeroed, fit for O_DIRECT, and a whole number of sectors. Free it with g_free(). */
+void *qcow2_buffer(size_t bytes);
+/* These two take any offset and length. Patches of one sector must not run at the same time. */
+int qcow2_read_bytes(Qcow2 *s, uint64_t offset, void *buf, size_t bytes);
+int qcow2_patch(Qcow2 *s, uint64_t offset, const void *buf, size_t bytes);
+int qcow2_patch_word(Qcow2 *s, uint64_t offset, uint64_t word);
+/* A table of 64-bit words, in host byte order. NULL after an error. */
+uint64_t *qcow2_read_table(Qcow2 *s, uint64_t offset, uint64_t entries, Error **errp);
+/* Pads the last sector with zeroes. */
+int qcow2_write_table(Qcow2 *s, uint64_t offset, const uint64_t *table, uint64_t entries);
+int qcow2_sync(Qcow2 *s);
+int qcow2_resize_file(Qcow2 *s, uint64_t size);
+/* True if @ret is 0. Else an error that says "cannot @what". */
+bool qcow2_succeeded(int ret, const char *what, Error **errp);
+
+/* ---- header.c ---- */
+
+bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp);
+void qcow2_header_free(Qcow2Header *header);
+/* Each is atomic, changes s->header too, and has reached stable storage if it succeeds. */
+int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_incompatible,
+                              uint64_t clear_autoclear);
+int qcow2_header_set_size(Qcow2 *s, uint64_t size);
+int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries);
+int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters);
+/* The L1 entries that a disk of @size needs. */
+uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size);
+
+/* ---- layout.c ---- */
+
+/* An error that says that the image is damaged. The macro evaluates to false. */
+void qcow2_set_damaged(Error **errp, const char *fmt, ...) G_GNUC_PRINTF(2, 3);
+#define qcow2_damaged(errp, ...) (qcow2_set_damaged(errp, __VA_ARGS__), error_false())
+/* The same, found while the image is in use: stops writes and marks the image. Returns -EIO. */
+int qcow2_corrupt(Qcow2 *s, const char *fmt, ...) G_GNUC_PRINTF(2, 3);
+/* Check that @what is aligned and inside the file. */
+bool qcow2_check_place(Qcow2 *s, const char *what, uint64_t offset, uint64_t bytes, Error **errp);
+/* And that it overlaps no other metadata, of which it then is part. */
+bool qcow2_claim(Qcow2 *s, const char *what, uint64_t offset, uint64_t bytes, Error **errp);
+void qcow2_set_metadata(Qcow2 *s, Qcow2Extent extent, bool is_metadata);
+bool qcow2_is_metadata(Qcow2 *s, Qcow2Extent extent);
+/* Past the last cluster of metadata. */
+uint64_t qcow2_metadata_end(Qcow2 *s);
+bool qcow2_snapshots_load(Qcow2 *s, Error **errp);
+
+/* ---- mapping.c ---- */
+
+typedef enum Qcow2Kind {
+    QCOW2_KIND_BACKING, /* not allocated in this image */
+    QCOW2_KIND_ZERO,
+    QCOW2_KIND_DATA,
+    QCOW2_KIND_COMPRESSED,
+} Qcow2Kind;
+
+/* Guest bytes that are all of one kind, and for data, next to each other in the file. */
+typedef struct Qcow2Run {
+    Qcow2Kind kind;
+    bool in_place; /* data that may be overwritten */
+    uint64_t host, bytes;
+    Qcow2Entry entry; /* of the first cluster */
+} Qcow2Run;
+
+bool qcow2_mapping_load(Qcow2 *s, Error **errp);
+/* An empty cache for the present size. No request is in flight. */
+void qcow2_cache_reset(Qcow2 *s);
+void qcow2_mapping_free(Qcow2 *s);
+
+/* The run at @offset, of at most @bytes. Without @wait: -EAGAIN if not cached, on any thread. */
+int qcow2_map(Qcow2 *s, uint64_t offset, uint64_t bytes, bool wait, Qcow2Run *run);
+/* How many clusters from @cluster on share its slice. */
+uint64_t qcow2_slice_left(const Qcow2 *s, uint64_t cluster);
+int qcow2_entries_get(Qcow2 *s, uint64_t cluster, unsigned count, Qcow2Entry *entries);
+/* Make sure that @cluster has an L2 table that no snapshot shares. */
+int qcow2_own_table(Qcow2 *s, uint64_t cluster);
+/* Within one slice of an owned table. They are in the file before anybody can use them. */
+int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries);
+
+/* ---- entry.c. Context: any thread. ---- */
+
+/* Entry @index of the table @words, which is in host byte order. */
+Qcow2Entry qcow2_entry_decode(const Qcow2 *s, const uint64_t *words, uint64_t index);
+void qcow2_entry_encode(const Qcow2 *s, uint64_t *words, uint64_t index, Qcow2Entry entry);
+/* The place of a compressed cluster, in bytes. */
+uint64_t qcow2_compressed_offset(const Qcow2 *s, uint64_t word, uint64_t *bytes);
+/* The clusters that @entry holds a reference to. */
+Qcow2Extent qcow2_entry_extent(const Qcow2 *s, Qcow2Entry entry);
+/* What is wrong with @entry, or NULL. Context: no iothread. */
+const char *qcow2_entry_fault(Qcow2 *s, Qcow2Entry entry);
+
+/* ---- refcount.c. The caller holds the allocation lock, or is alone. ---- */
+
+bool qcow2_refcounts_load(Qcow2 *s, Error **errp);
+void qcow2_refcounts_free(Qcow2 *s);
+int qcow2_refcount_get(Qcow2 *s, uint64_t cluster, uint64_t *count);
+int qcow2_refcount_set(Qcow2 *s, uint64_t cluster, uint64_t count);
+/* Take, zero and count up to @limit free clusters, at least one. They need a commit. */
+int qcow2_refcounts_take(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
+/* The same for exactly @count. */
+int qcow2_refcounts_take_all(Qcow2 *s, uint64_t count, Qcow2Extent *extent);
+/* Write the counts that have changed. That is enough for those that fell. */
+int qcow2_refcounts_write(Qcow2 *s);
+/* Bring every count, and the zeroes, to stable storage. */
+int qcow2_refcounts_commit(Qcow2 *s);
+
+/* ---- space.c ---- */
+
+/* Up to @limit clusters from the reserve, at least one. They may be linked at once. */
+int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
+/* The same for a table of @bytes in one piece. */
+int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset);
+/* Drop a reference to @extent, once that is safe. The file no longer has the link. */
+void qcow2_release(Qcow2 *s, Qcow2Extent extent);
+/* Sync, and drop the references that were released before. */
+int qcow2_flush(Qcow2 *s);
+/* Whether so much is released that it should not wait for the guest's next flush. */
+bool qcow2_flush_is_due(const Qcow2 *s);
+/* Give the reserve back, and cut off what it added to the file. No request is in flight. */
+int qcow2_space_return(Qcow2 *s);
+
+/* ---- scan.c ---- */
+
+/* Refuse an image that has lost its end. */
+bool qcow2_check_complete(Qcow2 *s, Error **errp);
+/* Count the references of an image that has the dirty bit, and clear the bit. */
+bool qcow2_rebuild_refcounts(Qcow2 *s, Error **errp);
+
+/* ---- bitmaps.c ---- */
+
+bool qcow2_bitmaps_load(Qcow2 *s, Error **errp);
+void qcow2_bitmaps_free(Qcow2 *s);
+/* Set or clear the flag in_use of each bitmap that was consistent when it was loaded. */
+int qcow2_bitmaps_set_in_use(Qcow2 *s, bool in_use);
+/* Start with no changes, for the present size. No request is in flight, here and in the next. */
+void qcow2_bitmaps_track(Qcow2 *s);
+/* Add the changes to the bitmaps in the file. */
+int qcow2_bitmaps_store(Qcow2 *s);
+/* Context: any thread. */
+void qcow2_bitmaps_mark(Qcow2 *s, uint64_t offset, uint64_t bytes);
+
+/* ---- read.c and write.c. The caller holds the guest range, widened to whole clusters. ---- */
+
+/* A place in a request's buffers. */
+typedef struct Qcow2Data {
+    const struct iovec *iov;
+    unsigned niov;
+    size_t skip;
+} Qcow2Data;
+
+/* Read or write @bytes of @data at @offset of @node. */
+int qcow2_transfer(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes, Qcow2Data data);
+int qcow2_read(Qcow2 *s, uint64_t offset, uint64_t bytes, Qcow2Data data);
+/* Lowers *@bytes to a run that either reads as zeroes for certain, or may not. */
+int qcow2_status(Qcow2 *s, uint64_t offset, uint64_t *bytes, bool *zero);
+/* How much of the run is the backing node's; past its end, the image reads as zeroes. */
+uint64_t qcow2_backed_bytes(const Qcow2 *s, uint64_t offset, uint64_t bytes);
+int qcow2_write(Qcow2 *s, uint64_t offset, uint64_t bytes, Qcow2Data data);
+int qcow2_write_zeroes(Qcow2 *s, uint64_t offset, uint64_t bytes, bool unmap);
+int qcow2_discard(Qcow2 *s, uint64_t offset, uint64_t bytes);
+
+/* ---- compressed.c ---- */
+
+/* Copy @bytes at the guest's @offset out of the compressed cluster @word. */
+int qcow2_read_compressed(Qcow2 *s, uint64_t word, uint64_t offset, uint64_t bytes, Qcow2Data data);
+void qcow2_inflated_free(Qcow2 *s);
+
+/* ---- request.c ---- */
+
+struct Qcow2Channel {
+    NodeChannel base;
+    /* Requests that may use a mapping that they have read, by the parity of their epoch. */
+    unsigned users[2];
+    BlockPool whole, pieces;
+    LIST_ENTRY(Qcow2Channel) link;
+};
+
+int qcow2_execute(BlockNode *node, BlockRequest *req);
+/* Context: control. */
+bool qcow2_channel_open(NodeChannel *base, Error **errp);
+void qcow2_channel_close(NodeChannel *base);
+/* Wait for every request on an iothread that read the mapping before this call. */
+void qcow2_wait_for_users(Qcow2 *s);
+
+/* ---- backing.c. Context: control. ---- */
+
+/* Open the backing file that the header names, unless the options say otherwise. */
+bool qcow2_open_backing(Qcow2 *s, Error **errp);
+
+/* ---- resize.c ---- */
+
+bool qcow2_resize(BlockNode *node, uint64_t size, Error **errp);

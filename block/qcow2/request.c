@@ -1,0 +1,285 @@
+/*
+ * The two ways of a request: in place from an iothread, or on a worker.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/qcow2/qcow2.h"
+
+#define PIECE_SEGMENTS 32
+#define USERS_POLL_US 100
+
+/* A request's scratch space on an iothread. */
+typedef struct Progress {
+    unsigned pending; /* its pieces, plus one while they are being submitted */
+    unsigned parity;
+    int ret;
+    bool needs_worker;
+} Progress;
+
+/* The part of a request that one run covers. One that is the whole request has no .iov. */
+typedef struct Piece {
+    BlockRequest req;
+    BlockRequest *parent;
+    struct iovec iov[];
+} Piece;
+
+static Qcow2Channel *qcow2_channel(NodeChannel *base)
+{
+    return container_of(base, Qcow2Channel, base);
+}
+
+/* ---- On a worker ---- */
+
+static int dispatch(Qcow2 *s, BlockRequest *req)
+{
+    Qcow2Data data = { req->iov, req->niov };
+    bool zero = false;
+    int ret;
+
+    switch (req->op) {
+    case BLOCK_OP_READ:
+        return qcow2_read(s, req->offset, req->bytes, data);
+    case BLOCK_OP_WRITE:
+        return qcow2_write(s, req->offset, req->bytes, data);
+    case BLOCK_OP_WRITE_ZEROES:
+        return qcow2_write_zeroes(s, req->offset, req->bytes,
+                                  s->node->discard && (req->flags & BLOCK_MAY_UNMAP));
+    case BLOCK_OP_DISCARD:
+        return s->node->discard ? qcow2_discard(s, req->offset, req->bytes) : 0;
+    default:
+        ret = qcow2_status(s, req->offset, &req->bytes, &zero);
+        req->flags = zero ? req->flags & ~BLOCK_ALLOCATED : req->flags | BLOCK_ALLOCATED;
+        return ret;
+    }
+}
+
+static int dispatch_locked(Qcow2 *s, BlockRequest *req, bool writes)
+{
+    LockedRange range = {
+        .start = ALIGN_DOWN(req->offset, s->cluster_size),
+        .end = ALIGN_UP(req->offset + req->bytes, s->cluster_size),
+        .exclusive = writes,
+    };
+    int ret;
+
+    range_lock(&s->ranges, &range);
+    ret = dispatch(s, req);
+    range_unlock(&s->ranges, &range);
+    return ret;
+}
+
+int qcow2_execute(BlockNode *node, BlockRequest *req)
+{
+    Qcow2 *s = node->state;
+    int ret;
+
+    if (req->op == BLOCK_OP_FLUSH) {
+        return qcow2_flush(s);
+    }
+    if (!s->l1) {
+        return -EPERM; /* inactive */
+    }
+    if (req->op == BLOCK_OP_STATUS) {
+        return dispatch(s, req);
+    }
+    if (req->op == BLOCK_OP_READ) {
+        return dispatch_locked(s, req, false);
+    }
+    if (!load_relaxed(&s->writable)) {
+        return -EIO;
+    }
+    if (s->changes) {
+        qcow2_bitmaps_mark(s, req->offset, req->bytes);
+    }
+    ret = dispatch_locked(s, req, true);
+    if (ret == -ENOSPC && load_relaxed(&s->released_clusters) && qcow2_flush(s) == 0) {
+        ret = dispatch_locked(s, req, true);
+    }
+    return !ret && ((req->flags & BLOCK_FUA) || qcow2_flush_is_due(s)) ? qcow2_flush(s) : ret;
+}
+
+/* ---- On an iothread ---- */
+
+static void put_progress(BlockRequest *req)
+{
+    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    unsigned *users = &qcow2_channel(req->at)->users[progress->parity];
+    Qcow2 *s = req->at->node->state;
+
+    if (--progress->pending) {
+        return;
+    }
+    store_release(users, *users - 1); /* pairs with has_users() */
+    if (unlikely(progress->needs_worker && !progress->ret)) {
+        /* It starts over; doing the first pieces twice does no harm. */
+        block_workers_submit(&s->workers, req->at, req);
+    } else {
+        block_complete(req, progress->ret);
+    }
+}
+
+static void piece_done(BlockRequest *child, int ret)
+{
+    Piece *piece = container_of(child, Piece, req);
+    BlockRequest *req = piece->parent;
+    Qcow2Channel *channel = qcow2_channel(req->at);
+
+    if (unlikely(ret)) {
+        BLOCK_SCRATCH(req, Progress)->ret = ret;
+    }
+    block_pool_put(child->iov == req->iov ? &channel->whole : &channel->pieces, piece);
+    put_progress(req);
+}
+
+/* NULL if the buffers are too scattered. */
+static Piece *cut_piece(Qcow2Channel *channel, BlockRequest *req, size_t skip, uint64_t bytes)
+{
+    Piece *piece =
+        block_pool_get(&channel->pieces, sizeof(Piece) + PIECE_SEGMENTS * sizeof(struct iovec));
+
+    piece->req.iov = piece->iov;
+    piece->req.niov = iov_slice(req->iov, req->niov, skip, bytes, piece->iov, PIECE_SEGMENTS);
+    piece->req.bytes = iov_size(piece->iov, piece->req.niov);
+    if (piece->req.bytes % BLOCK_SECTOR_SIZE) {
+        block_pool_put(&channel->pieces, piece);
+        return NULL;
+    }
+    return piece;
+}
+
+/* Send up to @bytes from @skip on to @offset of @target. Returns how many went. */
+static uint64_t submit_piece(BlockRequest *req, size_t skip, uint64_t bytes, NodeChannel *target,
+                             uint64_t offset)
+{
+    Qcow2Channel *channel = qcow2_channel(req->at);
+    Piece *piece;
+
+    if (likely(bytes == req->bytes)) {
+        piece = block_pool_get(&channel->whole, sizeof(Piece));
+        piece->req.iov = req->iov;
+        piece->req.niov = req->niov;
+        piece->req.bytes = bytes;
+    } else if (!(piece = cut_piece(channel, req, skip, bytes))) {
+        return 0;
+    }
+    bytes = piece->req.bytes;
+    piece->parent = req;
+    piece->req.op = req->op;
+    piece->req.flags = req->flags;
+    piece->req.offset = offset;
+    piece->req.done = piece_done;
+    BLOCK_SCRATCH(req, Progress)->pending++;
+    block_submit_child(target, &piece->req);
+    return bytes;
+}
+
+/* Serve the run at byte @skip of @req. Returns its length, or 0 if it needs a worker. */
+static uint64_t submit_run(Qcow2 *s, BlockRequest *req, size_t skip)
+{
+    uint64_t offset = req->offset + skip, backed;
+    Qcow2Run run;
+
+    if (qcow2_map(s, offset, req->bytes - skip, false, &run) < 0 ||
+        (req->op == BLOCK_OP_WRITE && !run.in_place) || run.kind == QCOW2_KIND_COMPRESSED) {
+        return 0;
+    }
+    if (likely(run.kind == QCOW2_KIND_DATA)) {
+        return submit_piece(req, skip, run.bytes, req->at->file, run.host);
+    }
+    backed = run.kind == QCOW2_KIND_BACKING ? qcow2_backed_bytes(s, offset, run.bytes) : 0;
+    if (backed) {
+        return submit_piece(req, skip, backed, req->at->backing, offset);
+    }
+    iov_memset(req->iov, req->niov, skip, 0, run.bytes);
+    return run.bytes;
+}
+
+static bool may_stay(const Qcow2 *s, const BlockRequest *req)
+{
+    switch (req->op) {
+    case BLOCK_OP_READ:
+        return s->l1;
+    case BLOCK_OP_WRITE:
+        return load_relaxed(&s->writable);
+    default:
+        return false;
+    }
+}
+
+static void qcow2_submit(NodeChannel *base, BlockRequest *req)
+{
+    Qcow2 *s = base->node->state;
+    Progress *progress = BLOCK_SCRATCH(req, Progress);
+
+    /* Every completed write has its metadata in the file already. */
+    if (req->op == BLOCK_OP_FLUSH && !load_relaxed(&s->released_clusters)) {
+        base->file->submit(base->file, req);
+        return;
+    }
+    if (unlikely(!may_stay(s, req))) {
+        block_workers_submit(&s->workers, base, req);
+        return;
+    }
+    if (unlikely(s->changes) && req->op == BLOCK_OP_WRITE) {
+        qcow2_bitmaps_mark(s, req->offset, req->bytes);
+    }
+    req->at = base;
+    *progress = (Progress){ .pending = 1, .parity = load_relaxed(&s->epoch) % 2 };
+    /* The count before the mapping is read; pairs with the swap in qcow2_wait_for_users(). */
+    atomic_add(&qcow2_channel(base)->users[progress->parity], 1);
+    for (size_t skip = 0; skip < req->bytes && !progress->needs_worker;) {
+        uint64_t served = submit_run(s, req, skip);
+
+        progress->needs_worker = !served;
+        skip += served;
+    }
+    put_progress(req);
+}
+
+/* ---- Channels ---- */
+
+static bool has_users(Qcow2 *s, unsigned parity)
+{
+    QCOW2_GUARD(&s->channels_lock);
+    const Qcow2Channel *channel;
+
+    LIST_FOREACH (channel, &s->channels, link) {
+        if (load_acquire(&channel->users[parity])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Such a request may be in either count. New ones go to the other while one drains. */
+void qcow2_wait_for_users(Qcow2 *s)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(((Qcow2Channel *)NULL)->users); i++) {
+        unsigned old = atomic_swap(&s->epoch, load_relaxed(&s->epoch) + 1);
+
+        while (has_users(s, old % 2)) {
+            g_usleep(USERS_POLL_US);
+        }
+    }
+}
+
+bool qcow2_channel_open(NodeChannel *base, Error **errp)
+{
+    Qcow2 *s = base->node->state;
+    QCOW2_GUARD(&s->channels_lock);
+
+    base->submit = qcow2_submit;
+    LIST_INSERT_HEAD(&s->channels, qcow2_channel(base), link);
+    return true;
+}
+
+void qcow2_channel_close(NodeChannel *base)
+{
+    Qcow2Channel *channel = qcow2_channel(base);
+    Qcow2 *s = base->node->state;
+    QCOW2_GUARD(&s->channels_lock);
+
+    LIST_REMOVE(channel, link);
+    block_pool_destroy(&channel->whole);
+    block_pool_destroy(&channel->pieces);
+}

@@ -1,0 +1,196 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""qcow2 behind an export: kills, a full disk, bitmaps, and what must stay as it was."""
+
+import contextlib
+import json
+import os
+import random
+import struct
+import time
+from pathlib import Path
+
+import pytest
+
+from lib import blk
+from lib.blk import SECTOR, pattern
+from lib.blk_export import BlkServer
+from lib.memory import KIB, MIB
+from lib.process import VIRTLANE, Process, refused, run
+from lib.qcow2 import CLUSTER, Qcow2, qemu_img
+from lib.storage import SmallFs, new_image
+
+
+def writes_done(server):
+    return sum(disk["stats"]["wr_operations"] for disk in server.qmp("query-blockstats"))
+
+
+@pytest.mark.parametrize("overlay", [False, True], ids=["empty", "overlay"])
+@pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.full)])
+def test_kills_lose_no_completed_write(tmp_path, overlay, kills):
+    """The load never flushes, and most of its writes allocate."""
+    rng = random.Random(kills)
+    size = kills * 8 * MIB
+    options = ["-o", "cluster_size=8k"]
+    if overlay:
+        with open(tmp_path / "base", "wb") as base:
+            base.writelines([pattern(0, MIB)] * (size // MIB))
+        options += ["-F", "raw", "-b", "base"]
+    image = Qcow2(tmp_path / "disk.qcow2", *options, size=str(size))
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(BlkServer(tmp_path, image.node()))
+        load = stack.enter_context(Process(
+            "bench", "--rw", "randrw", "--overwrite", "--verify", "--reconnect", "--json",
+            "--span", size, "--warmup", 0, "--seconds", 3600, server.socket))
+        for _ in range(kills):
+            load.wait_until(lambda: writes_done(server), "the load")
+            time.sleep(rng.uniform(0, 0.02))
+            server.kill()
+            server = stack.enter_context(BlkServer(tmp_path, image.node()))
+        assert load.stop() == 0, load.stdout + load.stderr
+    result = json.loads(load.stdout)
+    assert result["verified"] and not any(result["faults"].values())
+    image.check(leaks=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["qcow2", "qcow2-crash"])
+def test_long_unit_runs(name):
+    """Ten times the requests for each kind of image, and 1,200 crash states."""
+    run("-m", "slow", program=Path(VIRTLANE).parent / "tests" / "unit" / f"test-{name}",
+        timeout=900)
+
+
+def test_full_file_system(tmp_path):
+    data = pattern(0, 3 * CLUSTER)
+    with SmallFs(4 * MIB) as fs:
+        image = Qcow2(fs.path / "disk.qcow2")
+        with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+            fs.fill()
+            request = disk.start().submit(blk.T_OUT, 1, data)
+            assert server.qmp.wait_event("BLOCK_IO_ERROR")["nospace"]
+            fs.make_room()
+            request.result()
+            assert disk.read(1, len(data)) == data
+        image.check(leaks=True)
+
+
+def test_a_huge_image_takes_little_memory(tmp_path):
+    def anonymous_bytes(server):
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        return int(status.split("RssAnon:")[1].split()[0]) * KIB
+
+    image = Qcow2(tmp_path / "disk.qcow2", size="16T").io("write -P 3 15T 4k")
+    qemu_img("bitmap", "--add", image.path, "b")
+    with BlkServer(tmp_path, "null-co") as server:
+        baseline = anonymous_bytes(server)
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        assert disk.start().read((15 << 40) // SECTOR, SECTOR) == b"\3" * SECTOR
+        disk.write((16 << 40) // SECTOR - 1, bytes(SECTOR))
+        assert anonymous_bytes(server) - baseline < 32 * MIB
+    image.check()
+
+
+def test_unknown_parts_of_the_header(tmp_path):
+    """Extensions stay, and bits that ask to be cleared by a writer are."""
+    image = Qcow2(tmp_path / "disk.qcow2")
+    extension = struct.pack(">II", 0x12345678, 5) + b"hello\0\0\0" + bytes(8)
+    image.write(image["header_length"], extension)
+    image["autoclear"] = 1 << 33
+    with BlkServer(tmp_path, image.node()) as server:
+        server.qmp("block_resize", {"node-name": "disk", "size": 1 << 40})
+        server.check_disk_works()
+    assert image.read(image["header_length"], len(extension)) == extension
+    assert image["autoclear"] == 0 and image.info()["virtual-size"] == 1 << 40
+    image.check()
+
+
+def test_locks_and_description(tmp_path):
+    base = new_image(tmp_path / "base")
+    image = Qcow2(tmp_path / "disk.qcow2", "-F", "raw", "-b", "base")
+    with BlkServer(tmp_path, image.node()) as server:
+        assert "lock" in refused("info", image.path, program="qemu-img")
+        assert "lock" in refused("-f", "raw", "-c", "write 0 512", base, program="qemu-io")
+        with BlkServer(tmp_path / "sibling",
+                       Qcow2(tmp_path / "sibling.qcow2", "-F", "raw", "-b", "base").node()):
+            pass
+        [ours] = [node for node in server.qmp("query-named-block-nodes") if node["drv"] == "qcow2"]
+        theirs = image.info()
+    assert ours["backing_file_depth"] == 1 and ours["image"]["backing-image"]["format"] == "raw"
+    for key in ("virtual-size", "cluster-size", "format-specific", "backing-filename",
+                "backing-filename-format", "dirty-flag"):
+        assert ours["image"][key] == theirs[key]
+
+
+def test_standby_sees_what_was_written_meanwhile(tmp_path):
+    image = Qcow2(tmp_path / "disk.qcow2")
+    with BlkServer(tmp_path, image.node("active=off")) as server:
+        for value in 1, 2:
+            qemu_img("resize", image.path, "+1G")
+            image.io(f"write -P {value} {value}G 4k", f"write -P {value} {value}M 4k")
+            server.qmp("blockdev-set-active", {"node-name": "disk", "active": True})
+            with server.disk() as disk:
+                for offset in value << 30, value << 20:
+                    assert disk.start().read(offset // SECTOR, SECTOR) == bytes([value]) * SECTOR
+                disk.check_io()
+            server.qmp("blockdev-set-active", {"node-name": "disk", "active": False})
+            image.check()
+
+
+def dirty_ranges(image, name, directory):
+    """As a backup program reads them: over NBD."""
+    socket = directory / "nbd.sock"
+    with Process("-r", "-t", "-B", name, "-k", socket, image.path, program="qemu-nbd") as server:
+        server.wait_for_socket(socket)
+        ranges = qemu_img("map", "--output=json", "--image-opts",
+                          f"driver=nbd,server.type=unix,server.path={socket},"
+                          f"x-dirty-bitmap=qemu:dirty-bitmap:{name}").stdout
+    return [(part["start"], part["length"]) for part in json.loads(ranges) if not part["data"]]
+
+
+def bitmap_flags(image):
+    return {bitmap["name"]: set(bitmap["flags"])
+            for bitmap in image.info()["format-specific"]["data"]["bitmaps"]}
+
+
+def test_bitmaps(tmp_path):
+    image = Qcow2(tmp_path / "disk.qcow2", "-o", "cluster_size=4k", size="64M")
+    qemu_img("bitmap", "--add", "-g", "512", image.path, "fine")
+    qemu_img("bitmap", "--add", "-g", "1M", image.path, "coarse")
+    qemu_img("bitmap", "--add", "--disable", image.path, "off")
+    image.io("write 0 4k")
+    with BlkServer(tmp_path, image.node("discard=unmap")) as server, server.disk() as disk:
+        assert all("in-use" in flags for flags in bitmap_flags(image).values())
+        disk.start().write(3 * MIB // SECTOR, bytes(SECTOR))
+        disk.write(3 * MIB // SECTOR + 1, bytes(SECTOR))  # in place
+        disk.write_zeroes(20 * MIB // SECTOR, 200)
+        disk.read(30 * MIB // SECTOR, SECTOR)
+        server.qmp("block_resize", {"node-name": "disk", "size": 16384 * MIB})
+        disk.discard(9000 * MIB // SECTOR, 8)
+    image.check()
+    assert bitmap_flags(image) == {"fine": {"auto"}, "coarse": {"auto"}, "off": set()}
+    assert dirty_ranges(image, "fine", tmp_path) == \
+        [(0, 4 * KIB), (3 * MIB, KIB), (20 * MIB, 100 * KIB), (9000 * MIB, 4 * KIB)]
+    assert dirty_ranges(image, "coarse", tmp_path) == [(n * MIB, MIB) for n in (0, 3, 20, 9000)]
+    assert dirty_ranges(image, "off", tmp_path) == []
+
+
+def test_bitmaps_stay_stale_after_a_crash(tmp_path):
+    image = Qcow2(tmp_path / "disk.qcow2")
+    qemu_img("bitmap", "--add", image.path, "b")
+    for stop in Process.kill, Process.stop:
+        with BlkServer(tmp_path, image.node()) as server:
+            server.check_disk_works()
+            stop(server)
+        assert "in-use" in bitmap_flags(image)["b"]
+    image.check(leaks=True)
+
+
+def test_read_only_changes_nothing(tmp_path):
+    image = Qcow2(tmp_path / "disk.qcow2").io("write -P 1 0 4k")
+    qemu_img("bitmap", "--add", image.path, "b")
+    image["incompatible"] = 1  # dirty
+    modified = os.stat(image.path).st_mtime_ns
+    with BlkServer(tmp_path, image.node("read-only=on"), export="writable=off") as server:
+        with server.disk() as disk:
+            assert disk.start().read(0, SECTOR) == b"\1" * SECTOR
+    assert os.stat(image.path).st_mtime_ns == modified
