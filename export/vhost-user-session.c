@@ -12,7 +12,6 @@
 
 /* For the rest of a message that has begun, and for room to send a reply. */
 #define SOCKET_TIMEOUT_S 3
-#define RETRY_HELD_NS (200 * NS_PER_MS)
 
 /* ---- The transport's hooks. Context: control. ---- */
 
@@ -51,16 +50,6 @@ static void broken(VirtIODevice *vdev, const char *why)
     }
 }
 
-static void requests_held(VirtIODevice *vdev)
-{
-    VhostUserSession *s = session_of(vdev);
-
-    if (s && !s->retry_held_ns) {
-        s->retry_held_ns = clock_ns() + RETRY_HELD_NS;
-        eventfd_write(s->vu->wake_fd, 1);
-    }
-}
-
 static void active_changed(VirtIODevice *vdev, bool active)
 {
     VhostUserSession *s = session_of(vdev);
@@ -81,41 +70,17 @@ const VirtIOTransportOps vhost_user_transport = {
     .notify = session_interrupt,
     .notify_config = notify_config,
     .broken = broken,
-    .requests_held = requests_held,
+
     .active_changed = active_changed,
 };
 
 /* ---- The loop ---- */
 
-static void retry_held(VirtIODevice *vdev)
-{
-    if (vdev->ops->resume) {
-        vdev->ops->resume(vdev);
-    }
-    for (unsigned i = 0; i < vdev->num_queues; i++) {
-        if (vdev->vqs[i].running) {
-            virtqueue_retry_held(&vdev->vqs[i]);
-        }
-    }
-}
-
-/* True once, when the time in *@deadline_ns has come. */
-static bool expired(uint64_t *deadline_ns)
-{
-    bool due = *deadline_ns && *deadline_ns <= clock_ns();
-
-    if (due) {
-        *deadline_ns = 0;
-    }
-    return due;
-}
-
 static int timeout_ms(const VhostUserSession *s)
 {
-    uint64_t next = MIN(s->take_image_ns ?: UINT64_MAX, s->retry_held_ns ?: UINT64_MAX);
     uint64_t now = clock_ns();
 
-    return next == UINT64_MAX ? -1 : (int)DIV_ROUND_UP(MAX(next, now) - now, NS_PER_MS);
+    return s->take_image_ns ? (int)DIV_ROUND_UP(MAX(s->take_image_ns, now) - now, NS_PER_MS) : -1;
 }
 
 /* The table is full, so the need is the limit and what this frontend may still bring. */
@@ -238,11 +203,11 @@ void session_run(VhostUserExport *vu, int sock)
 
     vu->session = s;
     while (!vu->export.stopping && !load_relaxed(&s->truncated) && serve_one(s)) {
-        if (expired(&s->retry_held_ns)) {
-            retry_held(s->vdev);
-        }
-        if (expired(&s->take_image_ns) && !session_start_rings(s, &s->failure)) {
-            break;
+        if (timeout_ms(s) == 0) {
+            s->take_image_ns = 0;
+            if (!session_start_rings(s, &s->failure)) {
+                break;
+            }
         }
     }
     report_end(s);

@@ -43,11 +43,10 @@ struct VhostUserSession {
     size_t inflight_stride;
     unsigned inflight_queues;
 
-    bool suspended;    /* an operator made a node inactive: do not take it back unasked */
-    bool said_waiting; /* for the image */
-    /* When to try again, or 0. */
-    uint64_t take_image_ns, retry_held_ns;
-    uint64_t control_ns; /* a control queue starts no earlier */
+    bool suspended;         /* an operator made a node inactive: do not take it back unasked */
+    bool said_waiting;      /* for the image */
+    uint64_t take_image_ns; /* when to try again, or 0 */
+    uint64_t control_ns;    /* a control queue starts no earlier */
 
     SessionRing rings[];
 };

@@ -5,6 +5,23 @@
  */
 #include "hw/virtio/ring.h"
 
+/* The first map after a miss may have been read before it. The second cannot. */
+#define MISSES_MAX 2
+
+bool ring_miss(VirtQueueRing *ring, const char *why)
+{
+    VirtIODevice *vdev = ring->vq->vdev;
+
+    ring->misses = ring->missed_at == ring->next_avail ? ring->misses + 1 : 1;
+    ring->missed_at = ring->next_avail;
+    if (!vdev->transport->memory_missed || ring->replays || ring->misses > MISSES_MAX) {
+        return ring_break(ring, why);
+    }
+    ring->unmapped = true;
+    main_loop_post(&vdev->missed_work);
+    return false;
+}
+
 /*
  * A chain that is too long fails alone, so the device still needs its headers and somewhere to put
  * the status: keep the start of each direction, and the very last segment.
@@ -39,7 +56,7 @@ bool element_add_slow(VirtQueueRing *ring, VirtQueueElement *elem, uint64_t addr
         const GuestRegion *region = guest_memory_find(lane->memory->map, addr);
 
         if (!region) {
-            return ring_break(ring, "a buffer lies outside guest memory");
+            return ring_miss(ring, "a buffer lies outside guest memory");
         }
         uint64_t offset = addr - region->addr;
         uint32_t piece = MIN(len, region->size - offset);

@@ -102,7 +102,7 @@ struct VirtQueueRing {
     bool event_idx, notify_on_empty;
     bool kicks_on;
     bool throttled; /* it has its share of elements, and waits for a completion */
-    bool unmapped;  /* the lane's present map lacks the ring, so .memory is an older one */
+    bool unmapped;  /* the lane's map lacks the ring or a buffer: wait for the next */
     unsigned size;
     void *area[RING_AREAS];
     uint64_t area_addr[RING_AREAS];
@@ -118,6 +118,9 @@ struct VirtQueueRing {
     unsigned elements; /* popped and not pushed */
     unsigned num_held;
     TAILQ_HEAD(, VirtQueueElement) held;
+
+    uint32_t missed_at; /* the request that the map lacked a buffer of */
+    unsigned misses;
 
     void *inflight;
     uint64_t inflight_order;
@@ -189,6 +192,9 @@ static inline bool ring_break(VirtQueueRing *ring, const char *why)
     virtio_error(ring->vq->vdev, why);
     return false;
 }
+
+/* Wait for a map that has the address, if the transport may find one; else break. False. */
+bool ring_miss(VirtQueueRing *ring, const char *why) COLD;
 
 bool element_add_slow(VirtQueueRing *ring, VirtQueueElement *elem, uint64_t addr, uint32_t len,
                       bool in);
@@ -263,7 +269,7 @@ static ALWAYS_INLINE bool desc_table_read(VirtQueueRing *ring, const DescTable *
     bool ok = guest_memory_read(ring->lane->memory->map, table->addr + offset, copy, sizeof(copy));
 
     memcpy(desc, copy, sizeof(copy));
-    return ok || ring_break(ring, "an indirect table lies outside guest memory");
+    return ok || ring_miss(ring, "an indirect table lies outside guest memory");
 }
 
 /* We wrote @size bytes at @field, in @area. */

@@ -10,6 +10,8 @@
 #include <glib-unix.h>
 #include <sys/eventfd.h>
 
+#define RETRY_HELD_MS 200
+
 const Prop virtio_props[] = {
     PROP(BOOL, "indirect_desc", VirtIOConf, indirect_desc, "on", "offer indirect descriptors"),
     PROP(BOOL, "event_idx", VirtIOConf, event_idx, "on",
@@ -80,15 +82,39 @@ static void report_broken(Work *work)
     virtio_notify_config(vdev);
 }
 
+static gboolean retry_held(void *opaque)
+{
+    VirtIODevice *vdev = opaque;
+
+    vdev->retry_timer = 0;
+    if (vdev->ops->resume) {
+        vdev->ops->resume(vdev);
+    }
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        if (vdev->vqs[i].running) {
+            virtqueue_retry_held(&vdev->vqs[i]);
+        }
+    }
+    return G_SOURCE_REMOVE;
+}
+
+/* A machine pauses until its operator has made room. An export cannot pause its guest. */
 static void report_held(Work *work)
 {
     VirtIODevice *vdev = container_of(work, VirtIODevice, held_work);
 
-    if (vdev->transport->requests_held) {
-        vdev->transport->requests_held(vdev);
-    } else if (!vdev->paused) {
+    if (vdev->dev && !vdev->paused) {
         runstate_request(RUN_REQUEST_IO_ERROR);
+    } else if (!vdev->dev && !vdev->retry_timer) {
+        vdev->retry_timer = g_timeout_add(RETRY_HELD_MS, retry_held, vdev);
     }
+}
+
+static void report_missed(Work *work)
+{
+    VirtIODevice *vdev = container_of(work, VirtIODevice, missed_work);
+
+    vdev->transport->memory_missed(vdev);
 }
 
 void virtio_notify_config(VirtIODevice *vdev)
@@ -124,6 +150,7 @@ bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t featur
     vdev->paused = true;
     vdev->broken_work.fn = report_broken;
     vdev->held_work.fn = report_held;
+    vdev->missed_work.fn = report_missed;
     vdev->num_queues = plan->fixed + plan->count;
     vdev->vqs = g_new0(VirtQueue, vdev->num_queues);
     for (unsigned i = 0; i < vdev->num_queues; i++) {
@@ -156,6 +183,8 @@ static void release(VirtIODevice *vdev)
     }
     main_loop_cancel(&vdev->broken_work);
     main_loop_cancel(&vdev->held_work);
+    main_loop_cancel(&vdev->missed_work);
+    g_clear_handle_id(&vdev->retry_timer, g_source_remove);
     fd_limit_release(vdev->fds_reserved);
     vdev->fds_reserved = 0;
 }

@@ -65,6 +65,15 @@ static void ring_retry_held(void *opaque)
     }
 }
 
+static void ring_forget_held(void *opaque)
+{
+    VirtQueueRing *ring = opaque;
+
+    for (VirtQueueElement *elem; (elem = ring_unhold(ring));) {
+        element_free(ring, elem);
+    }
+}
+
 typedef struct RingStart {
     VirtQueueRing *ring;
     void *inflight;
@@ -89,6 +98,7 @@ static const char *ring_prepare(VirtQueueRing *ring, void *inflight)
     ring->inflight = inflight;
     ring->unmapped = ring->throttled = false;
     ring->kicks_on = true;
+    ring->misses = 0;
 
     const char *problem = ring_map(ring);
 
@@ -107,6 +117,9 @@ static void ring_start(void *opaque)
     RingStart *start = opaque;
     VirtQueueRing *ring = start->ring;
 
+    if (start->inflight) {
+        ring_forget_held(ring); /* the record has them too */
+    }
     start->problem = ring_prepare(ring, start->inflight);
     if (start->problem) {
         ring_release(ring);
@@ -150,7 +163,9 @@ static void range_start(void *opaque)
         VirtQueue *vq = &range->vdev->vqs[i];
 
         if (waits_to_start(range, vq)) {
-            RingStart start = { vq->ring };
+            uint8_t *records = range->vdev->inflight;
+            RingStart start = { vq->ring,
+                                records ? records + i * range->vdev->inflight_stride : NULL };
 
             ring_start(&start);
             vq->running = !start.problem;
@@ -236,15 +251,6 @@ static void ring_fail_held(void *opaque)
 void virtqueue_fail_held(VirtQueue *vq)
 {
     iothread_call(vq->thread, ring_fail_held, vq->ring);
-}
-
-static void ring_forget_held(void *opaque)
-{
-    VirtQueueRing *ring = opaque;
-
-    for (VirtQueueElement *elem; (elem = ring_unhold(ring));) {
-        element_free(ring, elem);
-    }
 }
 
 void virtqueue_forget_held(VirtQueue *vq)

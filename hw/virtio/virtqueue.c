@@ -27,13 +27,14 @@ static unsigned ring_room(const VirtQueueRing *ring)
 static COLD bool ring_replay(VirtQueueRing *ring, VirtQueueElement *elem)
 {
     unsigned left = ring->replays->len - 1;
-    uint16_t record = g_array_index(ring->replays, RingReplay, left).record;
+    bool ok =
+        ring->layout->replay(ring, elem, g_array_index(ring->replays, RingReplay, left).record);
 
     g_array_set_size(ring->replays, left);
     if (!left) {
         g_clear_pointer(&ring->replays, g_array_unref);
     }
-    return ring->layout->replay(ring, elem, record);
+    return ok;
 }
 
 static ALWAYS_INLINE VirtQueueElement *pop(VirtQueueRing *ring)

@@ -71,8 +71,8 @@ typedef struct VirtIOTransportOps {
     void (*call_fd_changed)(VirtQueue *vq);
     /* In place of logging @why and setting DEVICE_NEEDS_RESET. */
     void (*broken)(VirtIODevice *vdev, const char *why);
-    /* In place of pausing the machine when requests are held. */
-    void (*requests_held)(VirtIODevice *vdev);
+    /* An address is not in the map, but may be in a newer one: call virtio_set_memory(). */
+    void (*memory_missed)(VirtIODevice *vdev);
     /* A node of the device is about to go inactive, or has become active. */
     void (*active_changed)(VirtIODevice *vdev, bool active);
 } VirtIOTransportOps;
@@ -103,6 +103,9 @@ struct VirtIODevice {
     /* The transport sets these before virtio_start(). */
     const VirtIOTransportOps *transport;
     void *transport_state;
+    /* NULL, or an inflight record for each queue that the status machine starts. */
+    uint8_t *inflight;
+    size_t inflight_stride;
 
     /* The transport may add and mask features before the device starts. */
     uint64_t host_features, guest_features;
@@ -121,7 +124,8 @@ struct VirtIODevice {
     unsigned num_lanes;  /* the distinct iothreads that serve the queues */
     VirtIOLane **lanes;
     unsigned fds_reserved;
-    Work broken_work, held_work;
+    Work broken_work, held_work, missed_work;
+    guint retry_timer;
     RateLimit log_limit;
 };
 
