@@ -14,6 +14,10 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 libaio = cc.find_library('aio', has_headers: ['libaio.h'], required: get_option('linux_aio'))
 libxml2 = dependency('libxml-2.0', include_type: 'system', required: get_option('libxml2'))
 zstd = dependency('libzstd', required: get_option('zstd'))
+ublk = get_option('ublk').require(
+  cc.has_header_symbol('linux/ublk_cmd.h', 'UBLK_F_USER_RECOVERY') and
+  cc.has_header_symbol('liburing.h', 'IORING_SETUP_SQE128'),
+  error_message: 'ublk needs the headers of Linux 6.1 and liburing 2.2').allowed()
 deps = [
   dependency('threads'),
   dependency('glib-2.0', version: '>=2.72', include_type: 'system'),

@@ -135,7 +135,6 @@ static inline uint64_t block_node_size(const BlockNode *node)
     return node->driver->size(node);
 }
 
-const char *block_node_filename(const BlockNode *node);
 /* A JSON string of any bytes, such as a file's name. */
 json_t *block_json_text(const char *bytes);
 

@@ -10,6 +10,8 @@
 #include "hw/core/device.h"
 
 typedef struct Export Export;
+typedef struct VirtIODevice VirtIODevice;
+typedef struct VirtIOTransportOps VirtIOTransportOps;
 
 /* The options of every export. */
 typedef struct ExportConf {
@@ -27,17 +29,37 @@ typedef struct ExportType {
 
     bool (*start)(Export *export, Error **errp);
     bool (*has_client)(Export *export);
-    /* Take no more requests. Does not wait, so that many exports wind down together. */
+    /* Take no more requests. Does not wait, so that exports wind down together. May be NULL. */
     void (*request_stop)(Export *export);
     /* Wait for that, with the BQL released, and undo start, however far it came. */
     void (*stop)(Export *export);
+    /* Add to its entry of query-block-exports. May be NULL. */
+    void (*describe)(Export *export, json_t *info);
 } ExportType;
 
 struct Export {
     const ExportType *type;
     ExportConf conf;
     bool stopping;
+    bool exiting; /* with the process, so a successor may want to take over */
 };
 
 void export_type_register(const ExportType *type);
 #define EXPORT_TYPE_REGISTER(type) AT_STARTUP(type, export_type_register(&(type)))
+
+/* ---- For the types ---- */
+
+/* The queues of an export that this host's own CPUs submit to. */
+unsigned export_host_queues(void);
+bool export_check_writable(const BlockBackend *blk, bool writable, Error **errp);
+/* The option "iothread" as a new list of ids, which is empty for the pool. */
+json_t *export_iothread_ids(const ExportConf *conf, Error **errp);
+
+/* The thread for queue or connection @turn, from such a list. */
+IOThread *export_iothread(json_t *ids, unsigned turn, Error **errp);
+
+/* Set the name, the threads, the usual ring features and the transport, whose state is @export. */
+bool export_prepare_vdev(Export *export, VirtIODevice *vdev, const VirtIOTransportOps *transport,
+                         Error **errp);
+/* Undo that, the device's realize, and virtio_start() if it was @started. */
+void export_finalize_vdev(VirtIODevice *vdev, bool started);

@@ -136,7 +136,9 @@ bool export_add(json_t *opts, Error **errp)
 static void request_stop(Export *export)
 {
     export->stopping = true;
-    export->type->request_stop(export);
+    if (export->type->request_stop) {
+        export->type->request_stop(export);
+    }
 }
 
 static void finish_stop(Export *export)
@@ -170,6 +172,7 @@ bool export_del(const char *id, bool hard, Error **errp)
 void export_del_all(void)
 {
     for (GList *item = exports; item; item = item->next) {
+        ((Export *)item->data)->exiting = true;
         request_stop(item->data);
     }
     while (exports) {
@@ -182,12 +185,15 @@ json_t *export_query(void)
     json_t *list = json_array();
 
     for (GList *item = exports; item; item = item->next) {
-        const Export *export = item->data;
+        Export *export = item->data;
+        json_t *info = json_pack("{s:o, s:s, s:s, s:b}", "id", json_text(export->conf.id), "type",
+                                 export->type->name, "node-name", export->conf.node_name ?: "",
+                                 "shutting-down", export->stopping);
 
-        json_array_append_new(
-            list, json_pack("{s:o, s:s, s:s, s:b}", "id", json_text(export->conf.id), "type",
-                            export->type->name, "node-name", export->conf.node_name ?: "",
-                            "shutting-down", export->stopping));
+        if (export->type->describe) {
+            export->type->describe(export, info);
+        }
+        json_array_append_new(list, info);
     }
     return list;
 }

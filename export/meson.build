@@ -1,7 +1,12 @@
 sources += files(
+  'blk-device.c',
   'disk-options.c',
+  'export-common.c',
   'export.c',
   'listener.c',
+  'vduse-blk.c',
+  'vduse-transport.c',
+  'vduse.c',
   'vhost-user-blk.c',
   'vhost-user-memory.c',
   'vhost-user-messages.c',
@@ -10,3 +15,7 @@ sources += files(
   'vhost-user-session.c',
   'vhost-user.c',
 )
+
+if ublk
+  sources += files('ublk-control.c', 'ublk-queue.c', 'ublk.c')
+endif

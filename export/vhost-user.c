@@ -20,24 +20,6 @@ const Prop vhost_user_export_props[] = {
     { 0 },
 };
 
-static bool set_threads(VirtIODevice *vdev, json_t *iothread, Error **errp)
-{
-    g_autoptr(json_t) ids =
-        json_is_array(iothread) ? json_incref(iothread) : json_pack("[O]", iothread);
-    size_t i;
-    json_t *id;
-
-    vdev->threads.mapping = json_array();
-    json_array_foreach (ids, i, id) {
-        if (!json_is_string(id)) {
-            break;
-        }
-        json_array_append_new(vdev->threads.mapping, json_pack("{s:O}", "iothread", id));
-    }
-    return (i && i == json_array_size(ids)) ||
-           error_setg(errp, "iothread must be an id, or a list of ids");
-}
-
 bool vhost_user_export_prepare(VhostUserExport *vu, VirtIODevice *vdev, unsigned fixed,
                                Error **errp)
 {
@@ -49,23 +31,17 @@ bool vhost_user_export_prepare(VhostUserExport *vu, VirtIODevice *vdev, unsigned
     if (vu->num_queues > room) {
         return error_setg(errp, "num-queues must be 1..%u", room);
     }
-    vdev->name = vu->export.conf.id;
-    vdev->transport = &vhost_user_transport;
-    vdev->transport_state = vu;
-    vdev->conf = (VirtIOConf){
-        .indirect_desc = true,
-        .event_idx = true,
-        .notify_on_empty = true,
-        .any_layout = true,
-        .packed = true,
-    };
+    if (!export_prepare_vdev(&vu->export, vdev, &vhost_user_transport, errp)) {
+        return false;
+    }
+    vdev->conf.notify_on_empty = vdev->conf.any_layout = vdev->conf.packed = true;
     /* Queues that nobody has promised to use are paid for when a frontend brings them. */
     vdev->plan = (QueuePlan){
         .fixed = fixed,
         .count = vu->num_queues ?: room,
         .fds = EXPORT_FDS + VHOST_USER_RING_FDS * (fixed + (vu->num_queues ?: 1)),
     };
-    return !vu->export.conf.iothread || set_threads(vdev, vu->export.conf.iothread, errp);
+    return true;
 }
 
 bool vhost_user_export_start_device(VhostUserExport *vu, Error **errp)
@@ -83,14 +59,9 @@ bool vhost_user_export_add_disk(VhostUserExport *vu, BlockBackend *blk, bool wri
 {
     BlockNode *node = blk_node(blk);
 
-    if (writable && blk_read_only(blk)) {
-        error_setg(errp, "the node '%s' is read-only", block_node_name(node));
-        error_append_hint(errp, "leave writable=on out, or open the node with read-only=off");
-        return false;
-    }
     g_ptr_array_add(vu->nodes, node);
     vu->standby |= !block_node_is_active(node);
-    return true;
+    return export_check_writable(blk, writable, errp);
 }
 
 /* The next connection, or -1 if the thread was woken or there is none after all. */
@@ -171,11 +142,7 @@ void vhost_user_export_stop(Export *export)
     }
     /* Before the image's lock goes, on which a successor waits before it takes the socket. */
     listener_close(&vu->listener);
-    if (vu->vdev_started) {
-        virtio_stop(vu->vdev);
-    }
-    virtio_finalize(vu->vdev);
-    props_free(virtio_thread_props, &vu->vdev->threads);
+    export_finalize_vdev(vu->vdev, vu->vdev_started);
     g_ptr_array_unref(vu->nodes);
     close_fd(&vu->wake_fd);
 }

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/node.h"
+#include "export/export.h"
 #include "system/vm.h"
 #include "tools/serve-advice.h"
 #include "tools/tools.h"
@@ -12,7 +13,7 @@
 typedef struct ServeOptions {
     char **images;
     char *socket, *format, *owner, *group, *mode, *qmp;
-    gboolean read_only, direct, standby;
+    gboolean read_only, direct, standby, ublk;
 } ServeOptions;
 
 static void serve_options_clear(ServeOptions *options)
@@ -33,6 +34,8 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
     const GOptionEntry entries[] = {
         { "socket", 0, 0, G_OPTION_ARG_FILENAME, &o->socket,
           "The socket (then PATH.1 and so on), or a directory for them [./IMAGE.sock]", "PATH" },
+        { "ublk", 0, 0, G_OPTION_ARG_NONE, &o->ublk,
+          "Make block devices of this host, not sockets" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format, "The images' format [raw]", "FORMAT" },
         { "read-only", 0, 0, G_OPTION_ARG_NONE, &o->read_only, "Refuse writes" },
         { "direct", 0, 0, G_OPTION_ARG_NONE, &o->direct, "Bypass the host's page cache" },
@@ -50,10 +53,14 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
     g_autoptr(GError) problem = NULL;
 
     g_set_prgname("virtlane serve");
-    g_option_context_set_summary(context, "Serve images to QEMU or libvirt over vhost-user-blk.");
+    g_option_context_set_summary(
+        context, "Serve images to QEMU or libvirt over vhost-user-blk, or to this host.");
     g_option_context_add_main_entries(context, entries, NULL);
     if (g_option_context_parse(context, &argc, &argv, &problem) && o->images) {
-        return true;
+        return !o->ublk || !(o->socket || o->owner || o->group || o->mode || o->standby) ||
+               error_setg(
+                   errp,
+                   "serve: --ublk takes none of --socket, --owner, --group, --mode and --standby");
     }
     error_setg(errp, "serve: %s", problem ? problem->message : "no image is given");
     error_append_hint(errp, "usage: virtlane serve [--socket PATH] IMAGE...; --help has more");
@@ -99,8 +106,9 @@ static json_t *node_options(const ServeOptions *options, const char *image, cons
 
 static json_t *export_options(const ServeOptions *options, const char *name, json_t *addr)
 {
-    json_t *opts = json_pack("{s:s, s:s, s:s, s:b, s:o}", "type", "vhost-user-blk", "id", name,
-                             "node-name", name, "writable", !options->read_only, "addr", addr);
+    json_t *opts =
+        json_pack("{s:s, s:s, s:s, s:b, s:o*}", "type", options->ublk ? "ublk" : "vhost-user-blk",
+                  "id", name, "node-name", name, "writable", !options->read_only, "addr", addr);
 
     opts_set_text(opts, "owner", options->owner);
     opts_set_text(opts, "group", options->group);
@@ -123,7 +131,7 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
                          Error **errp)
 {
     unsigned count = g_strv_length(options->images);
-    unsigned activated = options->socket ? 0 : socket_activated_count();
+    unsigned activated = options->socket || options->ublk ? 0 : socket_activated_count();
 
     if (activated && activated != count) {
         return error_setg(errp, "systemd passed %u sockets for %u images", activated, count);
@@ -131,7 +139,7 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     for (unsigned i = 0; i < count; i++) {
         const char *image = options->images[i];
         g_autofree char *name = g_strdup_printf("disk%u", i);
-        json_t *addr;
+        json_t *addr = NULL;
 
         if (!options->format && !check_format(image, errp)) {
             return false;
@@ -139,7 +147,7 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
         if (activated) {
             addr = json_pack("{s:s, s:o}", "type", "fd", "str",
                              json_sprintf("%u", LISTEN_FDS_START + i));
-        } else {
+        } else if (!options->ublk) {
             g_ptr_array_add(sockets, socket_path(options, i));
             addr = opts_with_text("type", "unix");
             opts_set_text(addr, "path", sockets->pdata[i]);
@@ -158,12 +166,27 @@ typedef struct Served {
     const GPtrArray *sockets;
 } Served;
 
+/* One path to a line and nothing else, for scripts. */
+static void print_devices(void)
+{
+    g_autoptr(json_t) exports = export_query();
+    json_t *export;
+    size_t i;
+
+    json_array_foreach (exports, i, export) {
+        puts(opts_text(export, "device"));
+    }
+    fflush(stdout);
+}
+
 static void announce(void *opaque)
 {
     const Served *served = opaque;
     const ServeOptions *options = served->options;
 
-    if (served->sockets->len) {
+    if (options->ublk) {
+        print_devices();
+    } else if (served->sockets->len) {
         serve_print_advice(options->images, served->sockets,
                            !options->owner && !options->group && !options->mode);
     }

@@ -1,0 +1,60 @@
+/*
+ * The ublk export: a node as a block device of this host. Context: control, unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "export/disk-options.h"
+
+#include <liburing.h>
+#include <linux/ublk_cmd.h>
+#include <sys/ioctl.h>
+
+/* From Linux 6.4 commands are encoded as ioctls are, and distributions build only that form in. */
+#define UBLK_ENCODE_READ(command) _IOR('u', command, struct ublksrv_ctrl_cmd)
+#define UBLK_ENCODE(command) _IOWR('u', command, struct ublksrv_ctrl_cmd)
+#define UBLK_ENCODE_IO(command) _IOWR('u', command, struct ublksrv_io_cmd)
+
+#define UBLK_MAX_REQUEST_BYTES (512 * KiB)
+#define UBLK_ANY_DEVICE UINT32_MAX
+
+/* ---- ublk-control.c: the kernel's devices ---- */
+
+typedef struct UblkControl {
+    int fd;
+    struct io_uring ring;
+} UblkControl;
+
+UblkControl *ublk_control_open(Error **errp);
+void ublk_control_close(UblkControl *control);
+
+/* 0 or -errno. It may wait for I/O. Context: any thread but an iothread. */
+int ublk_command(UblkControl *control, unsigned op, uint32_t id, void *buf, size_t size,
+                 uint64_t data);
+
+/*
+ * Take over the device that an earlier process left with the tag in *@info, or else make one as
+ * *@info and @params say. *@info then describes it, and *@recovering tells which happened.
+ */
+bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
+                struct ublk_params *params, bool *recovering, Error **errp);
+/* Whether the block device @path, or a partition of it, is mounted or open. */
+bool ublk_in_use(const char *path);
+
+/* ---- ublk-queue.c ---- */
+
+typedef struct UblkQueue UblkQueue;
+
+/* Start fetching requests from the character device @fd. With @fua every write is stable. */
+UblkQueue *ublk_queue_new(int fd, unsigned index, unsigned depth, BlockBackend *blk,
+                          IOThread *thread, bool fua, Error **errp);
+/* Fail the requests that wait for a retry, from now on. */
+void ublk_queue_give_up(UblkQueue *queue);
+/* Wait until the kernel, which has stopped the device, has ended every command. */
+void ublk_queue_free(UblkQueue *queue);
+/*
+ * Wait for the requests at the storage, and take no more: the kernel gives the rest to the next
+ * server. Its commands stay pending, so the queue's memory stays until the process ends.
+ */
+void ublk_queue_abandon(UblkQueue *queue);

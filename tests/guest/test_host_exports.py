@@ -1,0 +1,134 @@
+# The ublk and VDUSE exports, under a real kernel.
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Block devices of the host: fio verifies them, also across the death of their server."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lib.process import Process, refused, wait_until
+from lib.qmp import Qmp
+from lib.storage import MIB, allocated_bytes, new_image
+
+pytestmark = pytest.mark.emulated_host(recent_kernel=True)
+SLOW = 120
+
+
+def sh(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=SLOW).stdout
+
+
+def sysfs(device, name):
+    return Path("/sys/block", Path(device).name, name)
+
+
+def writes_done(device):
+    return int(sysfs(device, "stat").read_text().split()[4])
+
+
+def fio(device, tmp_path, *more):
+    """Two jobs, so that more than one queue works. The pattern is each block's offset."""
+    return Process(f"--filename={device}", "--direct=1", "--ioengine=libaio", "--iodepth=16",
+                   "--rw=randwrite", "--bsrange=4k-64k", "--size=2m", "--offset_increment=2m",
+                   "--verify=crc32c", "--verify_fatal=1", "--fsync=32", "--numjobs=2", "--thread",
+                   "--cpus_allowed=0,1", "--cpus_allowed_policy=split", "--name=verify", *more,
+                   program="fio", cwd=tmp_path)
+
+
+class Server(Process):
+    def __init__(self, tmp_path, export):
+        monitor = tmp_path / "qmp.sock"
+        super().__init__(
+            "--blockdev", f"file,node-name=disk,filename={tmp_path}/disk.raw,discard=unmap",
+            "--export", f"{export},id=e,node-name=disk,writable=on",
+            "--qmp", f"unix:{monitor},server=on,wait=off")
+        self.qmp = Qmp(self.connect(monitor))
+
+    def __exit__(self, *error):
+        with self.qmp:
+            return super().__exit__(*error)
+
+
+def check_device(device, tmp_path):
+    image = tmp_path / "disk.raw"
+    assert len(list(sysfs(device, "mq").iterdir())) == os.cpu_count() > 1
+    assert int(sysfs(device, "size").read_text()) * 512 == image.stat().st_size
+    with fio(device, tmp_path) as job:
+        assert job.wait(SLOW) == 0, job.stdout
+    sh("cmp", device, image)
+    assert allocated_bytes(image) >= 3 * MIB
+    sh("blkdiscard", "--zeroout", "--length=1M", device)
+    sh("blkdiscard", "--offset=1M", device)
+    assert image.read_bytes() == bytes(image.stat().st_size)
+    assert allocated_bytes(image) < 2 * MIB
+
+
+def check_restarts(server, start_again, device, tmp_path):
+    """Returns the last server."""
+    with fio(device, tmp_path, "--loops=1000000") as job:
+        for end in (Process.kill, Process.stop, Process.kill, None):
+            before = writes_done(device)
+            job.wait_until(lambda: writes_done(device) > before + 300, "more writes", SLOW)
+            if end:
+                with server:
+                    end(server)
+                server = start_again()
+        job.send_signal(2)
+        job.wait(SLOW)
+        assert job.stdout.count("err= 0") == 2 and "verify:" not in job.stderr, job.stderr
+    return server
+
+
+def test_missing_drivers_are_named():
+    sh("modprobe", "-r", "ublk_drv", "vduse")
+    node = ("--blockdev", "null-co,node-name=n")
+    assert "modprobe ublk_drv" in refused(*node, "--export", "ublk,id=e,node-name=n")
+    assert "modprobe -a vduse" in refused(*node, "--export", "vduse-blk,id=e,node-name=n,name=v")
+
+
+def test_ublk(tmp_path):
+    sh("modprobe", "ublk_drv")
+    new_image(tmp_path / "disk.raw", 8 * MIB)
+    server = Server(tmp_path, "ublk")
+    device = server.qmp("query-block-exports")[0]["device"]
+    check_device(device, tmp_path)
+    with check_restarts(server, lambda: Server(tmp_path, "ublk"), device, tmp_path) as server:
+        assert server.qmp("query-block-exports")[0]["device"] == device
+        with open(device, "rb"):
+            assert "in use" in server.qmp.error("block-export-del", id="e").desc
+        server.qmp("block-export-del", id="e")
+        assert not list(Path("/dev").glob("ublk[bc]*"))
+
+
+def test_serve_ublk_prints_the_device_and_removes_it(tmp_path):
+    sh("modprobe", "ublk_drv")
+    image = new_image(tmp_path / "disk.raw", data=b"first sector")
+    for end in (Process.kill, Process.stop):
+        with Process("serve", "--ublk", "--read-only", image) as server:
+            server.wait_until(lambda: server.stdout.endswith("\n"), "the path")
+            assert server.stdout == "/dev/ublkb0\n"
+            assert sysfs("ublkb0", "ro").read_text() == "1\n"
+            sh("cmp", "/dev/ublkb0", image)
+            end(server)
+    assert not list(Path("/dev").glob("ublk[bc]*"))
+
+
+def test_vduse(tmp_path):
+    sh("modprobe", "-a", "vduse", "virtio_vdpa", "virtio_blk")
+    new_image(tmp_path / "disk.raw", 8 * MIB)
+    export = "vduse-blk,name=lane,serial=on-the-host"
+    server = Server(tmp_path, export)
+    sh("vdpa", "dev", "add", "name", "lane", "mgmtdev", "vduse")
+    disks = Path("/sys/bus/vdpa/devices/lane")
+    device = "/dev/" + wait_until(lambda: list(disks.glob("virtio*/block/*")), "the disk")[0].name
+    assert sysfs(device, "serial").read_text() == "on-the-host"
+    check_device(device, tmp_path)
+    with check_restarts(server, lambda: Server(tmp_path, export), device, tmp_path) as server:
+        server.qmp("block_resize", **{"node-name": "disk", "size": 16 * MIB})
+        wait_until(lambda: int(sysfs(device, "size").read_text()) * 512 == 16 * MIB, "the new size")
+        assert "in use" in server.qmp.error("block-export-del", id="e").desc
+        sh("vdpa", "dev", "del", "lane")
+    assert os.listdir("/dev/vduse") == ["control"]
+    assert os.listdir("/run/virtlane") == []
