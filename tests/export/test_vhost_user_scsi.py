@@ -113,7 +113,8 @@ def test_all_images_are_handed_over(tmp_path):
         return [arg for name, image in images.items() for arg in file_node(name, image, options)]
 
     source, destination = tmp_path / "source", tmp_path / "destination"
-    with serve(source, *nodes(), export=luns), serve(destination, *nodes("active=off"), export=luns):
+    with serve(source, *nodes(), export=luns), \
+            serve(destination, *nodes("active=off"), export=luns):
         with connect(source) as old, connect(destination) as new:
             before, after = Scsi(old).start(), Scsi(new).start()
             read = after.unit(1).submit(READ, read=SECTOR)
@@ -135,4 +136,5 @@ def test_all_images_are_handed_over(tmp_path):
     ("node-name=a,num-queues=255", "1..254"),
 ])
 def test_bad_options(tmp_path, options, message):
-    assert message in refused(*null_node("a"), *null_node("b"), *scsi_export(tmp_path / "s", options))
+    export = scsi_export(tmp_path / "s", options)
+    assert message in refused(*null_node("a"), *null_node("b"), *export)

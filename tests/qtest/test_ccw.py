@@ -11,6 +11,7 @@ from lib.blk import SECTOR, Blk, pattern
 from lib.blk_machine import both_layouts, null_node
 from lib.ccw import Ccw, Subchannel, schid
 from lib.memory import MIB
+from lib.migration import migrate
 from lib.process import refused, run
 from lib.qtest import Machine
 from lib.storage import new_image
@@ -68,6 +69,18 @@ def test_scsi(tmp_path, adapter):
         assert host.unit().sense(scsi.TEST_UNIT_READY, queue=3) == scsi.POWER_ON
         assert host.transport.wait_queue_interrupt() == [scsi.FIXED_QUEUES + 3]
         host.unit().check_io()
+
+
+@both_indicators
+def test_migration_keeps_a_pending_interrupt(vm, tmp_path, adapter):
+    device = Ccw(vm, adapter=adapter)
+    disk = Blk(device).start(4)
+    disk.read(0, SECTOR, queue=2)
+    with Machine(*S390, *null_disk(), "-incoming", "defer") as destination:
+        migrate(vm, destination, f"unix:{tmp_path}/migration")
+        assert 2 in device.wait_queue_interrupt()
+        disk.read(0, SECTOR, queue=3)
+        assert 3 in device.wait_queue_interrupt() and device.status & virtio.DRIVER_OK
 
 
 def test_an_interrupt_waits_behind_other_status(vm):

@@ -9,7 +9,9 @@ from lib import scsi
 from lib.blk import SECTOR, pattern
 from lib.blk_machine import both_layouts, null_node
 from lib.memory import MIB
+from lib.migration import migrate
 from lib.process import refused, wait_until
+from lib.qtest import Machine
 from lib.scsi import Scsi, ScsiMachine, cdb10, inquiry, scsi_hd
 from lib.storage import SmallFs, new_image
 from lib.virtio import virtio_pci
@@ -232,6 +234,32 @@ def test_a_full_disk_pauses_the_guest(opcode, count):
             vm.qmp.command("cont")
             command.result()
             assert image.read_bytes().rstrip(b"\0") == b"x" * SECTOR * count
+
+
+def test_migration_keeps_settings_and_held_commands(tmp_path):
+    with SmallFs() as fs, full_disk(fs, "stop")[1] as source:
+        source.host.set_size("sense_size", 18)
+        unit = source.host.unit().settle()
+        unit.good(bytes([0x15, 0x10, 0, 0, 24, 0]), bytes([0, 0, 0, 0, 8, 18]) + bytes(18))
+        command = unit.submit(cdb10(scsi.WRITE_10, 0, 1), b"x" * SECTOR)
+        wait_for_io_error(source)
+        image = new_image(tmp_path / "d")
+        with Machine("-smp", "4", "-device", "virtio-scsi-pci,id=scsi0,packed=on",
+                     *scsi_hd(image), "-incoming", "defer") as destination:
+            migrate(source, destination, f"unix:{tmp_path}/migration")
+            destination.qmp("cont")
+            command.result()
+            assert image.read_bytes()[:SECTOR] == b"x" * SECTOR
+            assert unit.good(bytes([0x1a, 8, 8, 0, 7, 0]), read=7)[6] == 0, "no write cache"
+
+
+def test_migration_to_a_larger_image_tells_the_guest(tmp_path):
+    with ScsiMachine(*scsi_hd(new_image(tmp_path / "small"))) as source, \
+            Machine("-smp", "4", "-device", "virtio-scsi-pci,id=scsi0,packed=on",
+                    *scsi_hd(new_image(tmp_path / "large", 8 * MIB)),
+                    "-incoming", "defer") as destination:
+        migrate(source, destination, f"unix:{tmp_path}/migration")
+        assert source.host.unit().attentions() == [scsi.POWER_ON, scsi.CAPACITY_CHANGED]
 
 
 def test_a_driver_may_rewrite_a_held_command():
