@@ -4,6 +4,7 @@ unit_tests = [
   'json-stream',
   'msix',
   'state',
+  'props',
 ]
 
 foreach name : unit_tests
