@@ -33,13 +33,15 @@ install_packages() {
 
     heading "Installing: ${missing[*]}"
     [ "$(id -u)" = 0 ] || as_root=(sudo)
-    # One unreachable source fails the update, but seldom matters to the installation.
-    "${as_root[@]}" apt-get update -qq || true
-    if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq "${missing[@]}"; then
-        printf 'Cannot install them. Run this as root, then try again:\n    %s\n' \
-            "apt-get update && ${install[*]} ${missing[*]}" >&2
-        exit 1
+    if "${as_root[@]}" true 2>/dev/null; then
+        # One unreachable source fails the update, but seldom matters to the installation.
+        "${as_root[@]}" apt-get update -qq || true
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq "${missing[@]}" &&
+            return
     fi
+    printf 'Cannot install them. Run this as root, then try again:\n    %s\n' \
+        "apt-get update && ${install[*]} ${missing[*]}" >&2
+    exit 1
 }
 
 # quietly COMMAND...: show its output only if it fails.
