@@ -167,8 +167,9 @@ static bool set_file(Drive *drive, Error **errp)
         return set_text(drive, "file.driver", protocol, errp) &&
                set_text(drive, "file.filename", rest, errp);
     }
-    error_setg(errp, "the protocol '%s' of file=%s is not supported", protocol, file);
-    error_append_hint(errp, "for a local file of that name, write file=./%s", file);
+    /* What follows the protocol may hold a key or a password. */
+    error_setg(errp, "the protocol '%s' of file= is not supported", protocol);
+    error_append_hint(errp, "for a local file of that name, write file=./%s:...", protocol);
     return false;
 }
 

@@ -25,7 +25,7 @@ static const Prop *require_prop(const DeviceType *type, const char *name, size_t
     const Prop *prop = find_prop(type, name, offset);
     g_autoptr(GPtrArray) names = NULL;
 
-    if (prop) {
+    if (prop || !errp) {
         return prop;
     }
     names = g_ptr_array_new();

@@ -129,9 +129,9 @@ static bool check_supported(const Config *config, Error **errp)
 
     json_array_foreach (config->unsupported, i, item) {
         if (skip) {
-            warn_report("%s is not supported, and is left out", json_string_value(item));
+            warn_report("left out, as unsupported: %s", json_string_value(item));
         } else {
-            error_report("%s is not supported", json_string_value(item));
+            error_report("unsupported: %s", json_string_value(item));
         }
     }
     if (skip || !json_array_size(config->unsupported)) {

@@ -274,12 +274,22 @@ static void add_console(Domain *dom)
     }
 }
 
-static bool takes_pci_slot(Xml *xml, xmlNode *controller)
+/* Leave slots for the other controllers that come before the first SCSI one, or after it. */
+static void reserve_controllers(Domain *dom, bool after_scsi)
 {
-    const char *model = xml_text(xml, controller, "model");
+    Xml *xml = &dom->xml;
+    bool seen_scsi = false;
 
-    return xml_has(xml, controller, "type", "virtio-serial") ||
-           (model && g_str_has_suffix(model, "-xhci"));
+    XML_FOREACH (node, dom->devices, "controller") {
+        const char *model = xml_text(xml, node, "model") ?: "";
+
+        seen_scsi |= xml_has(xml, node, "type", "scsi");
+        if (seen_scsi == after_scsi &&
+            (xml_has(xml, node, "type", "virtio-serial") || g_str_has_suffix(model, "-xhci") ||
+             (!dom->is_express && !strcmp(model, "ich9-ehci1")))) {
+            domain_pci_reserve(dom, node);
+        }
+    }
 }
 
 /* libvirt hands out addresses in this order. */
@@ -292,12 +302,9 @@ void domain_add_devices(Domain *dom)
             domain_pci_reserve(dom, node);
         }
     }
-    XML_FOREACH (node, dom->devices, "controller") {
-        if (takes_pci_slot(&dom->xml, node)) {
-            domain_pci_reserve(dom, node);
-        }
-    }
+    reserve_controllers(dom, false);
     add_scsi_controllers(dom);
+    reserve_controllers(dom, true);
     domain_add_disks(dom);
     add_hostdevs(dom);
     add_console(dom);

@@ -74,7 +74,7 @@ static const Rule rules[] = {
     { "devices", "interface", UNSUPPORTED, "a network interface" },
     { "devices", "rng", UNSUPPORTED, "a random number generator (rng)" },
     { "devices", "channel", UNSUPPORTED, "a channel" },
-    { "devices", "graphics", UNSUPPORTED, "graphics" },
+    { "devices", "graphics", UNSUPPORTED, "a graphics display" },
     { "devices", "video", UNSUPPORTED, "a video card" },
     { "devices", "filesystem", UNSUPPORTED, "a shared file system" },
     { "devices", "hostdev", UNSUPPORTED, "a host device other than vhost-scsi" },
