@@ -2,6 +2,7 @@ unit_tests = [
   'histogram',
   'iobus',
   'json-stream',
+  'keyval',
   'msix',
   'state',
   'props',
@@ -10,6 +11,13 @@ unit_tests = [
 foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_with: libvirtlane),
+       args: ['--tap'], protocol: 'tap', timeout: 120)
+endforeach
+
+# These need every device type, and types register themselves.
+foreach name : ['machine-types'] + (libxml2.found() ? ['domain'] : [])
+  test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
+                        dependencies: deps, link_whole: libvirtlane),
        args: ['--tap'], protocol: 'tap', timeout: 120)
 endforeach
 

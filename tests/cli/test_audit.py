@@ -1,0 +1,171 @@
+# The audit: many guests, saved command lines, other QEMUs, moves and differences.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+import json
+import re
+import shlex
+
+import pytest
+
+from lib.explain import disk, domain, explain, explain_domain, queues, warnings
+from lib.process import refused, run
+
+SECRET = "hunter2"
+WORDS = [
+    "/usr/bin/qemu-system-x86_64", "-name", "guest=web,debug-threads=on", "-S",
+    "-object", json.dumps({"qom-type": "secret", "id": "key", "data": SECRET}),
+    "-machine", "pc-q35-6.2,usb=off,smm=on,pflash0=code", "-accel", "tcg", "-cpu", "EPYC,x2apic=on",
+    "-m", "size=4194304k,slots=16,maxmem=64G", "-smp", "6,sockets=6,cores=1,threads=1",
+    "-smbios", "type=1,product=A B", "-no-acpi", "-global", "kvm-pit.lost_tick_policy=delay",
+    "-device", "ioh3420,id=pci.1,bus=pcie.0,addr=0x2", "-object", "iothread,id=io",
+    "-netdev", "tap,fd=30,id=net", "-device", "virtio-net-pci,netdev=net",
+    "-spice", f"port=5900,password={SECRET}", "-vnc", ":1",
+    "-drive", f"file=rbd:pool/a:id=admin:key={SECRET},if=none,id=a,throttling.iops-total=5",
+    "-device", "virtio-blk-pci,scsi=off,drive=a,id=first,bus=pci.1,iothread=io",
+    "-blockdev", json.dumps({"driver": "vmdk", "node-name": "b", "file": {"driver": "iscsi"}}),
+    "-device", json.dumps({"driver": "virtio-blk-pci", "drive": "b", "id": "second",
+                           "num-queues": 2}),
+    "-chardev", "pty,id=a", "-device", "isa-serial,chardev=a", "-msg", "timestamp=on",
+]
+LOGGED = "LC_ALL=C \\\nPATH=/bin \\\n" + " \\\n".join(map(shlex.quote, WORDS)) + "\n"
+FORMS = {
+    "shell": shlex.join(WORDS).encode(),
+    "wrapped": shlex.join(["taskset", "-c", "1", *WORDS]).encode(),
+    "proc": "\0".join([*WORDS, ""]).encode(),
+    "windows": ("\ufeff" + LOGGED.replace("\n", "\r\n")).encode(),
+    "utf-16": LOGGED.encode("utf-16"),
+    "log": (f"starting up\n{LOGGED.replace('pc-q35-6.2', 'pc-q35-4.2')}it's shutting down\n"
+            f"starting up\n{LOGGED}Domain id=2 is tainted: can't say\n").encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_command_line(tmp_path, form):
+    (tmp_path / "vm").write_bytes(FORMS[form])
+    report = explain("-cmdline", tmp_path / "vm")
+    assert (report["name"], report["machine"]) == ("web", "pc-q35-6.2")
+    assert queues(report) == {"first": 6, "second": 2}
+    assert report["unsupported"] == report["warnings"] == []
+
+
+def test_a_command_line_as_proxmox_shows_it():
+    report = explain("-cmdline", "-", input="""/usr/bin/kvm -id 100 -name 'db,debug-threads=on' \\
+      -smp '1,sockets=1,cores=4,maxcpus=4' \\
+      -device 'kvm64-x86_64-cpu,id=cpu2,socket-id=0,core-id=1,thread-id=0' \\
+      -readconfig /usr/share/qemu-server/pve-q35-4.0.cfg \\
+      -device 'virtio-scsi-pci,id=virtioscsi0,bus=pci.3,addr=0x1' \\
+      -drive 'file=/dev/pve/vm-100-disk-0,if=none,id=drive-scsi0,detect-zeroes=on' \\
+      -device 'scsi-hd,bus=virtioscsi0.0,channel=0,scsi-id=0,lun=0,drive=drive-scsi0,id=scsi0' \\
+      -device 'lsi,id=scsihw1,bus=pci.0,addr=0x6' -drive 'if=none,id=drive-ide2,media=cdrom' \\
+      -device 'scsi-hd,bus=scsihw1.0,drive=drive-scsi1,id=scsi1' \\
+      -machine 'type=pc-q35-8.1+pve0'""")
+    assert (report["machine"], queues(report)) == ("pc-q35-8.1", {"virtioscsi0": 1})
+    assert report["devices"][0]["scsi-disks"] == ["scsi0"]
+    assert warnings(report) == ["hotplug"]
+    assert [line.split(": ")[1] for line in report["unsupported"]] == [
+        "-readconfig", "-device scsihw1", "-device scsi1"]
+
+
+@pytest.mark.parametrize("text, words", [
+    (f"qemu-kvm -object 'secret,data={SECRET}", "never closed"),
+    (f"qemu-kvm -object secret,data=a,{SECRET}!", "-object"),
+    (f"qemu-kvm -drive if=none,id=a,file=rbd:a/b:key={SECRET} -device virtio-blk,drive=b", "'b'"),
+    ("qemu-kvm -smp 2 -S\nqemu-kvm -smp 4", "more than one command"),
+    ("qemu-kvm -smp", "-smp"),
+    ("Dear operator,", "not a QEMU command line"),
+    (domain(), "-domain"),
+    ("", "empty"),
+])
+def test_a_bad_command_line_is_named_but_not_quoted(text, words):
+    stderr = refused("explain", "-cmdline", "-", input=text)
+    assert stderr.startswith("virtlane: standard input: ")
+    assert words in stderr and SECRET not in stderr
+
+
+def write_domains(directory, **domains):
+    for name, xml in domains.items():
+        (directory / name).write_text(xml)
+    return [word for name in domains for word in ("-domain", directory / name)]
+
+
+def test_one_bad_file_does_not_stop_the_rest(tmp_path):
+    args = write_domains(tmp_path, old=domain(disk(), machine="pc-q35-4.2"), bad="<domain",
+                         new=domain(disk()), none=domain())
+    (tmp_path / "args").write_bytes(FORMS["shell"])
+    args += [tmp_path / "absent", "-cmdline", tmp_path / "args"]
+    reports = explain(*args, status=1)
+    assert [report["source"] for report in reports] == [
+        str(tmp_path / name) for name in ("old", "bad", "new", "none", "absent", "args")]
+    assert [queues(r) if "error" not in r else None for r in reports] == [
+        {"virtio-disk0": 1}, None, {"virtio-disk0": 4}, {}, None, {"first": 6, "second": 2}]
+    done = run("explain", *args, status=1)
+    assert done.stdout.count("SOURCE") == 1
+    assert re.search(r"/old +pc-q35-4.2 +4 +virtio-disk0 +virtio-blk-pci +1 +128 ", done.stdout)
+    assert "/old: warning: virtio-disk0: pinned" in done.stdout
+    assert "/bad:1:" in done.stderr and "/absent: cannot read it" in done.stderr
+
+
+@pytest.mark.parametrize("machine, qemu, resolved, count, kinds", [
+    ("q35", None, "virtlane-1.0", 64, ["unversioned-machine"]),
+    ("q35", "7.2.22", "pc-q35-7.2", 100, ["unversioned-machine"]),
+    ("pc", "5.1", "pc-i440fx-5.1", 1, ["pinned", "unversioned-machine"]),
+    ("s390-ccw-virtio", "11.1", "s390-ccw-virtio-11.1", 1, ["pinned", "unversioned-machine"]),
+    ("pc-q35-5.1", "7.2", "pc-q35-5.1", 1, ["pinned"]),
+    ("pc-q35-5.1", "11.1", "pc-q35-5.1", 1, ["pinned", "missing-machine"]),
+    ("pc-q35-5.2", "11.1", "pc-q35-5.2", 100, []),
+    ("pc-q35-8.0", "7.2", "pc-q35-8.0", 100, ["missing-machine"]),
+    ("virtlane-1.0", "11.1", "virtlane-1.0", 64, ["missing-machine"]),
+    ("pc-i440fx-xenial", None, "pc-i440fx-2.7", 1, ["pinned", "unknown-machine"]),
+    ("pc-q35-vendor3", None, "pc-q35-11.1", 100, ["unknown-machine"]),
+])
+def test_machine_types(machine, qemu, resolved, count, kinds):
+    report = explain_domain(disk(), machine=machine, vcpu="<vcpu>100</vcpu>",
+                            options=["--qemu", qemu] if qemu else [])
+    assert (report["machine"], queues(report)) == (resolved, {"virtio-disk0": count})
+    assert warnings(report) == kinds
+
+
+def changes(differences):
+    return {d["property"]: (d["a"], d["b"]) for d in differences}
+
+
+def test_moving_to_another_machine_type():
+    report = explain_domain(disk(), machine="pc-q35-5.1", options=["--machine", "pc-q35-7.2"])
+    assert (report["moved-from"], report["machine"]) == ("pc-q35-5.1", "pc-q35-7.2")
+    assert changes(report["changes"]) == {
+        "num-queues": (1, 4), "vectors": (2, 5), "queue_reset": (False, True),
+        "report-discard-granularity": (False, True)}
+    text = run("explain", "--machine=pc-q35-5.2", "-domain", "-",
+               input=domain(disk(), machine="pc-q35-5.1")).stdout
+    assert "num-queues is 1 on pc-q35-5.1, but 4 on pc-q35-5.2" in text and "queues='1'" in text
+
+
+def test_the_remedies_of_a_diff_remove_it(tmp_path):
+    line = "qemu-kvm -smp 4 -drive if=none,id=d -device virtio-blk-pci,drive=d,id=disk"
+    (tmp_path / "a").write_text(f"{line},physical_block_size=4096 -M pc-q35-3.1")
+    (tmp_path / "b").write_text(f"{line},packed=on -M pc-q35-11.1")
+    args = ["--diff", "-cmdline", tmp_path / "a", "-cmdline", tmp_path / "b"]
+    differences = explain(*args, status=1)["differences"]
+    assert {"num-queues", "vectors", "queue-size", "packed", "discard",
+            "physical_block_size"} <= set(changes(differences))
+    settings = ",".join(d["remedy"].split()[1] for d in differences)
+    (tmp_path / "b").write_text(f"{line},packed=on,{settings} -M pc-q35-11.1")
+    assert "same virtio disks" in run("explain", *args).stdout
+
+
+def test_a_diff_sees_disks_that_come_go_and_turn_read_only(tmp_path):
+    args = write_domains(tmp_path, a=domain(disk(), disk("vdb")),
+                         b=domain(disk(path="/other", more="<readonly/>"), disk("vdc")))
+    differences = explain("--diff", *args, status=1)["differences"]
+    assert [(d["device"], d["property"], d["a"], d["b"]) for d in differences] == [
+        ("virtio-disk0", "read-only", False, True),
+        ("virtio-disk1", "driver", "virtio-blk-pci", None),
+        ("virtio-disk2", "driver", None, "virtio-blk-pci")]
+
+
+def test_trouble_in_a_diff_is_status_2(tmp_path):
+    good = write_domains(tmp_path, good=domain(disk()))
+    for args, words in [(good, "two guests"), ([*good, "-domain", tmp_path], "cannot read"),
+                        ([*good, *good, "--qemu", "7.3"], "--qemu"),
+                        ([*good, *good, "--machine", "q36"], "--machine")]:
+        assert words in run("explain", "--diff", *args, status=2).stderr
