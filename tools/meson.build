@@ -3,6 +3,7 @@ tool_sources += files(
   'audit.c',
   'explain.c',
   'main.c',
+  'qmp-client.c',
   'report-print.c',
   'report.c',
   'serve-advice.c',
