@@ -15,6 +15,8 @@
 
 #define SECTOR ((uint64_t)BLOCK_SECTOR_SIZE)
 #define SIZE (3 * MiB)
+#define HEADER_L1_OFFSET 40
+#define HEADER_REFTABLE_OFFSET 48
 #define NEVER UINT_MAX
 #define CHECK_LEAKS 3 /* qemu-img check's exit status */
 
@@ -117,18 +119,18 @@ static void observe(TestLoad *load, const BlockRequest *req, bool ended)
     }
 }
 
-static uint8_t *read_disk(const char *image)
+static uint8_t *read_disk(const char *image, size_t *length)
 {
     char *content;
 
     SHELL("qemu-img convert -f qcow2 -O raw %s content", image);
-    g_assert_true(g_file_get_contents("content", &content, NULL, NULL));
+    g_assert_true(g_file_get_contents("content", &content, length, NULL));
     return (uint8_t *)content;
 }
 
 static void record_load(uint32_t seed)
 {
-    g_autofree uint8_t *model = read_disk("image");
+    g_autofree uint8_t *model = read_disk("image", NULL);
     TestLoad load = { model, SIZE, seed, 400, 40 * KiB, .flush_rate = 2, .observe = observe };
     TestDisk *disk;
 
@@ -196,18 +198,29 @@ static void apply(GByteArray *file, const Change *change, GRand *rand, double ch
     }
 }
 
-static void write_state(GBytes *original, unsigned time, GRand *rand)
+/* A crash at .time. Of the changes that were not synced, the one at .chosen has its own fate. */
+typedef struct Crash {
+    unsigned time, chosen;
+    double chance, chosen_chance;
+} Crash;
+
+static const Change *change_at(unsigned time)
 {
-    static const double chances[] = { 0.1, 0.5, 0.5, 0.9 };
-    double chance = chances[g_rand_int_range(rand, 0, G_N_ELEMENTS(chances))];
+    return &g_array_index(record.changes, Change, time);
+}
+
+static void write_state(GBytes *original, Crash crash, GRand *rand)
+{
     g_autoptr(GByteArray) file = g_bytes_unref_to_array(g_bytes_ref(original));
     unsigned stable = 0;
 
-    for (unsigned i = 0; i < time; i++) {
-        stable = MAX(stable, g_array_index(record.changes, Change, i).covered);
+    for (unsigned i = 0; i < crash.time; i++) {
+        stable = MAX(stable, change_at(i)->covered);
     }
-    for (unsigned i = 0; i < time; i++) {
-        apply(file, &g_array_index(record.changes, Change, i), rand, i < stable ? 1 : chance);
+    for (unsigned i = 0; i < crash.time; i++) {
+        double chance = i == crash.chosen ? crash.chosen_chance : crash.chance;
+
+        apply(file, change_at(i), rand, i < stable ? 1 : chance);
     }
     g_assert_true(g_file_set_contents_full("state", (char *)file->data, file->len,
                                            G_FILE_SET_CONTENTS_NONE, 0600, NULL));
@@ -233,6 +246,7 @@ static char *judge_state(unsigned time)
 {
     g_autofree uint8_t *content = NULL;
     unsigned flushed = 0;
+    size_t length;
 
     if (test_shell(record.lose_own_syncs, "qemu-img check -f qcow2 state || test $? = %d",
                    CHECK_LEAKS)) {
@@ -243,29 +257,81 @@ static char *judge_state(unsigned time)
 
         flushed = flush.ended <= time ? MAX(flushed, flush.began) : flushed;
     }
-    content = read_disk("state");
+    content = read_disk("state", &length);
     for (size_t i = 0; i < SIZE / SECTOR; i++) {
         if (!may_hold(record.versions[i], *(uint64_t *)(content + i * SECTOR), flushed, time)) {
             return g_strdup_printf("sector %zu has lost what was flushed", i);
         }
     }
+    for (size_t at = SIZE; at < length; at += SECTOR) {
+        if (content[at]) {
+            return g_strdup("the disk has grown, and its new part is not empty");
+        }
+    }
     return NULL;
 }
 
-/* Most moments are just before a sync ends, when the most is at stake. */
-static unsigned choose_time(GRand *rand)
+/* The writes that link tables are few, so chance alone would seldom cut the power next to one. */
+typedef enum Target {
+    TARGET_HEADER,
+    TARGET_L1,
+    TARGET_REFTABLE,
+    TARGET_OTHER,
+    TARGET_COUNT,
+} Target;
+
+static uint64_t header_field(const uint8_t *header, size_t offset)
 {
-    g_autoptr(GArray) syncs = g_array_new(false, false, sizeof(unsigned));
+    return be64toh(*(const uint64_t *)(header + offset));
+}
+
+static Target target_of(const Change *change, const uint8_t *header)
+{
+    if (change->offset == 0) {
+        return TARGET_HEADER;
+    }
+    if (change->offset == header_field(header, HEADER_L1_OFFSET)) {
+        return TARGET_L1;
+    }
+    return change->offset == header_field(header, HEADER_REFTABLE_OFFSET) ? TARGET_REFTABLE
+                                                                          : TARGET_OTHER;
+}
+
+/* The time of a write to @target, or of any write if there is none. */
+static unsigned choose_write(const uint8_t *first_header, Target target, GRand *rand)
+{
+    const uint8_t *header = first_header;
+    unsigned found = 0, chosen = 0;
 
     for (unsigned i = 0; i < record.changes->len; i++) {
-        if (g_array_index(record.changes, Change, i).covered) {
-            g_array_append_val(syncs, i);
+        const Change *change = change_at(i);
+
+        if (change->data && target_of(change, header) == target &&
+            g_rand_int(rand) % ++found == 0) {
+            chosen = i;
+        }
+        header = change->data && !change->offset ? change->data : header;
+    }
+    return found ? chosen : choose_write(first_header, TARGET_OTHER, rand);
+}
+
+static Crash choose_crash(GBytes *original, unsigned number, GRand *rand)
+{
+    Target target = MIN(number / 2 % (TARGET_COUNT + 1), TARGET_OTHER);
+    Crash crash = { .chosen = choose_write(g_bytes_get_data(original, NULL), target, rand) };
+    bool mixed = target == TARGET_OTHER || g_rand_int_range(rand, 0, 4) == 0;
+
+    crash.time = crash.chosen + 1;
+    /* Either the write overtakes those before it, or those after it overtake the write. */
+    if (number % 2) {
+        crash.chosen_chance = 1;
+    } else {
+        while (crash.time < record.changes->len && change_at(crash.time)->covered <= crash.chosen) {
+            crash.time++;
         }
     }
-    if (syncs->len && g_rand_int_range(rand, 0, 4)) {
-        return g_array_index(syncs, unsigned, g_rand_int(rand) % syncs->len);
-    }
-    return g_rand_int(rand) % (record.changes->len + 1);
+    crash.chance = mixed ? g_rand_double(rand) : 1 - crash.chosen_chance;
+    return crash;
 }
 
 /* The first fault in @states crash states, or NULL. */
@@ -282,10 +348,10 @@ static char *find_fault(const char *make, unsigned states)
     original = g_bytes_new_take(bytes, length);
     record_load(seed);
     for (unsigned i = 0; i < states && !fault; i++) {
-        unsigned time = choose_time(rand);
+        Crash crash = choose_crash(original, i, rand);
 
-        write_state(original, time, rand);
-        fault = judge_state(time);
+        write_state(original, crash, rand);
+        fault = judge_state(crash.time);
     }
     forget_load();
     return fault;
@@ -293,7 +359,7 @@ static char *find_fault(const char *make, unsigned states)
 
 static void test_crashes(const void *make)
 {
-    g_autofree char *fault = find_fault(make, g_test_slow() ? 200 : 15);
+    g_autofree char *fault = find_fault(make, g_test_slow() ? 200 : 20);
 
     g_assert_cmpstr(fault, ==, NULL);
 }
@@ -316,9 +382,10 @@ static const struct {
     const char *name, *make;
 } kinds[] = {
     { "empty", CREATE "-o cluster_size=4k image 3M" },
-    { "growing-tables", CREATE "-o cluster_size=512,refcount_bits=64 image 3M" },
-    { "overlay", CREATE "-o cluster_size=16k -F raw -b source image" },
-    { "subclusters", CREATE "-o extended_l2=on -F raw -b source image" },
+    { "growing-tables",
+      CREATE "-o cluster_size=512,refcount_bits=64 image 3M && qemu-io -c 'write 0 1950k' image" },
+    { "overlay", CREATE "-o cluster_size=16k -F raw -b longer image 3M" },
+    { "subclusters", CREATE "-o extended_l2=on -F raw -b longer image 3M" },
     { "snapshot", CONVERT "-o cluster_size=2k source image && qemu-img snapshot -c s image" },
     { "compressed-bitmap",
       CONVERT "-c -o cluster_size=8k source image && qemu-img bitmap --add image b" },
@@ -327,7 +394,7 @@ static const struct {
 int main(int argc, char **argv)
 {
     harness_init(&argc, &argv);
-    SHELL("seq 1000000 | head -c %" PRIu64 " > source", SIZE);
+    SHELL("seq 1000000 | head -c %" PRIu64 " > source && cat source source > longer", SIZE);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
         g_autofree char *path = g_strconcat("/qcow2/crash/", kinds[i].name, NULL);
         g_autofree char *control = g_strconcat("/qcow2/needs-syncs/", kinds[i].name, NULL);

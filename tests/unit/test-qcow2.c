@@ -235,6 +235,31 @@ static void test_space_is_used_again(void)
     SHELL("qemu-img check image");
 }
 
+/* As on a logical volume: the file cannot grow, and its unused part is not zero. */
+static void test_fixed_size(void)
+{
+    uint64_t written = 0;
+    TestDisk *disk;
+    int ret;
+
+    SHELL(CREATE
+          "image 16M && truncate -s 256k image && seq 1000000 >> image && truncate -s 5000k image");
+    disk = test_disk_open(
+        test_json("{'driver': 'qcow2', 'discard': 'unmap', 'file': {'driver': 'raw',"
+                  " 'size': '5000k', 'file': {'driver': 'file', 'filename': 'image'}}}"));
+    while (!(ret = test_fill(disk, 0, written, 512, 1))) {
+        test_expect(disk, written + 512, CLUSTER - 512, 0);
+        written += CLUSTER;
+    }
+    g_assert_cmpint(ret, ==, -ENOSPC);
+    /* All but the header, two tables, a refcount block and an L2 table. */
+    g_assert_cmpuint(written / CLUSTER, ==, 5000 * KiB / CLUSTER - 5);
+    g_assert_cmpint(test_io(disk, 0, BLOCK_OP_DISCARD, 0, CLUSTER, NULL), ==, 0);
+    g_assert_cmpint(test_fill(disk, 0, written, 512, 1), ==, 0);
+    test_disk_close(disk);
+    SHELL("qemu-img check image");
+}
+
 static sem_t reader_stopped, reader_go;
 
 static int stop_first_read(SpyEvent *event)
@@ -316,6 +341,7 @@ int main(int argc, char **argv)
     g_test_add_func("/qcow2/tables-grow", test_tables_grow);
     g_test_add_func("/qcow2/growth-hides-backing", test_growth_hides_backing);
     g_test_add_func("/qcow2/space-is-used-again", test_space_is_used_again);
+    g_test_add_func("/qcow2/fixed-size", test_fixed_size);
     g_test_add_func("/qcow2/cluster-outlives-its-readers", test_cluster_outlives_its_readers);
     g_test_add_data_func("/qcow2/errors/overlay", OVER_RAW("extended_l2=on"), test_errors);
     g_test_add_data_func("/qcow2/errors/snapshots", FULL("cluster_size=4k") SNAPSHOTS, test_errors);
