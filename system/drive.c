@@ -70,7 +70,8 @@ static void flatten(json_t *flat, const char *prefix, json_t *object)
         if (json_is_object(value)) {
             flatten(flat, path, value);
         } else {
-            json_object_set(flat, g_str_equal(path, "readonly") ? "read-only" : path, value);
+            json_object_set_nocheck(flat, g_str_equal(path, "readonly") ? "read-only" : path,
+                                    value);
         }
     }
 }
@@ -87,7 +88,7 @@ static bool set_nested(json_t *object, const char *key, json_t *value, Error **e
         }
         if (!member) {
             member = part[1] ? json_object() : json_incref(value);
-            json_object_set_new(object, *part, member);
+            json_object_set_new_nocheck(object, *part, member);
         }
         object = member;
     }
@@ -308,10 +309,12 @@ const char *drive_id(const Drive *drive)
 
 json_t *drive_device_opts(const Drive *drive)
 {
-    if (!drive->is_virtio) {
-        return NULL;
+    json_t *opts = drive->is_virtio ? json_pack("{ss}", "drive", drive->id) : NULL;
+
+    if (opts && drive->serial) {
+        json_object_set_new(opts, "serial", json_string_nocheck(drive->serial));
     }
-    return json_pack("{ss ss*}", "drive", drive->id, "serial", drive->serial);
+    return opts;
 }
 
 /* A guest can write any header to a raw image, so a header only ever leads to a refusal. */

@@ -102,8 +102,9 @@ static int write_bounced(const FileState *s, const BlockRequest *req, char *buf,
         memset(buf + (from - start), 0, to - from);
     }
     ret = transfer_buf(s, true, buf, end - start, start);
-    /* The disk must not grow to a whole block. */
-    if (!ret && end > size && to <= size && !s->is_device && ftruncate(s->fd, (off_t)size) < 0) {
+    /* The disk must not grow to a whole block. A file that somebody has grown is left alone. */
+    if (!ret && end > size && to <= size && !s->is_device &&
+        lseek(s->fd, 0, SEEK_END) == (off_t)end && ftruncate(s->fd, (off_t)size) < 0) {
         return -errno;
     }
     return ret;

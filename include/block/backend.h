@@ -95,7 +95,7 @@ typedef struct BlockUser {
     bool share_rw;    /* others may write to the image too */
     BlockOnError rerror, werror;
     void *opaque;
-    /* The size has changed. */
+    /* The size has changed. Neither callback may release the BQL. */
     void (*resized)(void *opaque);
     /* The node is about to go inactive, or has become active. May be NULL. */
     void (*active_changed)(void *opaque, bool active);
