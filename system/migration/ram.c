@@ -28,6 +28,28 @@ static bool page_is_zero(const uint8_t *page)
     return !memcmp(page, zeroes, sizeof(zeroes));
 }
 
+/*
+ * Reading a hole in shared memory would make the host allocate it. Returns the end of the hole at
+ * @addr, which is @addr if there is none.
+ */
+static uint64_t hole_end(const GuestMemory *memory, uint64_t addr)
+{
+    const GuestRegion *region = guest_memory_find(memory, addr);
+    uint64_t offset, rest;
+    off_t data;
+
+    if (!region || region->fd < 0) {
+        return addr;
+    }
+    offset = region->fd_offset + (addr - region->addr);
+    rest = region->addr + region->size - addr;
+    data = lseek(region->fd, (off_t)offset, SEEK_DATA);
+    if (data < 0) {
+        return errno == ENXIO ? addr + rest : addr;
+    }
+    return addr + MIN(ALIGN_DOWN(data - offset, GUEST_PAGE_SIZE), rest);
+}
+
 static uint64_t *log_words(const DirtyLog *log)
 {
     return (uint64_t *)log->bits;
@@ -109,9 +131,9 @@ typedef struct Saver {
 } Saver;
 
 /* The guest may be writing to the page. If so, the page is dirty again and is sent again. */
-static void save_page(Saver *saver, uint64_t addr, const uint8_t *page)
+static void save_page(Saver *saver, uint64_t addr, const uint8_t *page, bool in_hole)
 {
-    RunKind kind = page_is_zero(page) ? RUN_ZERO : RUN_DATA;
+    RunKind kind = in_hole || page_is_zero(page) ? RUN_ZERO : RUN_DATA;
     Run *run = &saver->run;
 
     if (kind != run->kind || addr != run->addr + run->pages * GUEST_PAGE_SIZE) {
@@ -129,6 +151,22 @@ static void save_page(Saver *saver, uint64_t addr, const uint8_t *page)
     }
 }
 
+/* The pages from @base on whose @bits are set. */
+static void save_word(Saver *saver, const GuestMemory *memory, uint64_t base, uint64_t bits)
+{
+    uint64_t first_data = hole_end(memory, base);
+
+    for (; bits; bits &= bits - 1) {
+        uint64_t addr = base + __builtin_ctzll(bits) * GUEST_PAGE_SIZE;
+        const uint8_t *page = guest_memory_map(memory, addr, GUEST_PAGE_SIZE);
+
+        /* A vhost backend can mark any address. */
+        if (page) {
+            save_page(saver, addr, page, addr < first_data);
+        }
+    }
+}
+
 RamCounts ram_save(const Machine *machine, uint64_t *cursor, GByteArray *section)
 {
     const DirtyLog *log = machine->dirty_log;
@@ -140,28 +178,24 @@ RamCounts ram_save(const Machine *machine, uint64_t *cursor, GByteArray *section
          *cursor += PAGES_PER_WORD) {
         uint64_t *word = &log_words(log)[*cursor / PAGES_PER_WORD];
 
-        /* Clear, then read the pages; pairs with writing them before dirty_log_mark(). */
-        for (uint64_t bits = load_relaxed(word) ? atomic_swap(word, 0) : 0; bits;
-             bits &= bits - 1) {
-            uint64_t addr = (*cursor + __builtin_ctzll(bits)) << GUEST_PAGE_BITS;
-            const uint8_t *page = guest_memory_map(machine->memory, addr, GUEST_PAGE_SIZE);
-
-            /* A vhost backend can mark any address. */
-            if (page) {
-                save_page(&saver, addr, page);
-            }
+        if (load_relaxed(word)) {
+            /* Clear, then read the pages; pairs with writing them before dirty_log_mark(). */
+            save_word(&saver, machine->memory, *cursor * GUEST_PAGE_SIZE, atomic_swap(word, 0));
         }
     }
     return saver.counts;
 }
 
 /* Writing zeroes over zeroes would make the host allocate the pages. */
-static void load_zeroes(uint8_t *host, uint64_t size)
+static void load_zeroes(const GuestMemory *memory, const Run *run, uint8_t *host)
 {
-    for (uint64_t at = 0; at < size; at += GUEST_PAGE_SIZE) {
+    uint64_t at = 0;
+
+    while ((at = hole_end(memory, run->addr + at) - run->addr) < run->pages * GUEST_PAGE_SIZE) {
         if (!page_is_zero(host + at)) {
             memset(host + at, 0, GUEST_PAGE_SIZE);
         }
+        at += GUEST_PAGE_SIZE;
     }
 }
 
@@ -180,7 +214,7 @@ bool ram_load(const Machine *machine, const GByteArray *section, Error **errp)
         if (!host || run.addr % GUEST_PAGE_SIZE) {
             state_fail(&s, "%u pages at 0x%" PRIx64 " are not RAM", run.pages, run.addr);
         } else if (run.kind == RUN_ZERO) {
-            load_zeroes(host, size);
+            load_zeroes(machine->memory, &run, host);
         } else if (run.kind == RUN_DATA && size <= section->len - s.pos) {
             state_bytes(&s, host, size);
         } else {

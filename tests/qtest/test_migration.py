@@ -2,9 +2,11 @@
 """Migration between two machines: what arrives, what is refused, and who holds the images."""
 
 import contextlib
+import re
 import resource
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +21,7 @@ from lib.process import refused
 from lib.qtest import Machine
 from lib.scsi import Scsi
 from lib.storage import SmallFs, new_image
+from lib.vhost_backend import shared_ram
 
 DEFER = ("-incoming", "defer")
 DATA = pattern(0, PAGE)
@@ -133,8 +136,9 @@ def test_board_registers(hosts):
     assert destination.qtest.port_in(events, 4) == 1
 
 
-def test_ram_above_the_hole(hosts):
-    source, destination = hosts.pair(ram_mib=2056)
+@pytest.mark.parametrize("backend", [[], shared_ram(2056)], ids=["private", "shared"])
+def test_ram_above_the_hole_arrives_and_unused_ram_costs_nothing(hosts, backend):
+    source, destination = hosts.pair(*backend, ram_mib=2056)
     pages = [2048 * MIB - PAGE, 4096 * MIB, 4104 * MIB - PAGE]
     for addr in pages:
         source.memory.write(addr, pattern(addr, PAGE))
@@ -143,6 +147,9 @@ def test_ram_above_the_hole(hosts):
     hosts.migrate(source, destination)
     assert [destination.memory.read(addr, PAGE) for addr in pages + [4097 * MIB]] == [
         *(pattern(addr, PAGE) for addr in pages), bytes(PAGE)]
+    for vm in (source, destination):
+        status = Path(f"/proc/{vm.process.pid}/status").read_text()
+        assert int(re.search(r"VmRSS:\s*(\d+)", status)[1]) < 512 * 1024
 
 
 @both_layouts
