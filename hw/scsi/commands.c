@@ -6,6 +6,8 @@
  */
 #include "hw/scsi/commands.h"
 
+#define CDB_SCSI2_LUN 0xe0 /* in byte 1 */
+
 enum {
     HAS_ACTION = 1 << 0, /* byte 1 of .usage is a service action */
     ANY_LUN = 1 << 1,    /* runs for an absent LUN, and despite a unit attention */
@@ -136,7 +138,10 @@ static void dispatch(SCSIRequest *req)
         return;
     }
     for (unsigned i = 1; i < scsi_cdb_length(cdb[0]); i++) {
-        if (cdb[i] & ~command->usage[i]) {
+        /* Linux takes a target for SCSI-2 until it has answered, as when its first LUN is added. */
+        uint8_t ignored = i == 1 && (command->flags & ANY_LUN) ? CDB_SCSI2_LUN : 0;
+
+        if (cdb[i] & ~(command->usage[i] | ignored)) {
             scsi_req_bad_field(req, i);
             return;
         }

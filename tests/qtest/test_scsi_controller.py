@@ -54,6 +54,8 @@ def test_addresses():
         kinds = [vm.host.unit(0, n).good(inquiry(), read=255)[0] for n in range(3)]
         assert kinds == [0x3f, 0x7f, 0]
         assert vm.host.unit(0, 0).sense(READ, read=SECTOR) == scsi.LUN_NOT_SUPPORTED
+        # Linux repeats the LUN in the CDB until a target has said that it is newer than SCSI-2.
+        assert vm.host.unit(0, 2).good(bytes([0x12, 2 << 5, 0, 0, 36, 0]), read=36)[0] == 0
         assert vm.host.unit(2).run(inquiry(), read=255).response == scsi.S_BAD_TARGET
 
 
