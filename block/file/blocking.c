@@ -19,10 +19,11 @@ bool file_request_aligned(const FileState *s, const BlockRequest *req)
 {
     uint64_t bits = req->offset;
 
-    if (s->align > 1) {
-        for (unsigned i = 0; i < req->niov; i++) {
-            bits |= (uintptr_t)req->iov[i].iov_base | req->iov[i].iov_len;
-        }
+    if (s->align == 1) {
+        return true;
+    }
+    for (unsigned i = 0; i < req->niov; i++) {
+        bits |= (uintptr_t)req->iov[i].iov_base | req->iov[i].iov_len;
     }
     return !(bits & (s->align - 1));
 }

@@ -207,16 +207,17 @@ bool file_check_engine(const BlockNode *node, Error **errp)
 static const FileEngine *default_engine(const BlockNode *node, bool in_memory)
 {
     const FileState *s = node->state;
-    const FileEngine *const *engine = engines;
 
     /* tmpfs has no non-blocking mode, so io_uring would send every request to a kernel thread. */
     if (in_memory && s->align == 1) {
         return &engine_inline;
     }
-    while (((*engine)->needs_direct && !node->direct) || probe(*engine) < 0) {
-        engine++;
+    for (size_t i = 0; i < G_N_ELEMENTS(engines); i++) {
+        if ((node->direct || !engines[i]->needs_direct) && probe(engines[i]) == 0) {
+            return engines[i];
+        }
     }
-    return *engine;
+    g_assert_not_reached();
 }
 
 bool file_start_engine(BlockNode *node, bool in_memory, Error **errp)

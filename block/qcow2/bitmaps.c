@@ -226,7 +226,7 @@ static int store_cluster(Qcow2 *s, const Bitmap *bitmap, uint64_t index, uint64_
     bits = qcow2_buffer(s->cluster_size);
     ret =
         entry ? block_pread(s->file, entry, bits, s->cluster_size) : qcow2_allocate(s, 1, &extent);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     while (at < end) {

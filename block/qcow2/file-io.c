@@ -18,7 +18,7 @@ void *qcow2_buffer(size_t bytes)
     return memset(buffer, 0, size);
 }
 
-static int access_bytes(Qcow2 *s, uint64_t offset, size_t bytes, void *out, const void *in)
+static int access_bytes(Qcow2 *s, uint64_t offset, size_t bytes, void *buf, bool write)
 {
     size_t skip = offset % BLOCK_SECTOR_SIZE, span = ALIGN_UP(skip + bytes, BLOCK_SECTOR_SIZE);
     g_autofree char *sectors = qcow2_buffer(span);
@@ -27,22 +27,22 @@ static int access_bytes(Qcow2 *s, uint64_t offset, size_t bytes, void *out, cons
     if (ret < 0) {
         return ret;
     }
-    if (out) {
-        memcpy(out, sectors + skip, bytes);
+    if (!write) {
+        memcpy(buf, sectors + skip, bytes);
         return 0;
     }
-    memcpy(sectors + skip, in, bytes);
+    memcpy(sectors + skip, buf, bytes);
     return block_pwrite(s->file, offset - skip, sectors, span);
 }
 
 int qcow2_read_bytes(Qcow2 *s, uint64_t offset, void *buf, size_t bytes)
 {
-    return access_bytes(s, offset, bytes, buf, NULL);
+    return access_bytes(s, offset, bytes, buf, false);
 }
 
 int qcow2_patch(Qcow2 *s, uint64_t offset, const void *buf, size_t bytes)
 {
-    return access_bytes(s, offset, bytes, NULL, buf);
+    return access_bytes(s, offset, bytes, (void *)buf, true);
 }
 
 int qcow2_patch_word(Qcow2 *s, uint64_t offset, uint64_t word)

@@ -175,7 +175,7 @@ static int load_slice(Qcow2 *s, uint64_t cluster)
         table = l1_entry(s, cluster);
         ret = block_pread(s->file, slice_offset(s, table, cluster), &slice, slice_bytes(s));
     } while (table != l1_entry(s, cluster));
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     swap_bytes(s, &slice, &slice);
@@ -196,7 +196,7 @@ static int get_entry(Qcow2 *s, uint64_t cluster, bool wait, Qcow2Entry *entry)
         ret = load_slice(s, cluster);
         *entry = qcow2_entry_decode(s, slot_words(s, cluster), index_in_slice(s, cluster));
         pthread_mutex_unlock(stripe(s, cluster));
-        if (ret < 0) {
+        if (ret) {
             return ret;
         }
     }
@@ -237,7 +237,7 @@ static ALWAYS_INLINE int map_one(Qcow2 *s, uint64_t offset, bool wait, Qcow2Run 
         return 0;
     }
     ret = get_entry(s, cluster, wait, &run->entry);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     run->bytes =
@@ -302,20 +302,20 @@ static int replace_table(Qcow2 *s, uint64_t index)
     Qcow2Extent table;
     int ret = qcow2_allocate(s, 1, &table);
 
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     offset = table.first << s->cluster_bits;
     /* A cluster from the reserve is an empty table already. */
     ret = old ? copy_table(s, old, offset) : 0;
-    if (ret < 0) {
+    if (ret) {
         qcow2_release(s, table);
         return ret;
     }
     qcow2_set_metadata(s, table, true);
     /* After a failure the link may be in the file or not, so both tables keep their counts. */
     ret = qcow2_patch_word(s, s->header.l1_offset + index * sizeof(old), offset | QCOW2_COPIED);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     store_release(&s->l1[index], offset | QCOW2_COPIED);
@@ -344,7 +344,7 @@ int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Ent
     int ret = load_slice(s, cluster);
     Slice slice, raw;
 
-    if (ret < 0 || !load_relaxed(&s->writable)) {
+    if (ret || !load_relaxed(&s->writable)) {
         return ret ? ret : -EIO;
     }
     memcpy(&slice, slot_words(s, cluster), slice_bytes(s));
@@ -354,7 +354,7 @@ int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Ent
     swap_bytes(s, &raw, &slice);
     ret =
         block_pwrite(s->file, slice_offset(s, l1_entry(s, cluster), cluster), &raw, slice_bytes(s));
-    if (ret < 0) {
+    if (ret) {
         /* Only the file knows how much of it has arrived. */
         store_release(&s->cache.slots[slot_index(s, cluster)].tag, 0);
     } else {

@@ -161,12 +161,12 @@ static void stop_writing(Qcow2 *s)
     int ret = qcow2_bitmaps_store(s);
 
     ret = ret ? ret : qcow2_bitmaps_set_in_use(s, false);
-    if (ret < 0) {
+    if (ret) {
         warn_report("cannot store the bitmaps of '%s': %s; the next backup must be a full one",
                     name, g_strerror(-ret));
     }
     ret = qcow2_space_return(s);
-    if (ret < 0) {
+    if (ret) {
         warn_report("cannot free the unused clusters of '%s': %s; 'qemu-img check -r leaks' can",
                     name, g_strerror(-ret));
     }

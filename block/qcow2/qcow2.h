@@ -154,14 +154,16 @@ typedef struct Qcow2 {
     BlockWorkers workers;
 } Qcow2;
 
-static inline void qcow2_unlock(pthread_mutex_t **lock)
+typedef pthread_mutex_t *Qcow2Guard;
+
+static inline void qcow2_unlock(const Qcow2Guard *lock)
 {
     pthread_mutex_unlock(*lock);
 }
 
 /* Hold @lock to the end of the block. */
 #define QCOW2_GUARD(lock)                                                                          \
-    __attribute__((cleanup(qcow2_unlock), unused)) pthread_mutex_t *G_PASTE(guard, __LINE__) =     \
+    __attribute__((cleanup(qcow2_unlock), unused)) Qcow2Guard guard =                              \
         (pthread_mutex_lock(lock), (lock))
 
 static inline uint64_t qcow2_clusters(const Qcow2 *s, uint64_t bytes)

@@ -64,7 +64,7 @@ int qcow2_status(Qcow2 *s, uint64_t offset, uint64_t *bytes, bool *zero)
     Qcow2Run run;
     int ret = qcow2_map(s, offset, *bytes, true, &run);
 
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     below.bytes = run.kind == QCOW2_KIND_BACKING ? qcow2_backed_bytes(s, offset, run.bytes) : 0;

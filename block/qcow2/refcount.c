@@ -107,7 +107,7 @@ int qcow2_refcount_get(Qcow2 *s, uint64_t cluster, uint64_t *count)
         return 0;
     }
     ret = load_block(s, cluster, &bit);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     at = s->refcounts.block + bit / CHAR_BIT;
@@ -131,7 +131,7 @@ int qcow2_refcount_set(Qcow2 *s, uint64_t cluster, uint64_t count)
     size_t byte;
 
     ret = ret ? ret : load_block(s, cluster, &bit);
-    if (ret < 0 || count >> (width - 1) > 1) {
+    if (ret || count >> (width - 1) > 1) {
         return ret ? ret : -EOVERFLOW;
     }
     byte = bit / CHAR_BIT;
@@ -157,7 +157,7 @@ static int find_free(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
         uint64_t count;
         int ret = qcow2_refcount_get(s, extent->first + extent->count, &count);
 
-        if (ret < 0) {
+        if (ret) {
             return ret;
         }
         if (!count) {
@@ -234,16 +234,16 @@ static int add_block(Qcow2 *s, uint64_t cluster)
     Qcow2Refcounts *refs = &s->refcounts;
     uint64_t index = cluster >> block_bits(s);
     int ret = widen_table(s, index + 1);
-    Qcow2Extent block;
+    Qcow2Extent block = { 0 };
 
     ret = ret ? ret : find_free(s, 1, &block);
     ret = ret ? ret : prepare(s, block);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     refs->table[index] = block.first << s->cluster_bits;
     ret = count_once(s, block);
-    if (ret < 0) {
+    if (ret) {
         refs->table[index] = 0;
         return ret;
     }
@@ -298,7 +298,7 @@ static int move_table(Qcow2 *s)
     Qcow2Extent table;
     int ret = qcow2_refcounts_take_all(s, qcow2_clusters(s, entries * sizeof(uint64_t)), &table);
 
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     /* Counting the table may have made it longer still. */
@@ -309,7 +309,7 @@ static int move_table(Qcow2 *s)
     ret = qcow2_refcounts_write(s);
     ret = ret ? ret : qcow2_write_table(s, table.first << s->cluster_bits, refs->table, entries);
     ret = ret ? ret : qcow2_sync(s);
-    if (ret < 0) {
+    if (ret) {
         qcow2_release(s, table);
         return ret;
     }

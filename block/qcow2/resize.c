@@ -14,7 +14,7 @@ static int grow_l1(Qcow2 *s, uint32_t entries)
 
     ret = ret ? ret : qcow2_write_table(s, offset, s->l1, old_entries);
     ret = ret ? ret : qcow2_sync(s);
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     s->l1 = g_renew(uint64_t, s->l1, entries);

@@ -72,7 +72,7 @@ static int gather(Qcow2 *s, uint64_t goal)
         Qcow2Extent extent;
 
         ret = qcow2_refcounts_take(s, limit, &extent);
-        if (ret < 0) {
+        if (ret) {
             break;
         }
         append_extent(extents, extent);
@@ -92,7 +92,7 @@ static int refill(Qcow2 *s)
         ret = gather(s, 1);
     }
     ret = ret ? ret : qcow2_refcounts_commit(s);
-    if (ret < 0) {
+    if (ret) {
         release_reserve(s);
         s->reserve.goal = 0;
     }
@@ -110,7 +110,7 @@ int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
     if (!ret && !extents->len) {
         ret = refill(s);
     }
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     head = &g_array_index(extents, Qcow2Extent, 0);
@@ -129,7 +129,7 @@ int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset)
     Qcow2Extent extent;
     int ret = qcow2_refcounts_take_all(s, qcow2_clusters(s, bytes), &extent);
 
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     qcow2_set_metadata(s, extent, true);

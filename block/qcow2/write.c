@@ -132,7 +132,7 @@ static int fill_new_clusters(Qcow2 *s, Placement *p)
     bool zero;
     int ret = qcow2_allocate(s, p->count, &extent);
 
-    if (ret < 0) {
+    if (ret) {
         return ret;
     }
     p->host = extent.first << s->cluster_bits;
@@ -147,7 +147,7 @@ static int fill_new_clusters(Qcow2 *s, Placement *p)
     } else if (!ret) {
         ret = copy_on_write(s, p, copy_granule(s, p), &start, &end);
     }
-    if (ret < 0) {
+    if (ret) {
         qcow2_release(s, extent);
         return ret;
     }
@@ -179,7 +179,7 @@ static int write_some(Qcow2 *s, uint64_t offset, uint64_t *bytes, Qcow2Data data
     ret = qcow2_own_table(s, p.cluster);
     ret = ret ? ret : qcow2_map(s, offset, *bytes, true, &run);
     ret = ret ? ret : qcow2_entries_get(s, p.cluster, limit, p.old);
-    if (ret < 0 || !load_relaxed(&s->writable)) {
+    if (ret || !load_relaxed(&s->writable)) {
         return ret ? ret : -EIO;
     }
     if (run.in_place) {
@@ -277,7 +277,7 @@ static int write_zero_data(Qcow2 *s, uint64_t offset, uint64_t bytes)
     bool zero;
     int ret = reads_as_zeroes(s, offset, bytes, &zero);
 
-    if (ret < 0 || zero) {
+    if (ret || zero) {
         return ret;
     }
     zeroes = qcow2_buffer(bytes);
@@ -295,7 +295,7 @@ static int zero_some(Qcow2 *s, uint64_t offset, uint64_t *bytes, bool unmap)
         return unmap_some(s, offset, bytes);
     }
     ret = qcow2_map(s, offset, unmap ? in_cluster : *bytes, true, &run);
-    if (ret < 0 || !load_relaxed(&s->writable)) {
+    if (ret || !load_relaxed(&s->writable)) {
         return ret ? ret : -EIO;
     }
     *bytes = run.bytes;

@@ -41,7 +41,7 @@ int harness_run(void)
 #define FORMATTED(text, fmt)                                                                       \
     va_list args;                                                                                  \
     va_start(args, fmt);                                                                           \
-    g_autofree char *text = g_strdup_vprintf(fmt, args);                                           \
+    g_autofree char *(text) = g_strdup_vprintf(fmt, args);                                         \
     va_end(args)
 
 json_t *test_json(const char *fmt, ...)

@@ -73,10 +73,10 @@ static void test_random(const void *engine)
 static void test_memory(void)
 {
     char path[] = "/dev/shm/block-test-XXXXXX";
-    AUTO_CLOSE int fd = mkstemp(path);
     g_autoptr(json_t) nodes = NULL;
     TestDisk *disk;
 
+    g_assert_cmpint(close(mkstemp(path)), ==, 0);
     test_make_file(path, SIZE);
     disk =
         test_disk_open(test_json("{'driver': 'file', 'filename': '%s', 'discard': 'unmap'}", path));
