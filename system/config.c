@@ -23,6 +23,7 @@ Config *config_new(void)
     }
     config->unsupported = json_array();
     config->skipped = json_array();
+    config->dropped = json_object();
     return config;
 }
 
@@ -33,6 +34,7 @@ void config_free(Config *config)
     }
     json_decref(config->unsupported);
     json_decref(config->skipped);
+    json_decref(config->dropped);
     g_free(config);
 }
 

@@ -15,6 +15,7 @@ static const struct {
     { "queue-size", "driver", "queue_size" },
     { "cmd_per_lun", "driver", "cmd_per_lun" },
     { "max_sectors", "driver", "max_sectors" },
+    { "ats", "driver", "ats" },
     { "packed", "driver", "packed" },
     { "event_idx", "driver", "event_idx" },
     { "iommu_platform", "driver", "iommu" },

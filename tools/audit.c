@@ -107,6 +107,7 @@ static json_t *describe_disks(const Setup *setup)
             continue;
         }
         abi = abi_describe_device(dev);
+        json_object_update(abi, json_object_get(setup->config->dropped, dev->label));
         if (drive) {
             json_object_set_new(abi, "read-only",
                                 json_boolean(drive_is_read_only(setup, json_string_value(drive))));

@@ -141,6 +141,16 @@ static int explain_fleet(const Audit *audit, const GPtrArray *inputs, bool json)
     return status;
 }
 
+static void print_not_compared(json_t *report)
+{
+    size_t count = json_array_size(json_object_get(report, "unsupported"));
+
+    if (count) {
+        printf("note: what virtlane does not support is not compared; explain lists %zu in %s\n",
+               count, opts_text(report, "source"));
+    }
+}
+
 static void print_diff(json_t *a, json_t *b, json_t *differences)
 {
     const char *type_a = opts_text(a, "machine"), *type_b = opts_text(b, "machine");
@@ -154,6 +164,8 @@ static void print_diff(json_t *a, json_t *b, json_t *differences)
     if (strcmp(type_a, type_b) != 0) {
         printf("note: the machine types differ: %s and %s\n", type_a, type_b);
     }
+    print_not_compared(a);
+    print_not_compared(b);
 }
 
 static int explain_diff(const Audit *audit, const GPtrArray *inputs, bool json)

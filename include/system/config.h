@@ -43,6 +43,8 @@ typedef struct Config {
     bool imported;    /* marks the entries that are added */
     /* Lists of text: what an input has that the guest would miss, and what it would not. */
     json_t *unsupported, *skipped;
+    /* By device id, the switches among those, such as {"ats": true}: guests can differ in them. */
+    json_t *dropped;
     /* vCPUs that an input adds once the devices are made. */
     unsigned hotplugged_cpus;
 } Config;

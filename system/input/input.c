@@ -34,6 +34,7 @@ void import_device(const Import *import, json_t *opts, const char *source)
     const char *name;
     json_t *value;
     void *next;
+    g_autoptr(json_t) dropped = json_object();
 
     json_object_foreach_safe (opts, next, name, value) {
         const Prop *prop = type ? device_type_find_prop(type, name, NULL) : NULL;
@@ -46,9 +47,11 @@ void import_device(const Import *import, json_t *opts, const char *source)
             json_object_del(opts, name);
         } else if (prop->kind == PROP_KIND_FIXED && !prop_set(prop, NULL, value, NULL)) {
             import_unsupported(import, source, "the value of %s (%s)", name, prop->help);
+            json_object_set_new(dropped, name, opts_is_on(opts, name) ? json_true() : NULL);
             json_object_del(opts, name);
         }
     }
+    json_object_set(import->config->dropped, opts_text(opts, "id"), dropped);
     config_add(import->config, SECTION_DEVICE, opts, source);
 }
 

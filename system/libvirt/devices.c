@@ -292,6 +292,24 @@ static void reserve_controllers(Domain *dom, bool after_scsi)
     }
 }
 
+/* libvirt adds a virtio-serial controller for the ports that need one. */
+static void reserve_implied_controller(Domain *dom)
+{
+    Xml *xml = &dom->xml;
+    bool needed = false;
+
+    XML_FOREACH (node, dom->devices, NULL) {
+        if (xml_is(node, "controller") && xml_has(xml, node, "type", "virtio-serial")) {
+            return;
+        }
+        needed |= (xml_is(node, "channel") || xml_is(node, "console")) &&
+                  xml_has(xml, xml_peek(node, "target"), "type", "virtio");
+    }
+    if (needed) {
+        domain_pci_reserve(dom, NULL);
+    }
+}
+
 /* libvirt hands out addresses in this order. */
 void domain_add_devices(Domain *dom)
 {
@@ -305,6 +323,7 @@ void domain_add_devices(Domain *dom)
     reserve_controllers(dom, false);
     add_scsi_controllers(dom);
     reserve_controllers(dom, true);
+    reserve_implied_controller(dom);
     domain_add_disks(dom);
     add_hostdevs(dom);
     add_console(dom);

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 import json
+import random
 import re
 import shlex
 
@@ -163,9 +164,66 @@ def test_a_diff_sees_disks_that_come_go_and_turn_read_only(tmp_path):
         ("virtio-disk2", "driver", None, "virtio-blk-pci")]
 
 
+def test_a_diff_sees_a_switch_that_virtlane_lacks(tmp_path):
+    args = write_domains(tmp_path, a=domain(disk(driver="ats='on'")), b=domain(disk()))
+    text = run("explain", "--diff", *args, status=1).stdout
+    assert "set ats=on" in text and f"explain lists 1 in {tmp_path}/a" in text
+
+
 def test_trouble_in_a_diff_is_status_2(tmp_path):
     good = write_domains(tmp_path, good=domain(disk()))
     for args, words in [(good, "two guests"), ([*good, "-domain", tmp_path], "cannot read"),
                         ([*good, *good, "--qemu", "7.3"], "--qemu"),
                         ([*good, *good, "--machine", "q36"], "--machine")]:
         assert words in run("explain", "--diff", *args, status=2).stderr
+
+
+RICH = domain(
+    disk(driver="type='qcow2' queues='2' iothread='1' cache='none'",
+         more="<address type='pci' bus='2' slot='1' function='0'/><alias name='ua-a'/>"
+              "<iotune><total_iops_sec>5</total_iops_sec></iotune><backingStore type='network'>"
+              "<format type='raw'/><source protocol='rbd' name='p/i'><host name='h'/></source>"
+              "</backingStore>"),
+    disk("sda", bus="scsi", more="<wwn>5000c50015ea71ad</wwn><address type='drive' unit='1'/>"),
+    "<disk type='network'><source protocol='nbd'><host name='h' port='1'/></source>"
+    "<target dev='vdb'/></disk>",
+    "<controller type='scsi' index='0' model='virtio-scsi'><driver><iothreads><iothread id='1'/>"
+    "</iothreads></driver></controller>",
+    "<controller type='pci' index='1' model='pcie-root-port'><target port='8'/></controller>",
+    "<controller type='pci' index='2' model='pcie-to-pci-bridge'/>",
+    "<serial type='unix'><source mode='bind' path='/s'/></serial>",
+    more="<iothreads>1</iothreads><cpu><topology sockets='1' cores='4' threads='1'/></cpu>")
+ODD = ["", "0", "1", "2", "31", "255", "4294967296", "-1", "%s", "pci", "scsi", "ccw", "vhostuser",
+       "pci-bridge", "pcie-root", "s390-ccw-virtio", "pc", "virtio-transitional", "\u00e9"]
+
+
+def damaged_xml(rng):
+    """RICH with some values replaced, and attributes or empty elements taken out."""
+    xml = RICH
+    for _ in range(rng.randint(1, 3)):
+        pattern, text = rng.choice([("(?<==')[^']*", rng.choice(ODD)), (r" \w+='[^']*'", ""),
+                                    ("<[^<>]*/>", ""), (r"(?<=>)\w+(?=<)", rng.choice(ODD))])
+        match = rng.choice(list(re.finditer(pattern, xml)))
+        xml = xml[:match.start()] + text + xml[match.end():]
+    return xml
+
+
+def damaged_words(rng):
+    text = "\0".join(WORDS)
+    for _ in range(rng.randint(1, 3)):
+        match = rng.choice(list(re.finditer(r'"[\w-]+"|[\w.-]+', text)))
+        text = text[:match.start()] + rng.choice([*ODD, "null", "[]"]) + text[match.end():]
+    return text
+
+
+@pytest.mark.parametrize("option, damaged", [("-domain", damaged_xml), ("-cmdline", damaged_words)])
+def test_every_damaged_input_gets_an_answer_or_an_error(tmp_path, option, damaged):
+    rng = random.Random(1)
+    paths = [tmp_path / str(number) for number in range(400)]
+    for path in paths:
+        path.write_text(damaged(rng), encoding="utf-8")
+    reports = explain("--machine", "pc-q35-8.2", option, *paths, status=1)
+    assert [report["source"] for report in reports] == list(map(str, paths))
+    errors = [report for report in reports if "devices" not in report]
+    assert 0 < len(errors) < len(reports)
+    assert [e for e in errors if not e["error"].startswith(e["source"] + ":")] == []

@@ -173,7 +173,8 @@ SAVED = {
     "comments": ("<!-- a -->" + CLEAN.replace("<vcpu>", "<vcpu><!-- <vcpu>9 -->")).encode(),
     "doctype": ("<!DOCTYPE domain SYSTEM 'absent.dtd'>" + CLEAN).encode(),
     "metadata": CLEAN.replace(
-        "<name>", "<metadata><n:x xmlns:n='n'><vcpu>9</vcpu><o:y/></n:x></metadata><name>").encode(),
+        "<name>", "<metadata><n:x xmlns:n='n'><vcpu>9</vcpu><o:y/></n:x></metadata><name>"
+    ).encode(),
     "running": CLEAN.replace("<domain", "<domain id='3'").replace(
         ".raw'/>", ".raw' index='1'/><backingStore/><alias name='virtio-disk9'/>").encode(),
     "status": f"<domstatus state='running'><monitor/>{CLEAN}</domstatus>".encode(),

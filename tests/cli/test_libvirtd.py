@@ -81,7 +81,7 @@ def test_explain_predicts_what_qemu_reports(session, machine, vcpus, automatic):
     xml = session(
         "virt-install", "--print-xml", "--import", "--name", "vm", "--memory", "128",
         "--osinfo", "linux2020", "--virt-type", "qemu", "--machine", machine, "--vcpus", vcpus,
-        "--network", "none", "--graphics", "none", "--channel", "none",
+        "--network", "none", "--graphics", "none",
         "--disk", f"{home}/a,bus=virtio", "--disk", f"{home}/b,bus=virtio,driver.queues=3",
         "--disk", f"{home}/c,bus=scsi", "--controller", "scsi,model=virtio-scsi")
     (home / "new.xml").write_text(xml)

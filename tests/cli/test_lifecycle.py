@@ -69,7 +69,8 @@ def test_a_signal_ends_the_wait_for_a_client(tmp_path):
 
 
 def test_without_a_machine_option_there_is_no_machine(tmp_path):
-    with Process(*NULL, "--object", "iothread,id=io,poll-max-ns=5", *monitor(tmp_path / "qmp")) as p:
+    with Process(*NULL, "--object", "iothread,id=io,poll-max-ns=5",
+                 *monitor(tmp_path / "qmp")) as p:
         with Qmp(p.connect(tmp_path / "qmp")) as qmp:
             assert "no machine" in qmp.error("stop").desc
             [thread] = qmp("query-iothreads")

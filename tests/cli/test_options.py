@@ -49,13 +49,15 @@ def test_values_reach_the_device_unchanged(tmp_path):
 
 
 @pytest.mark.parametrize("smp, cpus, max_cpus", [
-    ("4", 4, 4), ("2,maxcpus=8", 2, 8), ("maxcpus=6", 6, 6), ("sockets=2,cores=3,threads=2", 12, 12),
+    ("4", 4, 4), ("2,maxcpus=8", 2, 8), ("maxcpus=6", 6, 6),
+    ("sockets=2,cores=3,threads=2", 12, 12),
     ("8,sockets=2", 8, 8), ("8,cores=2", 8, 8), ("8,sockets=2,cores=2", 8, 8),
     ("dies=2,threads=2", 4, 4), ("6,sockets=2,cores=4,threads=2,maxcpus=16", 6, 16),
 ])
 def test_smp(smp, cpus, max_cpus):
     report = explain("-smp", smp, *BLK)
-    assert (report["vcpus"], report["max-vcpus"], queues(report)) == (cpus, max_cpus, {"disk": cpus})
+    assert (report["vcpus"], report["max-vcpus"]) == (cpus, max_cpus)
+    assert queues(report) == {"disk": cpus}
 
 
 @pytest.mark.parametrize("line, culprit, words", [

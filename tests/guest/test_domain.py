@@ -37,7 +37,8 @@ def test_a_guest_sees_the_queues_of_its_domain(tmp_path):
     with DomainGuest(disk("vda", images[0], more="<serial>auto</serial>"),
                      disk("vdb", images[1], "queues='2' packed='on'", "<serial>two</serial>"),
                      disk("sda", images[2], bus="scsi"),
-                     "<controller type='scsi' model='virtio-scsi'/>", "<memballoon model='virtio'/>",
+                     "<controller type='scsi' model='virtio-scsi'/>",
+                     "<memballoon model='virtio'/>",
                      initramfs=Initramfs(modules=["virtio_scsi", "sd_mod"])) as guest:
         disks = [guest.disk(name) for name in ("vda", "vdb", "sda")]
         assert [found.attribute("serial") for found in disks[:2]] == ["auto", "two"]

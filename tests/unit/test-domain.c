@@ -11,9 +11,9 @@ static Config *load(const char *body)
 {
     g_autofree char *xml = g_strconcat("<domain>", body, "</domain>", NULL), *path = NULL;
     g_autoptr(Config) options = config_new();
-    AUTO_CLOSE int fd = g_file_open_tmp(NULL, &path, NULL);
     Config *config;
 
+    g_assert_true(g_close(g_file_open_tmp(NULL, &path, NULL), NULL));
     g_assert_true(g_file_set_contents_full(path, xml, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
     config_add(options, SECTION_INPUT, opts_with_text("domain", path), "-domain");
     config = input_load(config_last(options, SECTION_INPUT, NULL), options, false, NULL);
