@@ -5,6 +5,7 @@
  */
 #include "system/drive.h"
 #include "block/drive.h"
+#include "system/keyval.h"
 
 #include <sys/stat.h>
 
@@ -76,31 +77,12 @@ static void flatten(json_t *flat, const char *prefix, json_t *object)
     }
 }
 
-static bool set_nested(json_t *object, const char *key, json_t *value, Error **errp)
-{
-    g_auto(GStrv) parts = g_strsplit(key, ".", -1);
-
-    for (char **part = parts; *part; part++) {
-        json_t *member = json_object_get(object, *part);
-
-        if (member && (!part[1] || !json_is_object(member))) {
-            return error_setg(errp, "'%s' conflicts with another option", key);
-        }
-        if (!member) {
-            member = part[1] ? json_object() : json_incref(value);
-            json_object_set_new_nocheck(object, *part, member);
-        }
-        object = member;
-    }
-    return true;
-}
-
 /* Set the dotted @key of the node's options to @text, if that is not NULL. */
 static bool set_text(Drive *drive, const char *key, const char *text, Error **errp)
 {
     g_autoptr(json_t) value = text ? json_string_nocheck(text) : NULL;
 
-    return !text || set_nested(drive->node, key, value, errp);
+    return !text || keyval_insert(drive->node, key, value, errp);
 }
 
 static void set_default(json_t *object, const char *key, json_t *value)
@@ -226,10 +208,7 @@ static bool build_node(Drive *drive, json_t *flat, Error **errp)
     set_default(flat, "cache.direct", json_boolean(cache_modes[drive->cache].direct));
     set_default(flat, "cache.no-flush", json_boolean(cache_modes[drive->cache].no_flush));
     json_object_foreach (flat, key, value) {
-        if (!*key) {
-            return error_setg(errp, "an option has no name");
-        }
-        if (!set_nested(drive->node, key, value, errp)) {
+        if (!keyval_insert(drive->node, key, value, errp)) {
             return false;
         }
     }

@@ -65,19 +65,20 @@ json_t *keyval_parse_flat(const char *text, const char *implied, Error **errp)
     return g_steal_pointer(&flat);
 }
 
-static bool insert(json_t *object, const char *key, json_t *value, Error **errp)
+bool keyval_insert(json_t *object, const char *key, json_t *value, Error **errp)
 {
     g_auto(GStrv) path = g_strsplit(key, ".", 0);
 
-    if (g_strv_contains((const char *const *)path, "") || g_strv_length(path) > KEY_MAX_DEPTH) {
+    if (!*path || g_strv_contains((const char *const *)path, "") ||
+        g_strv_length(path) > KEY_MAX_DEPTH) {
         return error_setg(errp, "'%s' is not the name of a parameter", key);
     }
     for (char **part = path; *part; part++) {
         json_t *member = json_object_get(object, *part);
 
         if (member && (!part[1] || !json_is_object(member))) {
-            error_set(errp, 0, "'%s' has both a value and members of its own", *part);
-            error_append_hint(errp, "give either %s= or %s.NAME=", *part, *part);
+            error_set(errp, 0, "'%s' conflicts with another option", key);
+            error_append_hint(errp, "give '%s' once: as a value, or as %s.NAME=", *part, *part);
             return false;
         }
         if (!member) {
@@ -138,7 +139,7 @@ json_t *keyval_nest(json_t *flat, Error **errp)
     json_t *value;
 
     json_object_foreach (flat, key, value) {
-        if (!insert(nested, key, value, errp)) {
+        if (!keyval_insert(nested, key, value, errp)) {
             return NULL;
         }
     }
