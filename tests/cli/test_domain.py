@@ -9,7 +9,7 @@ import pytest
 from lib.explain import FIRST_DEVICE_LINE, disk, domain, explain, explain_domain, queues, warnings
 from lib.process import refused, run
 from lib.qtest import Machine
-from lib.storage import new_image
+from lib.storage import is_locked, new_image
 from lib.x86 import pvh_elf
 
 SCSI = "<controller type='scsi' index='0' model='virtio-scsi'/>"
@@ -226,6 +226,18 @@ def test_explain_opens_nothing_that_the_xml_names(tmp_path):
     assert queues(explain("-domain", "-", input=f"<!DOCTYPE domain SYSTEM '{fifo}'>{xml}"))
     for entity in (f"<!ENTITY e SYSTEM '{fifo}'>", f"<!ENTITY % e SYSTEM '{fifo}'>%e;"):
         assert "ENTITY" in refused("explain", "-domain", "-", input=f"<!DOCTYPE d [{entity}]>{xml}")
+
+
+def test_a_backing_chain_comes_from_the_xml(tmp_path, boot):
+    base, top = new_image(tmp_path / "base.raw"), tmp_path / "top.qcow2"
+    run("create", "-f", "qcow2", "-u", "-b", "/absent", "-F", "raw", top, "4M", program="qemu-img")
+    (tmp_path / "vm.xml").write_text(domain(disk(
+        path=top, driver="type='qcow2' discard='unmap'",
+        more=f"<backingStore type='file'><format type='raw'/><source file='{base}'/>"
+             "<backingStore/></backingStore>"), boot=boot))
+    with Machine("-domain", tmp_path / "vm.xml") as vm:
+        assert vm.qmp("query-block")[0]["inserted"]["drv"] == "qcow2"
+        assert is_locked(top) and is_locked(base)
 
 
 def test_a_format_that_virtlane_lacks_is_explained_but_not_run():
