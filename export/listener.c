@@ -28,20 +28,23 @@ const Prop listener_props[] = {
 typedef enum AddressType {
     ADDRESS_UNIX,
     ADDRESS_FD,
+    ADDRESS_INET,
 } AddressType;
 
 typedef struct Address {
     AddressType type;
-    char *path, *str;
+    char *path, *str, *host, *port;
 } Address;
 
-static const char *const address_types[] = { "unix", "fd", NULL };
+static const char *const address_types[] = { "unix", "fd", "inet", NULL };
 
 static const Prop address_props[] = {
-    PROP(ENUM, "type", Address, type, NULL, "unix or fd", .choices = address_types,
+    PROP(ENUM, "type", Address, type, NULL, "unix, fd or inet", .choices = address_types,
          .required = true),
     PROP(STRING, "path", Address, path, NULL, "the socket to make"),
     PROP(STRING, "str", Address, str, NULL, "the inherited descriptor"),
+    PROP(STRING, "host", Address, host, NULL, "the name or address to listen on"),
+    PROP(STRING, "port", Address, port, NULL, "the TCP port"),
     PROP_FIXED("abstract", "off", "anybody could connect to an abstract socket"),
     { 0 },
 };
@@ -54,10 +57,12 @@ static bool parse_address(Address *address, json_t *opts, Error **errp)
     if (!props_parse(address_props, address, opts, errp)) {
         return false;
     }
-    if (address->type == ADDRESS_UNIX) {
-        return (address->path && !address->str) || error_setg(errp, "type=unix takes path, alone");
-    }
-    return (address->str && !address->path) || error_setg(errp, "type=fd takes str, alone");
+    bool inet = address->type == ADDRESS_INET;
+
+    return (!address->path != (address->type == ADDRESS_UNIX) &&
+            !address->str != (address->type == ADDRESS_FD) && !address->host != inet &&
+            !address->port != inet) ||
+           error_setg(errp, "type=unix takes path, type=fd takes str, and type=inet host and port");
 }
 
 static bool parse_id(const char *what, const char *name, uint32_t *id, Error **errp)
@@ -106,12 +111,17 @@ static int open_address(Listener *listener, const Address *address, Error **errp
         return parse_access(listener, &access, errp) ? unix_listen(address->path, &access, errp)
                                                      : -1;
     }
+    if (address->type == ADDRESS_INET && !listener->allow_tcp) {
+        error_setg(errp, "addr: this export passes descriptors, which takes a Unix socket");
+        return -1;
+    }
     if (listener->owner || listener->group || listener->mode) {
-        error_setg(errp, "owner, group and mode cannot be set on an inherited socket");
+        error_setg(errp, "owner, group and mode cannot be set on an inherited or a TCP socket");
         error_append_hint(errp, "in a socket unit, use SocketUser=, SocketGroup= and SocketMode=");
         return -1;
     }
-    return socket_inherited(address->str, errp);
+    return address->str ? socket_inherited(address->str, errp)
+                        : inet_listen(address->host, address->port, errp);
 }
 
 bool listener_open(Listener *listener, Error **errp)

@@ -12,6 +12,7 @@ typedef struct Listener {
     json_t *addr, *mode;
     char *owner, *group;
 
+    bool allow_tcp;
     bool open;
     int fd;
     char *path; /* absolute; NULL for an inherited socket, which is not ours to remove */

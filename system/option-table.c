@@ -76,6 +76,8 @@ const Option option_table[] = {
       option_add_drive, SECTION_DRIVE },
     { "blockdev", "DRIVER,node-name=NAME[,...]", "a block node", LIST(SECTION_BLOCKDEV, "driver"),
       .daemon_too = true },
+    { "nbd-server", "addr.type=unix,addr.path=PATH[,...]", "listen for the clients of nbd exports",
+      LIST(SECTION_NBD_SERVER, NULL), .daemon_too = true },
     { "export", "TYPE,id=ID,node-name=NAME[,...]",
       "serve a node to another process; 'help' says more", LIST(SECTION_EXPORT, "type"),
       .print_help = help_exports, .daemon_too = true },

@@ -41,9 +41,28 @@ static json_t *query_block_exports(void *args, Error **errp)
     return export_query();
 }
 
+/* Here QMP nests an address's members in "data". */
+static json_t *nbd_server_start_command(void *args, Error **errp)
+{
+    g_autoptr(json_t) opts = json_deep_copy(args);
+    json_t *addr = json_object_get(opts, "addr");
+
+    if (!json_object_update(addr, json_object_get(addr, "data"))) {
+        json_object_del(addr, "data");
+    }
+    return qmp_ok(nbd_server_start(opts, errp));
+}
+
+static json_t *nbd_server_stop_command(void *args, Error **errp)
+{
+    return qmp_ok(nbd_server_stop(errp));
+}
+
 static const QmpCommand export_commands[] = {
     { "block-export-add", .raw_args = true, .run = block_export_add },
     { "block-export-del", .args = del_args, .args_size = sizeof(DelArgs), .run = block_export_del },
+    { "nbd-server-start", .raw_args = true, .run = nbd_server_start_command },
+    { "nbd-server-stop", .run = nbd_server_stop_command },
     { "query-block-exports", .run = query_block_exports },
     { 0 },
 };

@@ -41,6 +41,11 @@ static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
     return object->kind != OBJECT_IOTHREAD || iothread_new(&object->iothread, errp);
 }
 
+static bool start_nbd_server(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    return nbd_server_start(entry->opts, errp);
+}
+
 static bool start_export(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     return export_add(entry->opts, errp);
@@ -156,6 +161,7 @@ static bool open_all(Setup *setup, Error **errp)
     fd_limit_defer(true);
     ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
          (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
+         config_foreach(setup->config, SECTION_NBD_SERVER, start_nbd_server, NULL, &err) &&
          config_foreach(setup->config, SECTION_EXPORT, start_export, NULL, &err);
     fd_limit_defer(false);
     if (ok || err->code == EMFILE) {
@@ -191,6 +197,7 @@ static bool finish(Setup *setup)
     bool flushed;
 
     qmp_monitor_close_all();
+    nbd_server_stop(NULL);
     export_del_all();
     migration_shutdown();
     run_state_halt();

@@ -106,11 +106,21 @@ void iothread_count_io(IOThread *thread, int delta)
 
 /* ---- Descriptors and timers ---- */
 
-int iothread_watch(IOThread *thread, IOWatch *watch, int fd)
+static int watch_events(IOThread *thread, IOWatch *watch, int fd, uint32_t events)
 {
-    struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = watch };
+    struct epoll_event event = { .events = events | EPOLLET, .data.ptr = watch };
 
     return epoll_ctl(thread->epoll_fd, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+int iothread_watch(IOThread *thread, IOWatch *watch, int fd)
+{
+    return watch_events(thread, watch, fd, EPOLLIN);
+}
+
+int iothread_watch_socket(IOThread *thread, IOWatch *watch, int fd)
+{
+    return watch_events(thread, watch, fd, EPOLLIN | EPOLLOUT);
 }
 
 void iothread_unwatch(IOThread *thread, int fd)

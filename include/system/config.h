@@ -25,6 +25,7 @@ typedef enum Section {
     SECTION_DRIVE,
     SECTION_BLOCKDEV,
     SECTION_DEVICE,
+    SECTION_NBD_SERVER,
     SECTION_EXPORT,
     SECTION_MONITOR,
     SECTION_INPUT, /* {"domain": FILE} or {"cmdline": FILE}, not read yet */

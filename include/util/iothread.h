@@ -66,6 +66,8 @@ struct IOWatch {
 
 /* Returns 0 or -errno. Do not remove a watch from the callback of another. */
 int iothread_watch(IOThread *thread, IOWatch *watch, int fd);
+/* The same for a socket: .fn also runs when there is room to send again. */
+int iothread_watch_socket(IOThread *thread, IOWatch *watch, int fd);
 void iothread_unwatch(IOThread *thread, int fd);
 
 typedef struct IOTimer IOTimer;

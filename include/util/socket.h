@@ -1,5 +1,5 @@
 /*
- * Unix stream sockets with descriptor passing.
+ * Stream sockets, with descriptor passing.
  *
  * All descriptors are close-on-exec, and the calls block. Context: any thread but an iothread.
  *
@@ -28,6 +28,8 @@ typedef struct SocketAccess {
  */
 int unix_listen(const char *path, const SocketAccess *access, Error **errp);
 int unix_connect(const char *path, Error **errp);
+/* Listen with TCP on the first address of @host that works. An empty @host is every address. */
+int inet_listen(const char *host, const char *port, Error **errp);
 
 /*
  * A descriptor that the process inherited: @name is its number, or one of systemd's

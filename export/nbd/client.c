@@ -1,0 +1,347 @@
+/*
+ * An NBD connection on its iothread: requests in and replies out, in batches, never blocking.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "export/nbd/nbd.h"
+
+#include <sys/socket.h>
+
+#define INPUT_SIZE (128 * KiB)
+/* Past either of these, the client's further requests stay in the socket. */
+#define REQUESTS_MAX 128
+#define BUFFERED_MAX (32 * MiB)
+/* A spare request keeps a buffer up to this size, so that the usual ones cost no allocation. */
+#define BUFFER_KEEP (256 * KiB)
+#define BUFFER_ALIGN 4096
+#define SEND_BATCH 128
+
+static void schedule(NbdClient *client)
+{
+    iothread_defer(client->thread, &client->run_work);
+}
+
+/* ---- Requests ---- */
+
+static NbdRequest *request_new(NbdClient *client, size_t size)
+{
+    NbdRequest *req = STAILQ_FIRST(&client->spare);
+
+    if (req) {
+        STAILQ_REMOVE_HEAD(&client->spare, link);
+    } else {
+        req = g_new0(NbdRequest, 1);
+        req->client = client;
+    }
+    if (size > req->capacity) {
+        g_aligned_free(req->buffer);
+        req->capacity = ALIGN_UP(size, BUFFER_ALIGN);
+        /* Zeroed, since a null node reads nothing into it. */
+        req->buffer = g_aligned_alloc0(1, req->capacity, BUFFER_ALIGN);
+    }
+    req->data = (struct iovec){ req->buffer, size };
+    client->requests++;
+    client->buffered += size;
+    return req;
+}
+
+static void request_free(NbdRequest *req)
+{
+    NbdClient *client = req->client;
+
+    client->requests--;
+    client->buffered -= req->data.iov_len;
+    if (req->capacity > BUFFER_KEEP) {
+        g_clear_pointer(&req->buffer, g_aligned_free);
+        req->capacity = 0;
+    }
+    STAILQ_INSERT_HEAD(&client->spare, req, link);
+}
+
+void nbd_client_reply(NbdRequest *req)
+{
+    STAILQ_INSERT_TAIL(&req->client->replies, req, link);
+    schedule(req->client);
+}
+
+static void drop(NbdClient *client, const char *fault)
+{
+    client->leaving = client->dropped = true;
+    client->fault = client->fault ?: fault;
+}
+
+/* ---- Input ---- */
+
+static bool has_room(const NbdClient *client)
+{
+    return client->requests < REQUESTS_MAX && client->buffered < BUFFERED_MAX;
+}
+
+static size_t input_left(const NbdClient *client)
+{
+    return client->input_end - client->input_start;
+}
+
+static size_t take_input(NbdClient *client, void *buf, size_t size)
+{
+    size = MIN(size, input_left(client));
+    memcpy(buf, client->input + client->input_start, size);
+    client->input_start += size;
+    return size;
+}
+
+static void begin_request(NbdClient *client)
+{
+    NbdRequestHeader header;
+
+    take_input(client, &header, sizeof(header));
+    header.flags = be16toh(header.flags);
+    header.type = be16toh(header.type);
+    header.offset = be64toh(header.offset);
+    header.length = be32toh(header.length);
+
+    bool fits = header.length <= NBD_MAX_PAYLOAD, writes = header.type == NBD_CMD_WRITE;
+
+    if (be32toh(header.magic) != NBD_REQUEST_MAGIC) {
+        drop(client, "a request does not start with NBD's magic number");
+    } else if (writes && !fits) {
+        drop(client, "a write is larger than 32 MiB");
+    } else if (header.type == NBD_CMD_DISC) {
+        client->leaving = true;
+    } else {
+        NbdRequest *req = request_new(
+            client, fits && (writes || header.type == NBD_CMD_READ) ? header.length : 0);
+
+        req->header = header;
+        client->receiving = req;
+        client->received = writes ? 0 : req->data.iov_len;
+    }
+}
+
+static void parse_input(NbdClient *client)
+{
+    while (!client->leaving) {
+        NbdRequest *req = client->receiving;
+
+        if (!req && (!has_room(client) || input_left(client) < sizeof(NbdRequestHeader))) {
+            return;
+        }
+        if (!req) {
+            begin_request(client);
+        } else if (client->received == req->data.iov_len) {
+            client->receiving = NULL;
+            nbd_command_run(req);
+        } else if (input_left(client)) {
+            client->received += take_input(client, req->buffer + client->received,
+                                           req->data.iov_len - client->received);
+        } else {
+            return;
+        }
+    }
+}
+
+static bool wants_input(const NbdClient *client)
+{
+    return client->readable && !client->leaving && (client->receiving || has_room(client));
+}
+
+/* All input has been parsed, but for the start of a header. A write's data skips the copy. */
+static void receive(NbdClient *client)
+{
+    NbdRequest *req = client->receiving;
+    size_t kept = input_left(client), direct = req ? req->data.iov_len - client->received : 0;
+    struct iovec iov[] = {
+        { req ? req->buffer + client->received : NULL, direct },
+        { client->input + kept, INPUT_SIZE - kept },
+    };
+
+    memmove(client->input, client->input + client->input_start, kept);
+    client->input_start = 0;
+    client->input_end = kept;
+
+    ssize_t got =
+        recvmsg(client->sock, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = G_N_ELEMENTS(iov) },
+                MSG_DONTWAIT);
+
+    if (got > 0) {
+        client->received += MIN((size_t)got, direct);
+        client->input_end += got - MIN((size_t)got, direct);
+    } else if (got < 0 && errno == EAGAIN) {
+        client->readable = false;
+    } else {
+        client->leaving = true;
+    }
+}
+
+/* ---- Output ---- */
+
+/* Free the replies that @sent bytes have completed; SIZE_MAX frees them all. */
+static void retire_replies(NbdClient *client, size_t sent)
+{
+    NbdRequest *req;
+
+    while ((req = STAILQ_FIRST(&client->replies))) {
+        for (size_t i = 0; i < G_N_ELEMENTS(req->unsent); i++) {
+            struct iovec *iov = &req->unsent[i];
+
+            if (sent < iov->iov_len) {
+                *iov = (struct iovec){ (char *)iov->iov_base + sent, iov->iov_len - sent };
+                return;
+            }
+            sent -= iov->iov_len;
+            iov->iov_len = 0;
+        }
+        STAILQ_REMOVE_HEAD(&client->replies, link);
+        request_free(req);
+    }
+}
+
+static bool wants_output(const NbdClient *client)
+{
+    return client->writable && !client->dropped && !STAILQ_EMPTY(&client->replies);
+}
+
+static void send_replies(NbdClient *client)
+{
+    struct iovec iov[SEND_BATCH];
+    struct msghdr msg = { .msg_iov = iov };
+
+    for (NbdRequest *req = STAILQ_FIRST(&client->replies); req && msg.msg_iovlen < SEND_BATCH;
+         req = STAILQ_NEXT(req, link)) {
+        iov[msg.msg_iovlen++] = req->unsent[0];
+        iov[msg.msg_iovlen++] = req->unsent[1];
+    }
+    ssize_t sent = sendmsg(client->sock, &msg, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+    if (sent >= 0) {
+        retire_replies(client, sent);
+    } else if (errno == EAGAIN) {
+        client->writable = false;
+    } else {
+        drop(client, NULL);
+    }
+}
+
+/* ---- The connection ---- */
+
+static void wind_down(NbdClient *client)
+{
+    g_clear_pointer(&client->receiving, request_free);
+    if (client->dropped) {
+        retire_replies(client, SIZE_MAX);
+    }
+    if (!client->requests) {
+        client->ended = true;
+        iothread_unwatch(client->thread, client->sock);
+        main_loop_post(&client->reap_work);
+        sem_post(&client->gone);
+    }
+}
+
+/* One system call each way, and then the thread's other users have their turn. */
+static void run(Work *work)
+{
+    NbdClient *client = container_of(work, NbdClient, run_work);
+
+    if (client->ended) {
+        return;
+    }
+    if (wants_output(client)) {
+        send_replies(client);
+    }
+    parse_input(client);
+    if (wants_input(client)) {
+        receive(client);
+        parse_input(client);
+    }
+    if (client->leaving) {
+        wind_down(client);
+    }
+    if (wants_input(client) || wants_output(client)) {
+        schedule(client);
+    }
+}
+
+static void socket_ready(IOWatch *watch)
+{
+    NbdClient *client = container_of(watch, NbdClient, watch);
+
+    client->readable = client->writable = true;
+    schedule(client);
+}
+
+static void attach(void *opaque)
+{
+    NbdClient *client = opaque;
+
+    if (iothread_watch_socket(client->thread, &client->watch, client->sock)) {
+        drop(client, "its socket cannot be watched");
+    }
+    socket_ready(&client->watch);
+}
+
+static void detach(void *opaque)
+{
+    drop(opaque, NULL);
+    schedule(opaque);
+}
+
+static void reap(Work *work)
+{
+    nbd_client_remove(container_of(work, NbdClient, reap_work));
+}
+
+bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp)
+{
+    NbdExport *export = terms->export;
+    IOThread *thread = export_iothread(export->iothreads, export->turn++, errp);
+    BlockChannel *channel = thread ? blk_channel(export->blk, thread, errp) : NULL;
+
+    if (!channel) {
+        return false;
+    }
+    NbdClient *client = g_new(NbdClient, 1);
+
+    *client = (NbdClient){
+        .terms = *terms,
+        .sock = sock,
+        .thread = thread,
+        .channel = channel,
+        .watch.fn = socket_ready,
+        .run_work.fn = run,
+        .reap_work.fn = reap,
+        .input = g_malloc(INPUT_SIZE),
+        .spare = STAILQ_HEAD_INITIALIZER(client->spare),
+        .replies = STAILQ_HEAD_INITIALIZER(client->replies),
+    };
+    sem_init(&client->gone, 0, 0);
+    export->clients = g_list_prepend(export->clients, client);
+    iothread_call(thread, attach, client);
+    return true;
+}
+
+void nbd_client_remove(NbdClient *client)
+{
+    static RateLimit log_limit;
+    NbdExport *export = client->terms.export;
+    NbdRequest *next;
+
+    iothread_call(client->thread, detach, client);
+    TEMP_FAILURE_RETRY(sem_wait(&client->gone));
+    iothread_sync(client->thread);
+    main_loop_cancel(&client->reap_work);
+    if (client->fault && rate_limit_allow(&log_limit)) {
+        error_report("%s: dropping an NBD client: %s", export->export.conf.id, client->fault);
+    }
+    for (NbdRequest *req = STAILQ_FIRST(&client->spare); req; req = next) {
+        next = STAILQ_NEXT(req, link);
+        g_aligned_free(req->buffer);
+        g_free(req);
+    }
+    export->clients = g_list_remove(export->clients, client);
+    close(client->sock);
+    sem_destroy(&client->gone);
+    g_free(client->input);
+    g_free(client);
+    nbd_server_connection_ended();
+}

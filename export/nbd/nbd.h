@@ -1,0 +1,105 @@
+/*
+ * The NBD server: one listening socket, and the exports that clients choose from by name.
+ *
+ * A connection negotiates on a thread of its own, and then moves to an iothread. Context: control,
+ * unless said.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "export/export-type.h"
+#include "export/nbd/protocol.h"
+
+#include <semaphore.h>
+
+typedef struct NbdExport {
+    Export export;
+    char *name, *description;
+    BlockBackend *blk;
+    json_t *iothreads;
+    unsigned turn;
+    GList *clients;
+} NbdExport;
+
+/* What a client and the server have agreed on. */
+typedef struct NbdTerms {
+    NbdExport *export;
+    bool structured, allocation;
+} NbdTerms;
+
+/* ---- export.c ---- */
+
+/* Every NbdExport that takes clients. */
+const GList *nbd_exports(void);
+NbdExport *nbd_export_find(const char *name, size_t length);
+
+/* ---- server.c ---- */
+
+bool nbd_server_is_running(void);
+/* A connection has ended, so there is room for another. */
+void nbd_server_connection_ended(void);
+
+/* ---- handshake.c ---- */
+
+/*
+ * Negotiate, with the BQL released while the socket blocks. False without an error if the client
+ * left, as one does after it has listed the exports. Context: the connection's own thread.
+ */
+bool nbd_handshake(int sock, NbdTerms *terms, Error **errp);
+
+/* ---- client.c and command.c ---- */
+
+typedef struct NbdClient NbdClient;
+typedef struct NbdRequest NbdRequest;
+
+struct NbdRequest {
+    NbdClient *client;
+    NbdRequestHeader header; /* in the host's byte order, but for the cookie */
+    BlockRequest block;
+    struct iovec data; /* in .buffer: what is read or to be written */
+    uint8_t *buffer;
+    size_t capacity;
+
+    union {
+        NbdSimpleReply simple;
+        NbdChunk chunk;
+    } reply;
+    struct iovec unsent[2];
+    STAILQ_ENTRY(NbdRequest) link;
+};
+
+/* Context: its iothread, once it is added. */
+struct NbdClient {
+    NbdTerms terms;
+    int sock;
+    IOThread *thread;
+    BlockChannel *channel;
+    IOWatch watch;
+    Work run_work, reap_work;
+    sem_t gone;
+
+    bool readable, writable; /* as far as we know, since the watch is edge-triggered */
+    bool leaving;            /* read no more, and end when all is answered */
+    bool dropped;            /* answer no more */
+    bool ended;
+    const char *fault;
+
+    uint8_t *input;
+    size_t input_start, input_end;
+    NbdRequest *receiving; /* a write whose data is still coming */
+    size_t received;
+
+    unsigned requests; /* that are not spare */
+    size_t buffered;   /* their data */
+    STAILQ_HEAD(, NbdRequest) spare, replies;
+};
+
+/* Takes @sock if it succeeds. */
+bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp);
+/* End the connection now, wait for its requests, and free it. */
+void nbd_client_remove(NbdClient *client);
+
+/* Carry out @req, fill in its .unsent, and hand it to nbd_client_reply(). Context: iothread. */
+void nbd_command_run(NbdRequest *req);
+void nbd_client_reply(NbdRequest *req);

@@ -1,0 +1,208 @@
+/*
+ * The NBD server's socket, and the connections that are still negotiating.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "export/listener.h"
+#include "export/nbd/nbd.h"
+
+#include <glib-unix.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#define ACCEPT_RETRY_MS 100
+
+typedef struct NbdServer {
+    Listener listener;
+    uint32_t max_connections, handshake_seconds;
+
+    unsigned connections;
+    guint source; /* waits for a connection, or for descriptors; 0 while there is no room */
+    GList *handshakes;
+    RateLimit log_limit;
+} NbdServer;
+
+typedef struct Handshake {
+    int sock; /* -1 once an iothread has it */
+    pthread_t thread;
+    guint timer;
+    Work finish_work;
+} Handshake;
+
+static const Prop server_props[] = {
+    PROP(UINT, "max-connections", NbdServer, max_connections, "100",
+         "clients at a time; 0: any number"),
+    PROP(UINT, "handshake-max-seconds", NbdServer, handshake_seconds, "10",
+         "how long a client may negotiate; 0: for ever"),
+    PROP_FIXED("tls-creds", NULL, "there is no TLS; use a Unix socket, or a tunnel"),
+    PROP_FIXED("tls-authz", NULL, "there is no TLS; use a Unix socket, or a tunnel"),
+    { 0 },
+};
+
+static NbdServer *server;
+
+static void accept_if_room(void);
+
+bool nbd_server_is_running(void)
+{
+    return server && server->listener.open;
+}
+
+void nbd_server_connection_ended(void)
+{
+    server->connections--;
+    accept_if_room();
+}
+
+static void *handshake_thread(void *opaque)
+{
+    Handshake *handshake = opaque;
+    g_autoptr(Error) err = NULL;
+    NbdTerms terms = { 0 };
+
+    bql_lock();
+    if (nbd_handshake(handshake->sock, &terms, &err) &&
+        nbd_client_add(&terms, handshake->sock, &err)) {
+        handshake->sock = -1;
+    } else if (err && rate_limit_allow(&server->log_limit)) {
+        error_report("NBD server: dropping a client: %s", err->message);
+    }
+    main_loop_post(&handshake->finish_work);
+    bql_unlock();
+    return NULL;
+}
+
+/* Its thread has ended, or never began. */
+static void handshake_free(Handshake *handshake)
+{
+    main_loop_cancel(&handshake->finish_work);
+    g_clear_handle_id(&handshake->timer, g_source_remove);
+    server->handshakes = g_list_remove(server->handshakes, handshake);
+    if (handshake->sock >= 0) {
+        close(handshake->sock);
+        nbd_server_connection_ended();
+    }
+    g_free(handshake);
+}
+
+static void handshake_finish(Work *work)
+{
+    Handshake *handshake = container_of(work, Handshake, finish_work);
+
+    if (nbd_server_is_running()) { /* else nbd_server_stop() is about to */
+        pthread_join(handshake->thread, NULL);
+        handshake_free(handshake);
+    }
+}
+
+static gboolean handshake_expire(void *opaque)
+{
+    Handshake *handshake = opaque;
+
+    handshake->timer = 0;
+    shutdown(handshake->sock, SHUT_RDWR);
+    return G_SOURCE_REMOVE;
+}
+
+static gboolean accept_again(void *opaque)
+{
+    server->source = 0;
+    accept_if_room();
+    return G_SOURCE_REMOVE;
+}
+
+static void handshake_start(int sock)
+{
+    Handshake *handshake = g_new0(Handshake, 1);
+    Error *err = NULL;
+    int on = 1;
+
+    setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* a Unix socket needs none */
+    setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+    handshake->sock = sock;
+    handshake->finish_work.fn = handshake_finish;
+    if (server->handshake_seconds) {
+        handshake->timer =
+            g_timeout_add_seconds(server->handshake_seconds, handshake_expire, handshake);
+    }
+    server->handshakes = g_list_prepend(server->handshakes, handshake);
+    server->connections++;
+    if (!thread_start(&handshake->thread, "nbd handshake", handshake_thread, handshake, &err)) {
+        error_report_err(err);
+        handshake_free(handshake);
+    }
+}
+
+static gboolean accept_client(int fd, GIOCondition condition, void *opaque)
+{
+    int sock = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+
+    server->source = 0;
+    if (sock >= 0) {
+        handshake_start(sock);
+    } else if (errno != EAGAIN && errno != ECONNABORTED) {
+        if (rate_limit_allow(&server->log_limit)) {
+            error_report("NBD server: cannot accept a client: %s", g_strerror(errno));
+        }
+        server->source = g_timeout_add(ACCEPT_RETRY_MS, accept_again, NULL);
+    }
+    accept_if_room();
+    return G_SOURCE_REMOVE;
+}
+
+static void accept_if_room(void)
+{
+    if (nbd_server_is_running() && !server->source &&
+        (!server->max_connections || server->connections < server->max_connections)) {
+        server->source = g_unix_fd_add(server->listener.fd, G_IO_IN, accept_client, NULL);
+    }
+}
+
+static void server_free(void)
+{
+    props_free(listener_props, &server->listener);
+    g_clear_pointer(&server, g_free);
+}
+
+bool nbd_server_start(json_t *opts, Error **errp)
+{
+    static const Prop *const tables[] = { listener_props, server_props, NULL };
+
+    if (server) {
+        return error_setg(errp, "the NBD server is running already");
+    }
+    server = g_new0(NbdServer, 1);
+    server->listener.allow_tcp = true;
+    if (!props_check_known(tables, opts, errp) || !props_apply(server_props, server, opts, errp) ||
+        !props_apply(listener_props, &server->listener, opts, errp) ||
+        !listener_open(&server->listener, errp)) {
+        server_free();
+        return false;
+    }
+    accept_if_room();
+    return true;
+}
+
+bool nbd_server_stop(Error **errp)
+{
+    if (!nbd_server_is_running()) {
+        return error_setg(errp, "the NBD server is not running");
+    }
+    g_clear_handle_id(&server->source, g_source_remove);
+    listener_close(&server->listener);
+    while (server->handshakes) {
+        Handshake *handshake = server->handshakes->data;
+
+        shutdown(handshake->sock, SHUT_RDWR);
+        bql_unlock();
+        pthread_join(handshake->thread, NULL);
+        bql_lock();
+        handshake_free(handshake);
+    }
+    while (nbd_exports()) {
+        export_del(((Export *)nbd_exports()->data)->conf.id, true, NULL);
+    }
+    server_free();
+    return true;
+}
