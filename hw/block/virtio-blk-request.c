@@ -46,7 +46,13 @@ static COLD void request_failed(BlockRequest *req, int ret)
 {
     VirtQueueElement *elem = VIRTQUEUE_ELEMENT(req);
     VirtIOBlock *vblk = virtio_blk_of(elem->vq->vdev);
-    BlockErrorAction action = blk_handle_error(vblk->channels[elem->vq->lane], req, ret);
+    BlockErrorAction action = BLOCK_ERROR_REPORT;
+
+    if (ret == -EFAULT) {
+        virtqueue_touch_buffers(elem);
+    } else {
+        action = blk_handle_error(vblk->channels[elem->vq->lane], req, ret);
+    }
 
     if (action == BLOCK_ERROR_STOP) {
         virtqueue_hold(elem);

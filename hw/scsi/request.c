@@ -179,6 +179,9 @@ bool scsi_req_proceed(SCSIRequest *req, int ret, void *owned)
 
     if (req->sweep) {
         action = BLOCK_ERROR_REPORT;
+    } else if (ret == -EFAULT) {
+        virtqueue_touch_buffers(VIRTQUEUE_ELEMENT(req));
+        action = BLOCK_ERROR_REPORT;
     } else if (ret < 0) {
         action = blk_handle_error(scsi_req_channel(req), &req->io, ret);
     }

@@ -107,6 +107,14 @@ struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t ski
     return (in ? elem->in : elem->out) + first;
 }
 
+void virtqueue_touch_buffers(const VirtQueueElement *elem)
+{
+    /* A file loses its end, so each buffer's last byte tells. */
+    for (const struct iovec *seg = elem->out; seg < elem->in + elem->in_num; seg++) {
+        (void)((const volatile uint8_t *)seg->iov_base)[seg->iov_len - 1];
+    }
+}
+
 void element_log(const VirtQueueElement *elem, const DirtyLog *log)
 {
     for (unsigned i = 0; i < elem->in_num; i++) {

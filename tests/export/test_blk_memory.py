@@ -137,21 +137,9 @@ def test_a_data_buffer_vanishes(server):
         disk.start().transport.add_region(dimm := Region(HIGH, MIB))
         os.ftruncate(dimm.fd, 0)
         transfer = Transfer(disk, blk.T_IN, HIGH, PAGE)
-        server.wait_until(lambda: server.stderr or transfer.ring.poll(), "the end of the request")
-        assert server.stderr or disk.transport.memory.read(transfer.status_addr, 1) != b"\0"
-
-
-def test_rerror_holds_a_read_until_it_works(tmp_path):
-    """A buffer that is briefly missing is the one read error that a test can cause and mend."""
-    node = file_node(new_image(tmp_path / "disk.raw", data=CONTENT), "aio=threads")
-    with BlkServer(tmp_path, node, export="rerror=stop") as server, server.disk() as disk:
-        disk.start().transport.add_region(dimm := Region(HIGH, MIB))
-        os.ftruncate(dimm.fd, 0)
-        transfer = Transfer(disk, blk.T_IN, HIGH, PAGE)
-        server.qmp.wait_event("BLOCK_IO_ERROR", {"operation": "read", "action": "stop"})
-        os.ftruncate(dimm.fd, MIB)
-        transfer.finish()
-        assert dimm.view[:PAGE] == CONTENT[:PAGE]
+        disk.transport.conn.wait_closed()
+        assert disk.transport.memory.read(transfer.status_addr, 1) != b"\0"
+        assert server.stderr.count("\n") == 1 and "shrank" in server.stderr
 
 
 def pages(addr, size):

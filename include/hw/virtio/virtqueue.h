@@ -103,6 +103,9 @@ void virtqueue_publish(VirtQueue *vq);
 /* The next element, which .handle will not see. NULL if the queue is empty or not running. */
 VirtQueueElement *virtqueue_pop(VirtQueue *vq);
 
+/* The kernel said EFAULT: fault here too, so that the transport hears that memory is gone. */
+void virtqueue_touch_buffers(const VirtQueueElement *elem);
+
 struct iovec *virtqueue_slice_slow(VirtQueueElement *elem, bool in, uint64_t skip, uint64_t bytes,
                                    unsigned *count);
 
