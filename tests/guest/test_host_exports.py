@@ -1,23 +1,19 @@
-# The ublk and VDUSE exports, under a real kernel.
+# The ublk, VDUSE and NBD exports, under a real kernel.
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Block devices of the host: fio verifies them, also across the death of their server."""
 
+import contextlib
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from lib.host_devices import SLOW, nbd_device, sh, vdpa_device
 from lib.process import Process, refused, wait_until
 from lib.qmp import Qmp
 from lib.storage import MIB, allocated_bytes, new_image
 
 pytestmark = pytest.mark.emulated_host(recent_kernel=True)
-SLOW = 120
-
-
-def sh(*command):
-    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=SLOW).stdout
 
 
 def sysfs(device, name):
@@ -29,7 +25,7 @@ def writes_done(device):
 
 
 def fio(device, tmp_path, *more):
-    """Two jobs, so that more than one queue works. The pattern is each block's offset."""
+    """Two jobs, so that more than one queue works."""
     return Process(f"--filename={device}", "--direct=1", "--ioengine=libaio", "--iodepth=16",
                    "--rw=randwrite", "--bsrange=4k-64k", "--size=2m", "--offset_increment=2m",
                    "--verify=crc32c", "--verify_fatal=1", "--fsync=32", "--numjobs=2", "--thread",
@@ -115,20 +111,34 @@ def test_serve_ublk_prints_the_device_and_removes_it(tmp_path):
     assert not list(Path("/dev").glob("ublk[bc]*"))
 
 
+def test_nbd(tmp_path):
+    sh("modprobe", "nbd", "nbds_max=1")
+    image, path = new_image(tmp_path / "disk.raw", 8 * MIB), tmp_path / "nbd.sock"
+    with Process("--blockdev", f"file,node-name=disk,filename={image}",
+                 "--nbd-server", f"addr.type=unix,addr.path={path}",
+                 "--export", "nbd,id=e,node-name=disk,writable=on") as server:
+        server.wait_for_socket(path)
+        with nbd_device(path, "disk", connections=2) as device:
+            assert len(list(sysfs(device, "mq").iterdir())) == 2
+            with fio(device, tmp_path) as job:
+                assert job.wait(SLOW) == 0, job.stdout
+            sh("cmp", device, image)
+        assert allocated_bytes(image) >= 3 * MIB
+
+
 def test_vduse(tmp_path):
     sh("modprobe", "-a", "vduse", "virtio_vdpa", "virtio_blk")
     new_image(tmp_path / "disk.raw", 8 * MIB)
     export = "vduse-blk,name=lane,serial=on-the-host"
     server = Server(tmp_path, export)
-    sh("vdpa", "dev", "add", "name", "lane", "mgmtdev", "vduse")
-    disks = Path("/sys/bus/vdpa/devices/lane")
-    device = "/dev/" + wait_until(lambda: list(disks.glob("virtio*/block/*")), "the disk")[0].name
-    assert sysfs(device, "serial").read_text() == "on-the-host"
-    check_device(device, tmp_path)
-    with check_restarts(server, lambda: Server(tmp_path, export), device, tmp_path) as server:
-        server.qmp("block_resize", **{"node-name": "disk", "size": 16 * MIB})
-        wait_until(lambda: int(sysfs(device, "size").read_text()) * 512 == 16 * MIB, "the new size")
-        assert "in use" in server.qmp.error("block-export-del", id="e").desc
-        sh("vdpa", "dev", "del", "lane")
+    with contextlib.ExitStack() as on_bus:
+        device = on_bus.enter_context(vdpa_device("lane"))
+        assert sysfs(device, "serial").read_text() == "on-the-host"
+        check_device(device, tmp_path)
+        with check_restarts(server, lambda: Server(tmp_path, export), device, tmp_path) as server:
+            server.qmp("block_resize", {"node-name": "disk", "size": 16 * MIB})
+            wait_until(lambda: sysfs(device, "size").read_text() == "32768\n", "the new size")
+            assert "in use" in server.qmp.error("block-export-del", id="e").desc
+            on_bus.close()
     assert os.listdir("/dev/vduse") == ["control"]
     assert os.listdir("/run/virtlane") == []
