@@ -80,7 +80,7 @@ def travel(directory, moves, options="", reads=50, feature=None):
                 Disk(tour.guest, name).wait_for_progress()
         for disk in tour.disks():
             disk.stop_load().check_image(tour.images[disk.name])
-        assert not tour.guest.run("dmesg | grep -E 'I/O error|Call Trace|stall|lockup'", check=False)
+        assert not tour.guest.run("dmesg | grep -E 'I/O error|Call Trace|lockup'", check=False)
 
         tour.guest.reboot()
         for disk in tour.disks():

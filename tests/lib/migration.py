@@ -6,6 +6,8 @@ import collections
 import itertools
 import struct
 
+from lib.memory import MIB
+
 HEADER_SIZE, SECTION_HEADER_SIZE = 12, 32
 CONFIG, RAM, CPUS, BOARD, DEVICE, END, GO, ACCEPTED, LOADED, STARTED, REFUSED = range(1, 12)
 
@@ -60,6 +62,16 @@ def save(vm, path):
     vm.qmp("migrate", uri=f"file:{path}")
     expect_completed(vm)
     return path.read_bytes()
+
+
+def start_slowly(source, destination, uri):
+    """Returns when the drivers' RAM has been sent, and the bandwidth limit holds the rest up."""
+    source.memory.fill(6 * MIB, MIB, 1)
+    source.qtest.sync()
+    source.qmp("migrate-set-parameters", {"max-bandwidth": 1})
+    destination.qmp("migrate-incoming", uri=uri)
+    source.qmp("migrate", uri=uri)
+    source.process.wait_until(lambda: source.qmp("query-migrate")["ram"]["normal"] >= 64)
 
 
 def move_drivers(source, destination):

@@ -15,7 +15,7 @@ from lib.blk import SECTOR, Blk, pattern
 from lib.blk_machine import both_layouts
 from lib.memory import MIB, PAGE
 from lib.migration import (expect_completed, migrate, move_drivers, outcome, run_state, save,
-                           wait_for_status)
+                           start_slowly, wait_for_status)
 from lib.mmio import Mmio
 from lib.process import refused
 from lib.qtest import Machine
@@ -46,15 +46,6 @@ class Hosts(contextlib.ExitStack):
 
     def migrate(self, source, destination):
         return migrate(source, destination, self.uri)
-
-    def start_slowly(self, source, destination):
-        """Returns while the first pass over RAM is held up by the bandwidth limit."""
-        source.memory.fill(6 * MIB, MIB, 1)
-        source.qtest.sync()
-        source.qmp("migrate-set-parameters", {"max-bandwidth": 1})
-        destination.qmp("migrate-incoming", uri=self.uri)
-        source.qmp("migrate", uri=self.uri)
-        source.process.wait_until(lambda: source.qmp("query-migrate")["ram"]["normal"] >= 64)
 
     def refusal(self, source, destination):
         """Migrate in vain. Both sides have to give the same cause, which is returned."""
@@ -161,7 +152,7 @@ def test_what_the_device_writes_after_the_first_pass(hosts, packed):
     disk.transport.take_interrupt(0)
     # Prepared before, so that only the device dirties the buffer, the ring and the MSI's word.
     request = disk.submit(blk.T_IN, read=len(data), queue=2, kick=False)
-    hosts.start_slowly(source, destination)
+    start_slowly(source, destination, hosts.uri)
     request.ring.kick()
     source.process.wait_until(lambda: request.done)
     source.qmp("migrate-set-parameters", {"max-bandwidth": 0})
@@ -284,7 +275,7 @@ def test_paused_guest_arrives_paused(hosts):
 def test_interrupted_migration_can_be_tried_again(hosts, how, status):
     source, destination = hosts.pair()
     disk = start_disk(source)
-    hosts.start_slowly(source, destination)
+    start_slowly(source, destination, hosts.uri)
     assert "under way" in source.qmp.error("migrate", uri=hosts.uri).desc
     assert "migration" in source.qmp.error("device_del", id="disk").desc
     if how == "cancel":
@@ -303,7 +294,7 @@ def test_interrupted_migration_can_be_tried_again(hosts, how, status):
 @pytest.mark.parametrize("side", [0, 1], ids=["source", "destination"])
 def test_quit_during_a_migration(hosts, side):
     pair = hosts.pair()
-    hosts.start_slowly(*pair)
+    start_slowly(*pair, hosts.uri)
     pair[side].qmp("quit")
     assert pair[side].process.wait() == 0
 
