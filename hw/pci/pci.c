@@ -276,6 +276,10 @@ void pci_state(PCIDevice *pci, StateIO *s)
 {
     uint8_t saved[PCI_CFG_SPACE_SIZE];
 
+    /* The main loop has yet to free it, and a destination would bring it back. */
+    if (!pci->present) {
+        state_fail(s, "the guest has just given the device up");
+    }
     for (unsigned i = 0; i < PCI_CFG_SPACE_SIZE; i++) {
         saved[i] = pci->config[i] & state_bits(pci, i);
     }
