@@ -240,8 +240,28 @@ static int status(const FileState *s, BlockRequest *req)
 
 uint64_t file_sync_ticket(FileState *s)
 {
-    /* The writes before the count; pairs with the increment in file_sync(). */
+    /* The writes before the count; pairs with the increment in run_sync(). */
     return atomic_add(&s->sync.started, 0) + 1;
+}
+
+/* Drops the lock meanwhile, so that those whom the last sync has served can leave. */
+static void run_sync(FileState *s)
+{
+    FileSync *sync = &s->sync;
+    int code;
+
+    atomic_add(&sync->started, 1);
+    pthread_mutex_unlock(&sync->lock);
+    code = TEMP_FAILURE_RETRY(fdatasync(s->fd)) < 0 ? errno : 0;
+    if (code) {
+        error_report("cannot sync '%s': %s; writes may be lost, so every flush fails until the "
+                     "image is opened again",
+                     s->filename, g_strerror(code));
+    }
+    pthread_mutex_lock(&sync->lock);
+    sync->failed = code;
+    sync->ended++;
+    pthread_cond_broadcast(&sync->changed);
 }
 
 /*
@@ -259,13 +279,11 @@ int file_sync(BlockNode *node, uint64_t ticket)
         return 0;
     }
     pthread_mutex_lock(&sync->lock);
-    if (!sync->failed && load_relaxed(&sync->started) < ticket) {
-        atomic_add(&sync->started, 1);
-        if (TEMP_FAILURE_RETRY(fdatasync(s->fd)) < 0) {
-            sync->failed = true;
-            error_report("cannot sync '%s': %s; writes may be lost, so every flush fails until the "
-                         "image is opened again",
-                         s->filename, g_strerror(errno));
+    while (!sync->failed && sync->ended < ticket) {
+        if (load_relaxed(&sync->started) == sync->ended) {
+            run_sync(s);
+        } else {
+            pthread_cond_wait(&sync->changed, &sync->lock);
         }
     }
     ret = sync->failed ? -EIO : 0;

@@ -29,8 +29,10 @@ extern const FileEngine file_engine_native;
 
 /* Syncs run one at a time, and are numbered from 1. */
 typedef struct FileSync {
-    pthread_mutex_t lock; /* held during the system call */
-    uint64_t started;     /* read without the lock too */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint64_t started; /* read without the lock too */
+    uint64_t ended;
     bool failed;
 } FileSync;
 

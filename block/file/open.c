@@ -170,7 +170,7 @@ static bool file_open(BlockNode *node, Error **errp)
     if (!fd_limit_reserve(1, errp)) {
         return false;
     }
-    s->sync = (FileSync){ .lock = PTHREAD_MUTEX_INITIALIZER };
+    s->sync = (FileSync){ .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
     range_lock_init(&s->writes);
     if (!open_descriptor(node, errp) || !check_type(node, errp) || !read_alignment(node, errp) ||
         !read_size(s, errp) || !file_start_engine(node, in_memory(s), errp)) {
