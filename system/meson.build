@@ -24,6 +24,7 @@ sources += files(
   'qmp-device.c',
   'qmp-export.c',
   'qmp-machine.c',
+  'qmp-queues.c',
   'qmp.c',
   'ram.c',
   'run-state.c',

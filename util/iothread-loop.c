@@ -99,6 +99,11 @@ struct io_uring_sqe *iothread_get_sqe(IOThread *thread, UringOp *op)
     return uring_get_sqe(&thread->uring, op);
 }
 
+uint64_t iothread_turn_ns(const IOThread *thread)
+{
+    return thread->now_ns;
+}
+
 void iothread_count_io(IOThread *thread, int delta)
 {
     thread->other_io += delta;

@@ -99,6 +99,13 @@ pid_t iothread_tid(const IOThread *thread)
     return thread->tid;
 }
 
+uint64_t iothread_cpu_ns(const IOThread *thread)
+{
+    clockid_t clock;
+
+    return pthread_getcpuclockid(thread->thread, &clock) ? 0 : clock_read_ns(clock);
+}
+
 static void note_tid(void *opaque)
 {
     ((IOThread *)opaque)->tid = gettid();

@@ -243,6 +243,7 @@ static void virtio_blk_state(VirtIODevice *vdev, StateIO *s)
 
 static const VirtIODeviceOps virtio_blk_ops = {
     .device_id = VIRTIO_ID_BLOCK,
+    .request_overhead = sizeof(struct virtio_blk_outhdr) + sizeof(uint8_t),
     .start = virtio_blk_start,
     .stop = virtio_blk_stop,
     .read_config = virtio_blk_read_config,

@@ -170,6 +170,7 @@ static void state(VirtIODevice *vdev, StateIO *s)
 
 static const VirtIODeviceOps virtio_scsi_ops = {
     .device_id = VIRTIO_ID_SCSI,
+    .request_overhead = sizeof(struct virtio_scsi_cmd_req) + sizeof(struct virtio_scsi_cmd_resp),
     .start = start,
     .stop = stop,
     .finalize = finalize,

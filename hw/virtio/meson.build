@@ -20,6 +20,7 @@ sources += files(
   'virtio-pci-modern.c',
   'virtio-pci.c',
   'virtio-state.c',
+  'virtio-stats.c',
   'virtio-status.c',
   'virtio-threads.c',
   'virtio.c',

@@ -94,6 +94,24 @@ typedef struct RingReplay {
     uint16_t record;
 } RingReplay;
 
+/* Latencies are counted in 4 buckets for each power of 2, up to a minute. */
+#define LATENCY_FINE_BITS 2
+#define LATENCY_FINE (1u << LATENCY_FINE_BITS)
+#define LATENCY_MAX_BITS 36
+#define LATENCY_BUCKETS ((LATENCY_MAX_BITS - LATENCY_FINE_BITS + 1) * LATENCY_FINE)
+
+typedef struct RingStats {
+    uint64_t requests, bytes; /* the bytes are of whole buffers, with headers */
+    /* Reading the clock for each request would cost more than serving it, so one is timed at a
+     * time. */
+    const VirtQueueElement *sampled;
+    uint64_t sampled_ns;
+    bool sample_done;
+    uint64_t batches, depth_sum;
+    uint64_t kicks, interrupts;
+    uint64_t latency_sum_ns, *latency;
+} RingStats;
+
 struct VirtQueueRing {
     const RingLayout *layout;
     VirtQueue *vq;
@@ -117,6 +135,7 @@ struct VirtQueueRing {
 
     unsigned elements; /* popped and not pushed */
     unsigned num_held;
+    RingStats stats;
     TAILQ_HEAD(, VirtQueueElement) held;
 
     uint32_t missed_at; /* the request that the map lacked a buffer of */
@@ -318,6 +337,14 @@ VirtQueueRing *virtqueue_ring(VirtQueue *vq);
  * cannot start breaks the device. Context: control.
  */
 void virtqueue_start_range(VirtIODevice *vdev, unsigned first, unsigned end);
+
+/* ---- virtio-stats.c ---- */
+
+/* The sampled request has been published. */
+void ring_record_latency(RingStats *stats);
+/* Context: control. */
+void virtio_stats_add(VirtIODevice *vdev);
+void virtio_stats_remove(VirtIODevice *vdev);
 
 /* ---- virtio-threads.c. Context: control. ---- */
 

@@ -169,6 +169,7 @@ bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t featur
 
 static void release(VirtIODevice *vdev)
 {
+    virtio_stats_remove(vdev);
     for (unsigned i = 0; i < vdev->num_lanes; i++) {
         lane_free(vdev->lanes[i]);
     }
@@ -199,6 +200,9 @@ bool virtio_start(VirtIODevice *vdev, Error **errp)
         (vdev->ops->start && !vdev->ops->start(vdev, errp))) {
         release(vdev);
         return false;
+    }
+    if (vdev->num_lanes) {
+        virtio_stats_add(vdev);
     }
     return true;
 }

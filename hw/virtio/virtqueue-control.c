@@ -99,6 +99,7 @@ static const char *ring_prepare(VirtQueueRing *ring, void *inflight)
     ring->unmapped = ring->throttled = false;
     ring->kicks_on = true;
     ring->misses = 0;
+    ring->stats.sampled = NULL;
 
     const char *problem = ring_map(ring);
 

@@ -11,6 +11,7 @@
  */
 #define LANE_SHARE 4096
 #define RING_MIN_SHARE 8
+#define SAMPLE_INTERVAL_NS (100 * NS_PER_US)
 
 static bool ring_can_pop(const VirtQueueRing *ring)
 {
@@ -53,6 +54,14 @@ VirtQueueElement *ring_pop(VirtQueueRing *ring)
     return pop(ring);
 }
 
+static bool sample_is_due(const VirtQueueRing *ring)
+{
+    const RingStats *stats = &ring->stats;
+
+    return !stats->sampled &&
+           iothread_turn_ns(ring->lane->thread) >= stats->sampled_ns + SAMPLE_INTERVAL_NS;
+}
+
 static bool ring_poll(IOPoller *poller)
 {
     VirtQueueRing *ring = container_of(poller, VirtQueueRing, poller);
@@ -72,12 +81,23 @@ static bool ring_poll(IOPoller *poller)
         ring->kicks_on = false;
         ring->layout->set_kicks(ring, false);
     }
-    for (VirtQueueElement *elem; count && (elem = pop(ring)); count--) {
+    unsigned depth = ring->elements, most = depth + count;
+    bool sample = sample_is_due(ring);
+
+    for (VirtQueueElement *elem; depth < most && (elem = pop(ring));) {
+        if (unlikely(sample)) {
+            sample = false;
+            ring->stats.sampled = elem;
+            ring->stats.sampled_ns = clock_ns();
+        }
+        depth++;
         vq->handle(elem);
         if (unlikely(load_relaxed(&vq->vdev->broken))) {
             break;
         }
     }
+    ring->stats.batches++;
+    ring->stats.depth_sum += depth;
     return true;
 }
 
@@ -131,7 +151,11 @@ void ring_publish(VirtQueueRing *ring)
         bool wanted = ring->layout->publish(ring);
 
         ring->unpublished = 0;
+        if (unlikely(ring->stats.sample_done)) {
+            ring_record_latency(&ring->stats);
+        }
         if (wanted || (ring->notify_on_empty && !ring->elements && !ring->layout->ready(ring, 1))) {
+            ring->stats.interrupts++;
             ring->vq->vdev->transport->notify(ring->vq);
         }
     }
@@ -158,6 +182,12 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written)
 
     if (unlikely(ring->lane->log)) {
         element_log(elem, ring->lane->log);
+    }
+    ring->stats.requests++;
+    ring->stats.bytes += elem->in_len + elem->out_len;
+    if (unlikely(elem == ring->stats.sampled)) {
+        ring->stats.sampled = NULL;
+        ring->stats.sample_done = true;
     }
     ring->layout->push(ring, elem, written);
     element_free(ring, elem);
@@ -250,7 +280,10 @@ static void ring_kick_watch(IOWatch *watch)
 
 static void ring_kick_work(Work *work)
 {
-    ring_wake(container_of(work, VirtQueueRing, kick_work));
+    VirtQueueRing *ring = container_of(work, VirtQueueRing, kick_work);
+
+    ring->stats.kicks++;
+    ring_wake(ring);
 }
 
 static void ring_publish_work(Work *work)
@@ -277,5 +310,6 @@ VirtQueueRing *ring_new(VirtQueue *vq)
 void ring_free(VirtQueueRing *ring)
 {
     sem_destroy(&ring->drained);
+    g_free(ring->stats.latency);
     g_aligned_free(ring);
 }

@@ -34,6 +34,7 @@ IOThread *iothread_find(const char *id, Error **errp);
 const GPtrArray *iothread_list(void);
 const IOThreadConf *iothread_conf(const IOThread *thread);
 pid_t iothread_tid(const IOThread *thread);
+uint64_t iothread_cpu_ns(const IOThread *thread);
 /* Stop and free them all, when nothing uses them any more. */
 void iothread_destroy_all(void);
 
@@ -55,6 +56,9 @@ void iothread_call(IOThread *thread, void (*fn)(void *opaque), void *opaque);
 void iothread_sync(IOThread *thread);
 /* Run @work at the end of this turn of the loop. Takes no atomics. Context: iothread. */
 void iothread_defer(IOThread *thread, Work *work);
+
+/* When this turn of the loop began: a clock_ns() that costs nothing. Context: iothread. */
+uint64_t iothread_turn_ns(const IOThread *thread);
 
 /* ---- Event sources. Embed, zero, and set the callbacks. Context: iothread. ---- */
 

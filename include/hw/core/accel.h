@@ -30,7 +30,8 @@ typedef struct AccelOps {
     const char *name;
     bool has_cpus; /* false: no kernel is loaded */
 
-    /* Can it work on this host? Asked before anything is opened. May be NULL. */
+    /* Can it work on this host? Asked before anything is opened; @machine may be NULL, as may this.
+     */
     bool (*probe)(Machine *machine, Error **errp);
     /* After the board's RAM exists, before devices start. The vCPUs start paused. */
     bool (*start)(Machine *machine, Error **errp);

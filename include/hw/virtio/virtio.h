@@ -26,6 +26,7 @@ typedef struct VirtIOLane VirtIOLane;
 /* What a device type does. Only read_config is required. */
 typedef struct VirtIODeviceOps {
     uint16_t device_id;
+    unsigned request_overhead; /* the bytes of a request that are not data, for statistics */
 
     /* Called through virtio_start() and virtio_stop(); the rings are stopped. */
     bool (*start)(VirtIODevice *vdev, Error **errp);
@@ -133,6 +134,9 @@ static inline bool virtio_has_feature(const VirtIODevice *vdev, unsigned bit)
 {
     return vdev->guest_features & BIT(bit);
 }
+
+/* The counters of each device's request queues that an iothread has ever served. */
+json_t *virtio_query_queues(void);
 
 /* ---- For device types ---- */
 
