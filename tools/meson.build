@@ -1,6 +1,7 @@
 tool_sources += files(
   'audit-diff.c',
   'audit.c',
+  'doctor.c',
   'explain.c',
   'main.c',
   'qmp-client.c',
@@ -8,5 +9,9 @@ tool_sources += files(
   'report.c',
   'serve-advice.c',
   'serve.c',
+  'top/main.c',
+  'top/prometheus.c',
+  'top/rates.c',
+  'top/screen.c',
 )
 subdir('bench')
