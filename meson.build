@@ -18,7 +18,14 @@ ublk = get_option('ublk').require(
   cc.has_header_symbol('linux/ublk_cmd.h', 'UBLK_F_USER_RECOVERY') and
   cc.has_header_symbol('liburing.h', 'IORING_SETUP_SQE128'),
   error_message: 'ublk needs the headers of Linux 6.1 and liburing 2.2').allowed()
+# These two are loaded on first use, so only their headers are needed.
+libnbd = dependency('libnbd', version: '>=1.10', required: get_option('libnbd'))
+rbd = get_option('rbd').require(
+  cc.has_header_symbol('rbd/librbd.h', 'RBD_WRITE_ZEROES_FLAG_THICK_PROVISION'),
+  error_message: 'rbd needs the headers of librbd 16').allowed()
 deps = [
+  cc.find_library('dl'),
+  libnbd.partial_dependency(compile_args: true),
   dependency('threads'),
   dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
   dependency('jansson', version: '>=2.13'),
@@ -34,6 +41,8 @@ config.set_quoted('VIRTLANE_VERSION', meson.project_version())
 config.set('CONFIG_LINUX_AIO', libaio.found())
 config.set('CONFIG_LIBXML2', libxml2.found())
 config.set('CONFIG_ZSTD', zstd.found())
+config.set('CONFIG_LIBNBD', libnbd.found())
+config.set('CONFIG_RBD', rbd)
 configure_file(output: 'config-host.h', configuration: config)
 
 includes = include_directories('.', 'include')
@@ -54,5 +63,6 @@ executable('virtlane', tool_sources, include_directories: includes, dependencies
 subdir('tests/unit')
 
 summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found(),
-         'zstd in qcow2 (libzstd)': zstd.found()},
+         'zstd in qcow2 (libzstd)': zstd.found(), 'nbd (libnbd)': libnbd.found(),
+         'rbd (librbd)': rbd},
         bool_yn: true, section: 'Features')

@@ -122,6 +122,7 @@ struct BlockDriver {
 
 extern const BlockDriver block_driver_file, block_driver_host_device, block_driver_raw;
 extern const BlockDriver block_driver_null_co, block_driver_null_aio, block_driver_qcow2;
+extern const BlockDriver block_driver_nbd, block_driver_rbd;
 
 /* ---- The graph ---- */
 

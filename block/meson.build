@@ -32,10 +32,18 @@ sources += files(
   'query.c',
   'range-lock.c',
   'raw.c',
+  'remote.c',
   'state.c',
   'workers.c',
 )
 
 if libaio.found()
   sources += files('file/linux-aio.c')
+endif
+if libnbd.found()
+  sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c', 'nbd/journal.c',
+                   'nbd/limits.c', 'nbd/thread.c')
+endif
+if rbd
+  sources += files('rbd/cluster.c', 'rbd/driver.c')
 endif

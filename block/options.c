@@ -13,6 +13,12 @@ const char *const block_child_names[BLOCK_CHILD_COUNT] = { "file", "backing" };
 static const BlockDriver *const drivers[] = {
     &block_driver_file,  &block_driver_host_device, &block_driver_raw,
     &block_driver_qcow2, &block_driver_null_co,     &block_driver_null_aio,
+#ifdef CONFIG_LIBNBD
+    &block_driver_nbd,
+#endif
+#ifdef CONFIG_RBD
+    &block_driver_rbd,
+#endif
 };
 
 static bool start_inactive;

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/backend.h"
+#include "block/driver.h"
 
 #include <fcntl.h>
 
@@ -33,12 +33,8 @@ static const struct {
     MAGIC("bochs", 0, "Bochs Virtual HD Image"),
 };
 
-const char *block_probe_file(const char *path)
+static const char *match(const char *header, ssize_t length)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    char header[BLOCK_SECTOR_SIZE];
-    ssize_t length = fd < 0 ? -1 : pread(fd, header, sizeof(header), 0);
-
     for (size_t i = 0; i < G_N_ELEMENTS(magics); i++) {
         if (length >= (ssize_t)(magics[i].offset + magics[i].length) &&
             memcmp(header + magics[i].offset, magics[i].bytes, magics[i].length) == 0) {
@@ -46,4 +42,19 @@ const char *block_probe_file(const char *path)
         }
     }
     return NULL;
+}
+
+const char *block_probe_file(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    char header[BLOCK_SECTOR_SIZE];
+
+    return match(header, fd < 0 ? -1 : pread(fd, header, sizeof(header), 0));
+}
+
+const char *block_probe_node(BlockNode *node)
+{
+    char header[BLOCK_SECTOR_SIZE];
+
+    return block_pread(node, 0, header, sizeof(header)) < 0 ? NULL : match(header, sizeof(header));
 }

@@ -36,7 +36,9 @@ install_packages() {
     if "${as_root[@]}" true 2>/dev/null; then
         # One unreachable source fails the update, but seldom matters to the installation.
         "${as_root[@]}" apt-get update -qq || true
-        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq "${missing[@]}" &&
+        # The tests run servers of their own: no package is to start a service.
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
+            "${install[@]}" -qq "${missing[@]}" &&
             return
     fi
     printf 'Cannot install them. Run this as root, then try again:\n    %s\n' \

@@ -6,6 +6,7 @@
 #include "system/drive.h"
 #include "block/drive.h"
 #include "system/keyval.h"
+#include "system/network-name.h"
 
 #include <sys/stat.h>
 
@@ -133,6 +134,31 @@ static bool refuse_throttling(json_t *flat, Error **errp)
     return true;
 }
 
+static bool is_network(json_t *node)
+{
+    return network_name_known(json_string_value(json_object_get(node, "driver")) ?: "");
+}
+
+/* @prefix leads to the node that file= describes. Its driver may be given as well. */
+static bool set_network_name(Drive *drive, const char *prefix, Error **errp)
+{
+    g_autoptr(json_t) opts = network_name_parse(drive->file, errp);
+    json_t *node = *prefix ? json_object_get(drive->node, "file") : drive->node, *value;
+    const char *key;
+
+    if (json_equal(json_object_get(node, "driver"), json_object_get(opts, "driver"))) {
+        json_object_del(opts, "driver");
+    }
+    json_object_foreach (opts, key, value) {
+        g_autofree char *path = g_strconcat(prefix, key, NULL);
+
+        if (!keyval_insert(drive->node, path, value, errp)) {
+            return false;
+        }
+    }
+    return opts;
+}
+
 /* As in QEMU, what comes before a colon in the first component of file= names a protocol. */
 static bool set_file(Drive *drive, Error **errp)
 {
@@ -150,6 +176,9 @@ static bool set_file(Drive *drive, Error **errp)
         return set_text(drive, "file.driver", protocol, errp) &&
                set_text(drive, "file.filename", rest, errp);
     }
+    if (network_name_known(protocol)) {
+        return set_network_name(drive, "file.", errp);
+    }
     /* What follows the protocol may hold a key or a password. */
     error_setg(errp, "the protocol '%s' of file= is not supported", protocol);
     error_append_hint(errp, "for a local file of that name, write file=./%s:...", protocol);
@@ -164,6 +193,9 @@ static bool set_protocol(Drive *drive, Error **errp)
                  (driver && g_str_has_prefix(driver, "null-"));
     json_t *child;
 
+    if (is_network(drive->node)) {
+        return !drive->file || set_network_name(drive, "", errp);
+    }
     if (alone) {
         return set_text(drive, "filename", drive->file, errp) &&
                set_text(drive, "aio", drive->aio, errp) &&
@@ -180,8 +212,8 @@ static bool set_protocol(Drive *drive, Error **errp)
     }
     drive->protocol_guessed = !json_object_get(child, "driver");
     set_default(child, "driver", json_string("file"));
-    return set_text(drive, "file.aio", drive->aio, errp) &&
-           set_text(drive, "file.locking", drive->locking, errp);
+    return is_network(child) || (set_text(drive, "file.aio", drive->aio, errp) &&
+                                 set_text(drive, "file.locking", drive->locking, errp));
 }
 
 /* A backing file that is given by name alone is a local file, as the drive's own is. */
@@ -219,7 +251,7 @@ static bool build_node(Drive *drive, json_t *flat, Error **errp)
     drive->format_guessed = !json_object_get(drive->node, "driver");
     set_default(drive->node, "driver", json_string("raw"));
     default_backing_protocol(drive->node);
-    return set_protocol(drive, errp);
+    return keyval_make_lists(drive->node, errp) && set_protocol(drive, errp);
 }
 
 /* The node's own message cannot know the options of -drive. */
@@ -297,16 +329,25 @@ json_t *drive_device_opts(const Drive *drive)
 }
 
 /* A guest can write any header to a raw image, so a header only ever leads to a refusal. */
-static bool check_guess(const char *path, Error **errp)
+static bool check_guess(const char *path, const char *format, Error **errp)
 {
-    const char *format = block_probe_file(path);
-
     if (format) {
         error_setg(errp, "'%s' looks like a %s image, but no format is given", path, format);
         error_append_hint(errp, "add format=%s, or format=raw if the disk itself has that header",
                           format);
     }
     return !format;
+}
+
+static bool check_network_drive(const Drive *drive, Error **errp)
+{
+    BlockNode *node = block_lookup(drive->id, NULL);
+
+    if (drive->aio || drive->locking) {
+        note_report("drive '%s': 'aio' and 'locking' have no effect on network storage", drive->id);
+    }
+    return !drive->format_guessed ||
+           check_guess(block_node_filename(node), block_probe_node(node), errp);
 }
 
 bool drive_open(const Drive *drive, Error **errp)
@@ -316,11 +357,12 @@ bool drive_open(const Drive *drive, Error **errp)
     const char *path = json_string_value(json_object_get(file, "filename"));
     struct stat st;
 
-    if (path && drive->format_guessed && !check_guess(path, errp)) {
+    if (path && drive->format_guessed && !check_guess(path, block_probe_file(path), errp)) {
         return false;
     }
     if (path && drive->protocol_guessed && stat(path, &st) == 0 && S_ISBLK(st.st_mode)) {
         json_object_set_new(file, "driver", json_string("host_device"));
     }
-    return block_drive_add(drive->id, node, &drive->conf, errp);
+    return block_drive_add(drive->id, node, &drive->conf, errp) &&
+           (!(is_network(node) || is_network(file)) || check_network_drive(drive, errp));
 }

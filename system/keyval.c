@@ -46,7 +46,9 @@ static bool take_member(json_t *flat, const char **text, const char *implied, Er
         *text += length + ((*text)[length] == ',');
         opts_set_text(flat, key, "on");
     } else {
-        error_set(errp, 0, "'%s' is not the name of a parameter", key);
+        /* It may be the rest of a secret. */
+        error_set(errp, 0, "'%s' is not the name of a parameter",
+                  json_object_get(flat, "data") ? "..." : key);
         error_append_hint(errp, "write NAME=VALUE,NAME=VALUE; a comma inside a value is ',,'");
         return false;
     }
@@ -106,7 +108,7 @@ static json_t *to_list(json_t *object, const char *name, Error **errp)
     return g_steal_pointer(&list);
 }
 
-static bool make_lists(json_t *object, Error **errp)
+bool keyval_make_lists(json_t *object, Error **errp)
 {
     const char *name;
     json_t *member;
@@ -117,7 +119,7 @@ static bool make_lists(json_t *object, Error **errp)
         if (!json_is_object(member)) {
             continue;
         }
-        if (!make_lists(member, errp)) {
+        if (!keyval_make_lists(member, errp)) {
             return false;
         }
         if (!g_ascii_isdigit(*json_object_iter_key(json_object_iter(member)))) {
@@ -143,7 +145,7 @@ json_t *keyval_nest(json_t *flat, Error **errp)
             return NULL;
         }
     }
-    return make_lists(nested, errp) ? g_steal_pointer(&nested) : NULL;
+    return keyval_make_lists(nested, errp) ? g_steal_pointer(&nested) : NULL;
 }
 
 /* libvirt writes a wwn as a number up to 2^64 - 1, which Jansson refuses. Props take it as text. */

@@ -18,6 +18,8 @@ bool keyval_insert(json_t *object, const char *key, json_t *value, Error **errp)
 
 /* Turn dotted keys into nested objects, and objects with the keys 0, 1, ... into lists. */
 json_t *keyval_nest(json_t *flat, Error **errp);
+/* Its second half, in place. No member of @object is an empty object. */
+bool keyval_make_lists(json_t *object, Error **errp);
 
 /* Both steps, or JSON if @text starts with a brace. */
 json_t *keyval_parse(const char *text, const char *implied, Error **errp);

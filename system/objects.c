@@ -44,6 +44,7 @@ static const Prop file_props[] = {
 
 const ObjectType object_types[] = {
     [OBJECT_IOTHREAD] = { "iothread", "a thread that serves queues", { iothread_props } },
+    [OBJECT_SECRET] = { "secret", "a key for network storage", { secret_props } },
     [OBJECT_MEMORY_RAM] = { "memory-backend-ram", "anonymous RAM", { memory_props, ram_props } },
     [OBJECT_MEMORY_MEMFD] = { "memory-backend-memfd",
                               "RAM that can be shared",
@@ -69,6 +70,20 @@ const ObjectType *object_type_find(const char *name, Error **errp)
     return NULL;
 }
 
+static bool check_known(const ObjectType *type, json_t *opts, Error **errp)
+{
+    if (type != &object_types[OBJECT_SECRET]) {
+        return props_check_known(type->tables, opts, errp);
+    }
+    /* What follows a comma in the data looks like a parameter's name. */
+    if (!props_check_known(type->tables, opts, NULL)) {
+        error_setg(errp, "a secret has no parameters but id, data, file and format");
+        error_append_hint(errp, "a comma inside a value is ',,'");
+        return false;
+    }
+    return true;
+}
+
 Object *object_new(json_t *opts, Error **errp)
 {
     const ObjectType *type = object_type_find(opts_text(opts, "qom-type"), errp);
@@ -76,7 +91,7 @@ Object *object_new(json_t *opts, Error **errp)
     Object *object;
 
     json_object_del(rest, "qom-type");
-    if (!type || !props_check_known(type->tables, rest, errp)) {
+    if (!type || !check_known(type, rest, errp)) {
         return NULL;
     }
     object = g_new0(Object, 1);
@@ -87,7 +102,11 @@ Object *object_new(json_t *opts, Error **errp)
             return NULL;
         }
     }
-    object->id = object->kind == OBJECT_IOTHREAD ? object->iothread.id : object->memory.id;
+    if (object->kind == OBJECT_SECRET && !secret_check(&object->secret, errp)) {
+        object_free(object);
+        return NULL;
+    }
+    object->id = *(char **)((char *)object + props_find(type->tables[0], "id")->offset);
     return object;
 }
 

@@ -1,5 +1,5 @@
 /*
- * What -object makes: iothreads and memory backends.
+ * What -object makes: iothreads, secrets and memory backends.
  *
  * Context: control.
  *
@@ -9,9 +9,11 @@
 
 #include "hw/core/machine.h"
 #include "util/iothread.h"
+#include "util/secret.h"
 
 typedef enum ObjectKind {
     OBJECT_IOTHREAD,
+    OBJECT_SECRET,
     OBJECT_MEMORY_RAM,
     OBJECT_MEMORY_MEMFD,
     OBJECT_MEMORY_FILE,
@@ -31,6 +33,7 @@ typedef struct MemoryConf {
 typedef struct Object {
     union {
         IOThreadConf iothread;
+        SecretConf secret;
         MemoryConf memory;
     };
     ObjectKind kind;
@@ -44,6 +47,11 @@ const ObjectType *object_type_find(const char *name, Error **errp);
 /* Check the options of -object, which are borrowed. Opens nothing. */
 Object *object_new(json_t *opts, Error **errp);
 void object_free(Object *object);
+
+static inline bool object_is_memory(const Object *object)
+{
+    return object->kind >= OBJECT_MEMORY_RAM && object->kind <= OBJECT_MEMORY_FILE;
+}
 
 /* Map ram->size bytes as the memory backend @backend says. */
 bool ram_allocate(RamBlock *ram, const Object *backend, Error **errp);

@@ -111,7 +111,7 @@ static bool use_backend(Setup *setup, const char *id, Error **errp)
 {
     Object *object = setup_find_object(setup, id);
 
-    if (!object || object->kind == OBJECT_IOTHREAD) {
+    if (!object || !object_is_memory(object)) {
         error_set(errp, 0, "there is no memory backend '%s'", id);
         error_append_hint(errp, "add -object memory-backend-memfd,id=%s,size=SIZE", id);
         return false;
@@ -153,7 +153,7 @@ static bool check_backend(void *opaque, const ConfigEntry *entry, Error **errp)
     const Object *object = setup_find_object(setup, opts_text(entry->opts, "id"));
     uint64_t wanted = setup->machine->ram.size;
 
-    if (!object || object->kind == OBJECT_IOTHREAD) {
+    if (!object || !object_is_memory(object)) {
         return true;
     }
     if (object != setup->ram) {

@@ -101,7 +101,8 @@ static bool check_object(void *opaque, const ConfigEntry *entry, Error **errp)
     if (object->kind == OBJECT_IOTHREAD) {
         return claim_name(check->iothreads, object->id, errp);
     }
-    return setup->config->has_machine || error_setg(errp, "only a machine has memory");
+    return !object_is_memory(object) || setup->config->has_machine ||
+           error_setg(errp, "only a machine has memory");
 }
 
 static bool is_stdio(const ConfigEntry *entry)

@@ -34,6 +34,13 @@ static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     return drive_open(setup_drive(opaque, entry), errp);
 }
 
+static bool add_secret(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
+
+    return object->kind != OBJECT_SECRET || secret_add(&object->secret, errp);
+}
+
 static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
@@ -63,7 +70,8 @@ static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
 
 static bool open_storage(Setup *setup, Error **errp)
 {
-    return config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, NULL, errp) &&
+    return config_foreach(setup->config, SECTION_OBJECT, add_secret, setup, errp) &&
+           config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, NULL, errp) &&
            config_foreach(setup->config, SECTION_DRIVE, open_drive, setup, errp) &&
            config_foreach(setup->config, SECTION_OBJECT, start_iothread, setup, errp);
 }

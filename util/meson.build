@@ -7,9 +7,11 @@ sources += files(
   'iothread-loop.c',
   'iothread.c',
   'iov.c',
+  'library.c',
   'main-loop.c',
   'parse.c',
   'props.c',
+  'secret.c',
   'socket.c',
   'uring.c',
 )

@@ -51,3 +51,5 @@ void block_set_start_inactive(bool inactive);
  * read. A guest can write any header to a raw image: this is a ground to refuse, never to open.
  */
 const char *block_probe_file(const char *path);
+/* The same for an open node. */
+const char *block_probe_node(BlockNode *node);

@@ -60,6 +60,17 @@ static json_t *nbd_opts(Storage *storage, xmlNode *source)
     return opts;
 }
 
+/* libvirt keeps the key itself, so it has to come from an -object secret with this id. */
+static const char *secret_id(Xml *xml, xmlNode *auth)
+{
+    xmlNode *secret;
+
+    xml_use(auth);
+    secret = xml_child(xml, auth, "secret");
+    xml_choice(xml, secret, "type", (const char *const[]){ "ceph", NULL }, 0);
+    return xml_text(xml, secret, "uuid") ?: xml_text(xml, secret, "usage");
+}
+
 /* The name is POOL/IMAGE or POOL/NAMESPACE/IMAGE. */
 static json_t *rbd_opts(Storage *storage, xmlNode *source)
 {
@@ -80,14 +91,11 @@ static json_t *rbd_opts(Storage *storage, xmlNode *source)
                               json_pack("{s:s, s:s}", "host", xml_required(xml, host, "name"),
                                         "port", xml_text(xml, host, "port") ?: RBD_PORT));
     }
-    if (auth) {
-        xml_unsupported(xml, auth, "a key that libvirt keeps (Ceph's keyring would serve)");
-    }
-    return json_pack("{s:s, s:s, s:s*, s:s, s:s*, s:s*, s:s*, s:O*}", "driver", "rbd", "pool",
+    return json_pack("{s:s, s:s, s:s*, s:s, s:s*, s:s*, s:s*, s:s*, s:O*}", "driver", "rbd", "pool",
                      parts[0], "namespace", count > 2 ? parts[1] : NULL, "image", parts[count - 1],
                      "snapshot", xml_text(xml, xml_child(xml, source, "snapshot"), "name"), "conf",
                      xml_text(xml, xml_child(xml, source, "config"), "file"), "user",
-                     xml_text(xml, auth, "username"), "server",
+                     xml_text(xml, auth, "username"), "key-secret", secret_id(xml, auth), "server",
                      json_array_size(servers) ? servers : NULL);
 }
 

@@ -122,11 +122,12 @@ def test_an_error_names_the_option_and_the_way_out(line, culprit, words):
     ("-object", "secret,id=s,data=hunter2"),
     ("-object", '{"qom-type":"secret","id":"s","data":"hunter2"}'),
     ("-object", '{"qom-type":"secret","id":"s","data":"hunter2'),
-    ("-drive", "if=none,file=rbd:pool/image:id=admin:key=hunter2"),
+    ("-drive", "if=none,id=d,file=rbd:pool/image:id=admin:key=hunter2"),
     ("-drive", "if=none,file=https://user:hunter2@example.org/image"),
 ])
 def test_an_error_shows_no_secret(option, argument):
-    assert "hunter2" not in refused("explain", option, argument)
+    """Each is refused, if only for being there twice."""
+    assert "hunter2" not in refused("explain", option, argument, option, argument)
 
 
 def test_usage_and_version():

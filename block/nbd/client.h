@@ -1,0 +1,165 @@
+/*
+ * The parts of the NBD client.
+ *
+ * A node has one thread, which owns its connections; requests reach it through a queue. A server
+ * that goes away may lose the writes that it has not flushed, so the thread keeps those in a
+ * journal, and writes them again when it has reconnected.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/range-lock.h"
+#include "block/remote.h"
+#include "block/workers.h"
+#include "util/library.h"
+
+#include <libnbd.h>
+
+#define NBD_MAX_CONNECTIONS 16
+
+/* clang-format off */
+#define LIBNBD_FUNCTIONS(X) \
+    X(nbd_create) X(nbd_close) X(nbd_get_error) X(nbd_get_errno) X(nbd_set_export_name) \
+    X(nbd_add_meta_context) X(nbd_can_meta_context) X(nbd_get_size) X(nbd_get_block_size) \
+    X(nbd_is_read_only) X(nbd_can_flush) X(nbd_can_fua) X(nbd_can_trim) X(nbd_can_zero) \
+    X(nbd_can_multi_conn) X(nbd_poll) X(nbd_aio_connect_socket) X(nbd_aio_disconnect) \
+    X(nbd_aio_is_connecting) X(nbd_aio_is_ready) X(nbd_aio_is_dead) X(nbd_aio_is_closed) \
+    X(nbd_aio_get_fd) X(nbd_aio_get_direction) X(nbd_aio_notify_read) X(nbd_aio_notify_write) \
+    X(nbd_aio_pread) X(nbd_aio_pwrite) X(nbd_aio_flush) X(nbd_aio_trim) X(nbd_aio_zero) \
+    X(nbd_aio_block_status)
+/* clang-format on */
+
+extern struct LibNbd {
+    LIBNBD_FUNCTIONS(LIBRARY_MEMBER)
+} libnbd;
+
+typedef enum NbdServerType {
+    NBD_SERVER_INET,
+    NBD_SERVER_UNIX,
+    NBD_SERVER_FD,
+} NbdServerType;
+
+typedef struct NbdServer {
+    NbdServerType type;
+    char *host, *port, *path, *fd;
+    bool keep_alive;
+    OnOffAuto ipv4, ipv6;
+} NbdServer;
+
+/* What a server says of its export. */
+typedef struct NbdFacts {
+    uint64_t size;             /* a multiple of .align */
+    uint32_t align, max_bytes; /* multiples of 512 */
+    bool read_only, flush, fua, trim, zero, status;
+} NbdFacts;
+
+/* One request to the server, within its limits. */
+typedef struct NbdCommand {
+    BlockRequest *req; /* NULL for the journal's own, and once it is answered */
+    BlockOp op;
+    unsigned flags;
+    uint64_t offset, bytes;
+    void *data;
+    bool owns_data;
+    bool sent_fua, answered;
+    int error;
+    uint64_t run;        /* of a status: the length of the first extent */
+    uint64_t serial;     /* in the journal; of a flush, the last one that it covers */
+    uint64_t give_up_ns; /* 0 until it meets an outage */
+    TAILQ_ENTRY(NbdCommand) link;
+} NbdCommand;
+
+typedef TAILQ_HEAD(NbdCommands, NbdCommand) NbdCommands;
+
+/* Context: the node's thread. */
+typedef struct NbdJournal {
+    NbdCommands entries; /* in the order of their completion */
+    uint64_t bytes, serial;
+    bool flushing;     /* a flush of its own is under way */
+    bool flushed_once; /* until then, an earlier process may have left writes unflushed */
+    int error;         /* of a flush that failed, after which none can be trusted */
+} NbdJournal;
+
+typedef struct NbdClient {
+    json_t *server_opts;
+    char *export;
+    uint32_t reconnect_delay_s, open_timeout_s, multi_conn;
+
+    /* Constant once the node is open. */
+    BlockNode *node;
+    NbdServer server;
+    char *uri;
+    NbdFacts facts;
+    pthread_t thread;
+    int wake_fd;
+
+    /* For requests outside the server's limits. */
+    BlockWorkers workers;
+    RangeLock ranges;
+
+    pthread_mutex_t lock; /* of these two; never held across a call that waits */
+    STAILQ_HEAD(, BlockRequest) incoming;
+    bool stopping;
+
+    /* The thread's own. */
+    struct nbd_handle *handles[NBD_MAX_CONNECTIONS];
+    unsigned connections, turn;
+    NbdCommands waiting, sent;
+    uint64_t sent_bytes;
+    NbdJournal journal;
+    uint64_t outage_ends_ns, retry_ns;
+    int logged_code; /* of the last failure to reconnect */
+    RateLimit log;
+} NbdClient;
+
+/* ---- connect.c. Context: control until the thread starts, then the thread. ---- */
+
+/* Free @server with nbd_server_free() after a failure too. */
+bool nbd_server_parse(NbdServer *server, json_t *opts, Error **errp);
+void nbd_server_free(NbdServer *server);
+char *nbd_server_uri(const NbdServer *server, const char *export);
+/* The first connection sets .facts, and later ones have to match them. */
+bool nbd_client_connect(NbdClient *s, Error **errp);
+void nbd_client_disconnect(NbdClient *s);
+
+/* ---- command.c. Context: the thread. ---- */
+
+NbdCommand *nbd_command_new(BlockRequest *req);
+void nbd_command_free(NbdCommand *cmd);
+/* Sets .answered and .error, at once or when libnbd has the reply. */
+void nbd_command_send(NbdCommand *cmd, struct nbd_handle *handle, bool fua);
+/* Copy the answer into the request. */
+void nbd_command_deliver(const NbdCommand *cmd);
+
+static inline uint64_t nbd_command_cost(const NbdCommand *cmd)
+{
+    return sizeof(*cmd) + (cmd->op == BLOCK_OP_READ || cmd->op == BLOCK_OP_WRITE ? cmd->bytes : 0);
+}
+
+/* ---- journal.c. Context: the thread. ---- */
+
+/* Takes @cmd, a change that the server has acknowledged. */
+void nbd_journal_add(NbdJournal *journal, NbdCommand *cmd);
+/* Forget the entries up to @serial. */
+void nbd_journal_drop(NbdJournal *journal, uint64_t serial);
+bool nbd_journal_wants_flush(const NbdJournal *journal);
+bool nbd_journal_is_full(const NbdJournal *journal);
+bool nbd_journal_replay(NbdJournal *journal, struct nbd_handle *handle, Error **errp);
+
+/* ---- thread.c ---- */
+
+/* Context: control. */
+bool nbd_client_start(NbdClient *s, Error **errp);
+void nbd_client_stop(NbdClient *s);
+/* @req is within the server's limits. Context: @channel's iothread. */
+void nbd_client_submit(NbdClient *s, NodeChannel *channel, BlockRequest *req);
+/* The same, but waits, and uses all of @req. Context: no iothread. */
+int nbd_client_execute(NbdClient *s, BlockRequest *req);
+
+/* ---- limits.c ---- */
+
+/* Whether @req can go to the server as it is. Context: any thread. */
+bool nbd_request_fits(const NbdClient *s, const BlockRequest *req);
+/* Carry out any request. Context: no iothread. */
+int nbd_request_execute(BlockNode *node, BlockRequest *req);

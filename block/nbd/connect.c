@@ -1,0 +1,258 @@
+/*
+ * The address of an NBD server, and the handshake with it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/nbd/client.h"
+#include "util/socket.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+
+#define CONNECT_TIMEOUT_S 5
+#define HANDSHAKE_NS (10 * NS_PER_S)
+/* A server at its limit of clients leaves further ones waiting. */
+#define FURTHER_HANDSHAKE_NS NS_PER_S
+/* These two are the protocol's. */
+#define MAX_PAYLOAD (32 * MiB)
+#define MAX_ALIGN (64 * KiB)
+
+static const char *const type_names[] = { "inet", "unix", "fd", NULL };
+
+static const Prop type_props[] = {
+    PROP(ENUM, "type", NbdServer, type, NULL, "inet, unix or fd", .choices = type_names,
+         .required = true),
+    {},
+};
+
+static const Prop inet_props[] = {
+    PROP(STRING, "host", NbdServer, host, NULL, "a name or an address", .required = true),
+    PROP(STRING, "port", NbdServer, port, "10809", "a number or a service"),
+    PROP(BOOL, "keep-alive", NbdServer, keep_alive, "off", "notice a peer that has vanished"),
+    PROP(ON_OFF_AUTO, "ipv4", NbdServer, ipv4, "auto", "use IPv4"),
+    PROP(ON_OFF_AUTO, "ipv6", NbdServer, ipv6, "auto", "use IPv6"),
+    {},
+};
+
+static const Prop unix_props[] = {
+    PROP(STRING, "path", NbdServer, path, NULL, "the socket", .required = true),
+    {},
+};
+
+static const Prop fd_props[] = {
+    PROP(STRING, "str", NbdServer, fd, NULL, "an inherited, connected socket", .required = true),
+    {},
+};
+
+/* By NbdServerType. */
+static const Prop *const address_props[] = { inet_props, unix_props, fd_props };
+
+bool nbd_server_parse(NbdServer *server, json_t *opts, Error **errp)
+{
+    g_autoptr(json_t) rest = json_copy(opts);
+
+    if (!props_take(type_props, server, rest, errp) ||
+        !props_parse(address_props[server->type], server, rest, errp)) {
+        error_prepend(errp, "server: ");
+        return false;
+    }
+    return server->ipv4 != ON_OFF_AUTO_OFF || server->ipv6 != ON_OFF_AUTO_OFF ||
+           error_setg(errp, "server: ipv4 and ipv6 cannot both be off");
+}
+
+void nbd_server_free(NbdServer *server)
+{
+    props_free(address_props[server->type], server);
+}
+
+char *nbd_server_uri(const NbdServer *server, const char *export)
+{
+    const char *slash = *export ? "/" : "";
+
+    if (server->type == NBD_SERVER_UNIX) {
+        return g_strdup_printf("nbd+unix://%s%s?socket=%s", slash, export, server->path);
+    }
+    if (server->type == NBD_SERVER_FD) {
+        return g_strdup_printf("nbd+fd://%s%s?fd=%s", slash, export, server->fd);
+    }
+    return g_strdup_printf(strchr(server->host, ':') ? "nbd://[%s]:%s%s%s" : "nbd://%s:%s%s%s",
+                           server->host, server->port, slash, export);
+}
+
+/* Returns a descriptor or -errno. */
+static int connect_address(const struct addrinfo *address, int keep_alive)
+{
+    AUTO_CLOSE int sock = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct timeval limit = { .tv_sec = CONNECT_TIMEOUT_S };
+    int on = 1;
+
+    if (sock < 0 || setsockopt(sock, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) ||
+        setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &keep_alive, sizeof(keep_alive)) ||
+        setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+        connect(sock, address->ai_addr, address->ai_addrlen)) {
+        return errno == EINPROGRESS ? -ETIMEDOUT : -errno;
+    }
+    return g_steal_fd(&sock);
+}
+
+static int connect_inet(const NbdServer *server, Error **errp)
+{
+    bool v4 = server->ipv4 == ON_OFF_AUTO_ON || server->ipv6 == ON_OFF_AUTO_OFF;
+    bool v6 = server->ipv6 == ON_OFF_AUTO_ON || server->ipv4 == ON_OFF_AUTO_OFF;
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list;
+    int sock = -EHOSTUNREACH, ret;
+
+    if (v4 != v6) {
+        hints.ai_family = v4 ? AF_INET : AF_INET6;
+    }
+    ret = getaddrinfo(server->host, server->port, &hints, &list);
+    if (ret) {
+        error_setg(errp, "cannot resolve the host and port: %s", gai_strerror(ret));
+        return -1;
+    }
+    for (const struct addrinfo *address = list; address && sock < 0; address = address->ai_next) {
+        sock = connect_address(address, server->keep_alive);
+    }
+    freeaddrinfo(list);
+    if (sock < 0) {
+        error_setg_errno(errp, -sock, "cannot connect");
+    }
+    return sock;
+}
+
+static int connect_socket(const NbdServer *server, Error **errp)
+{
+    if (server->type == NBD_SERVER_INET) {
+        return connect_inet(server, errp);
+    }
+    return server->path ? unix_connect(server->path, errp) : fd_inherited(server->fd, errp);
+}
+
+/* libnbd's message may quote the server. */
+static bool handshake_failed(Error **errp)
+{
+    g_autofree char *text = g_strescape(libnbd.nbd_get_error() ?: "the server hung up", "\"");
+
+    error_setg(errp, "the handshake failed: %s", text);
+    error_append_hint(errp, "'qemu-nbd --list' shows a server's exports; TLS is not supported");
+    return false;
+}
+
+static bool shake_hands(const NbdClient *s, struct nbd_handle *handle, Error **errp)
+{
+    uint64_t deadline;
+    int sock;
+
+    if (libnbd.nbd_set_export_name(handle, s->export) < 0 ||
+        libnbd.nbd_add_meta_context(handle, LIBNBD_CONTEXT_BASE_ALLOCATION) < 0) {
+        return handshake_failed(errp);
+    }
+    sock = connect_socket(&s->server, errp);
+    if (sock < 0) {
+        return false;
+    }
+    if (libnbd.nbd_aio_connect_socket(handle, sock) < 0) {
+        return handshake_failed(errp);
+    }
+    deadline = clock_ns() + (s->connections ? FURTHER_HANDSHAKE_NS : HANDSHAKE_NS);
+    while (libnbd.nbd_aio_is_connecting(handle)) {
+        uint64_t now = clock_ns();
+
+        if (now >= deadline) {
+            error_setg(errp, "the server does not answer");
+            error_append_hint(errp, "it may be at its limit of clients: see qemu-nbd's --shared");
+            return false;
+        }
+        if (libnbd.nbd_poll(handle, (int)DIV_ROUND_UP(deadline - now, NS_PER_MS)) < 0) {
+            return handshake_failed(errp);
+        }
+    }
+    return libnbd.nbd_aio_is_ready(handle) || handshake_failed(errp);
+}
+
+static bool read_facts(struct nbd_handle *handle, NbdFacts *facts, Error **errp)
+{
+    int64_t size = libnbd.nbd_get_size(handle);
+    int64_t align = libnbd.nbd_get_block_size(handle, LIBNBD_SIZE_MINIMUM) ?: 1;
+    uint64_t max = libnbd.nbd_get_block_size(handle, LIBNBD_SIZE_MAXIMUM) ?: INT64_MAX;
+
+    if (size < 0 || (uint64_t)size > BIT(62) || !is_power_of_2(align) ||
+        (uint64_t)align > MAX_ALIGN || max < (uint64_t)MAX(align, BLOCK_SECTOR_SIZE)) {
+        return error_setg(errp, "the server gives an impossible size or block size");
+    }
+    align = MAX(align, BLOCK_SECTOR_SIZE);
+    *facts = (NbdFacts){
+        .size = ALIGN_DOWN(size, align),
+        .align = align,
+        .max_bytes = ALIGN_DOWN(MIN(max, MAX_PAYLOAD), align),
+        .read_only = libnbd.nbd_is_read_only(handle) == 1,
+        .flush = libnbd.nbd_can_flush(handle) == 1,
+        .fua = libnbd.nbd_can_fua(handle) == 1,
+        .trim = libnbd.nbd_can_trim(handle) == 1,
+        .zero = libnbd.nbd_can_zero(handle) == 1,
+        .status = libnbd.nbd_can_meta_context(handle, LIBNBD_CONTEXT_BASE_ALLOCATION) == 1,
+    };
+    return true;
+}
+
+static bool check_facts(NbdClient *s, struct nbd_handle *handle, Error **errp)
+{
+    const NbdFacts *old = &s->facts;
+    NbdFacts now;
+
+    if (!read_facts(handle, &now, errp)) {
+        return false;
+    }
+    if (!old->align) {
+        s->facts = now;
+        if (now.size != (uint64_t)libnbd.nbd_get_size(handle)) {
+            warn_report("%s: the export ends in a partial block, which is left out", s->uri);
+        }
+    }
+    if (now.size != old->size) {
+        return error_setg(errp, "the export now has %" PRIu64 " bytes, not %" PRIu64, now.size,
+                          old->size);
+    }
+    if (now.align > old->align || now.max_bytes < old->max_bytes || now.flush != old->flush ||
+        now.read_only > old->read_only || now.fua < old->fua || now.trim < old->trim ||
+        now.zero < old->zero || now.status < old->status) {
+        return error_setg(errp, "the export has lost features that it had");
+    }
+    return true;
+}
+
+static bool add_connection(NbdClient *s, Error **errp)
+{
+    struct nbd_handle *handle = libnbd.nbd_create();
+
+    if (!handle) {
+        return handshake_failed(errp);
+    }
+    if (!shake_hands(s, handle, errp) || !check_facts(s, handle, errp)) {
+        libnbd.nbd_close(handle);
+        return false;
+    }
+    s->handles[s->connections++] = handle;
+    return true;
+}
+
+bool nbd_client_connect(NbdClient *s, Error **errp)
+{
+    bool more = add_connection(s, errp) && s->server.type != NBD_SERVER_FD &&
+                libnbd.nbd_can_multi_conn(s->handles[0]) == 1;
+
+    while (more && s->connections < s->multi_conn) {
+        more = add_connection(s, NULL);
+    }
+    return s->connections;
+}
+
+void nbd_client_disconnect(NbdClient *s)
+{
+    while (s->connections) {
+        struct nbd_handle *handle = s->handles[--s->connections];
+
+        libnbd.nbd_aio_disconnect(handle, 0); /* a courtesy, if the socket takes it */
+        libnbd.nbd_close(handle);
+    }
+}

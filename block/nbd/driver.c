@@ -1,0 +1,149 @@
+/*
+ * The driver nbd: an export of a Network Block Device server.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/nbd/client.h"
+
+#define MAX_WORKERS 32
+#define OPEN_RETRY_US 100000
+
+struct LibNbd libnbd;
+
+static const Prop nbd_props[] = {
+    PROP(JSON, "server", NbdClient, server_opts, NULL,
+         "server.type=unix,server.path=PATH or server.type=inet,server.host=HOST",
+         .required = true),
+    PROP(STRING, "export", NbdClient, export, "", "the export's name"),
+    PROP(UINT, "reconnect-delay", NbdClient, reconnect_delay_s, "0",
+         "seconds for which requests wait for a lost server"),
+    PROP(UINT, "open-timeout", NbdClient, open_timeout_s, "0",
+         "seconds for which the first connection is retried"),
+    PROP(UINT, "multi-conn", NbdClient, multi_conn, "4", "connections, if the server allows",
+         .min = 1, .max = NBD_MAX_CONNECTIONS),
+    PROP_FIXED("tls-creds", NULL, "there is no TLS; use a tunnel"),
+    PROP_FIXED("tls-hostname", NULL, "there is no TLS; use a tunnel"),
+    PROP_FIXED("x-dirty-bitmap", NULL, "read bitmaps with qemu-img or nbdinfo"),
+    {},
+};
+
+static bool nbd_node_check(BlockNode *node, Error **errp)
+{
+    const NbdClient *s = node->state;
+    NbdServer server = { 0 };
+    bool ok = nbd_server_parse(&server, s->server_opts, errp);
+
+    if (ok && server.type == NBD_SERVER_FD && (s->reconnect_delay_s || s->open_timeout_s)) {
+        ok = error_setg(errp, "reconnect-delay and open-timeout need a server of the type unix or "
+                              "inet: a descriptor cannot connect again");
+    }
+    nbd_server_free(&server);
+    return ok;
+}
+
+static bool connect_first(NbdClient *s, Error **errp)
+{
+    uint64_t deadline = clock_ns() + s->open_timeout_s * NS_PER_S;
+
+    while (clock_ns() < deadline) {
+        if (nbd_client_connect(s, NULL)) {
+            return true;
+        }
+        g_usleep(OPEN_RETRY_US);
+    }
+    return nbd_client_connect(s, errp);
+}
+
+static void release(NbdClient *s)
+{
+    nbd_client_disconnect(s);
+    nbd_server_free(&s->server);
+    g_free(s->uri);
+}
+
+static bool nbd_node_open(BlockNode *node, Error **errp)
+{
+    static const char *const names[] = { LIBNBD_FUNCTIONS(LIBRARY_NAME) NULL };
+    NbdClient *s = node->state;
+
+    if (!library_load("libnbd.so.0", names, &libnbd, errp)) {
+        return false;
+    }
+    s->node = node;
+    nbd_server_parse(&s->server, s->server_opts, NULL); /* it has been checked */
+    s->uri = nbd_server_uri(&s->server, s->export);
+    if (!connect_first(s, errp) ||
+        (s->facts.read_only && !block_node_make_read_only(node, "the export", errp)) ||
+        !nbd_client_start(s, errp)) {
+        error_prepend(errp, "%s: ", s->uri);
+        release(s);
+        return false;
+    }
+    range_lock_init(&s->ranges);
+    block_workers_init(&s->workers, MAX_WORKERS, nbd_request_execute);
+    return true;
+}
+
+static void nbd_node_close(BlockNode *node)
+{
+    NbdClient *s = node->state;
+
+    block_workers_destroy(&s->workers);
+    nbd_client_stop(s);
+    release(s);
+}
+
+static uint64_t nbd_node_size(const BlockNode *node)
+{
+    const NbdClient *s = node->state;
+
+    return s->facts.size;
+}
+
+static bool nbd_node_resize(BlockNode *node, uint64_t size, Error **errp)
+{
+    const NbdClient *s = node->state;
+
+    return size == s->facts.size ||
+           error_setg(errp, "%s: only its server can change the size of an export", s->uri);
+}
+
+static void nbd_node_submit(NodeChannel *channel, BlockRequest *req)
+{
+    NbdClient *s = channel->node->state;
+
+    if (nbd_request_fits(s, req) && req->offset + req->bytes <= s->facts.size) {
+        nbd_client_submit(s, channel, req);
+    } else {
+        block_workers_submit(&s->workers, channel, req);
+    }
+}
+
+static bool nbd_node_channel_open(NodeChannel *channel, Error **errp)
+{
+    channel->submit = nbd_node_submit;
+    return true;
+}
+
+static const char *nbd_node_filename(const BlockNode *node)
+{
+    const NbdClient *s = node->state;
+
+    return s->uri;
+}
+
+/* Going inactive flushes, which empties the journal; nothing else is cached. */
+const BlockDriver block_driver_nbd = {
+    .name = "nbd",
+    .props = nbd_props,
+    .state_size = sizeof(NbdClient),
+    .channel_size = sizeof(NodeChannel),
+    .check = nbd_node_check,
+    .open = nbd_node_open,
+    .close = nbd_node_close,
+    .size = nbd_node_size,
+    .resize = nbd_node_resize,
+    .execute = nbd_request_execute,
+    .channel_open = nbd_node_channel_open,
+    .filename = nbd_node_filename,
+};

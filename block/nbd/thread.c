@@ -1,0 +1,340 @@
+/*
+ * The thread of an NBD node: it sends commands, takes replies, and reconnects.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/nbd/client.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#define MAX_SENT_BYTES (16 * MiB)
+#define FIRST_RETRY_NS (50 * NS_PER_MS)
+#define RETRY_NS (250 * NS_PER_MS)
+
+/* ---- Answers ---- */
+
+/* A request without a channel has a caller that waits. */
+static void answer(NbdCommand *cmd, int error)
+{
+    BlockRequest *req = g_steal_pointer(&cmd->req);
+
+    if (req && req->at) {
+        block_complete_remote(req, -error);
+    } else if (req) {
+        block_wake(req, -error);
+    }
+}
+
+static void finish(NbdCommand *cmd, int error)
+{
+    answer(cmd, error);
+    nbd_command_free(cmd);
+}
+
+static bool is_change(const NbdCommand *cmd)
+{
+    return cmd->op == BLOCK_OP_WRITE || cmd->op == BLOCK_OP_WRITE_ZEROES ||
+           cmd->op == BLOCK_OP_DISCARD;
+}
+
+static bool needs_flushes(const NbdClient *s)
+{
+    return s->facts.flush && !s->node->no_flush && !s->facts.read_only;
+}
+
+static void queue_flush(NbdClient *s, BlockRequest *req)
+{
+    NbdCommand *flush = g_new(NbdCommand, 1);
+
+    *flush = (NbdCommand){ .req = req, .op = BLOCK_OP_FLUSH };
+    TAILQ_INSERT_HEAD(&s->waiting, flush, link);
+}
+
+static void flush_answered(NbdClient *s, NbdCommand *cmd)
+{
+    NbdJournal *journal = &s->journal;
+
+    if (cmd->error && !journal->error) {
+        journal->error = cmd->error;
+        error_report("%s: a flush failed, so all later ones will: %s", s->uri,
+                     g_strerror(cmd->error));
+    }
+    journal->flushed_once = true;
+    journal->flushing &= cmd->req != NULL;
+    nbd_journal_drop(journal, cmd->serial);
+    finish(cmd, journal->error);
+}
+
+static void command_answered(NbdClient *s, NbdCommand *cmd)
+{
+    if (cmd->op == BLOCK_OP_FLUSH) {
+        flush_answered(s, cmd);
+    } else if (cmd->error) {
+        finish(cmd, cmd->error);
+    } else if (!is_change(cmd) || !needs_flushes(s) || cmd->sent_fua) {
+        nbd_command_deliver(cmd);
+        finish(cmd, 0);
+    } else {
+        if (cmd->flags & BLOCK_FUA) {
+            queue_flush(s, g_steal_pointer(&cmd->req));
+        }
+        answer(cmd, 0);
+        nbd_journal_add(&s->journal, cmd);
+    }
+}
+
+/* ---- While connected ---- */
+
+static void send_command(NbdClient *s, NbdCommand *cmd)
+{
+    /* A replay must not undo a stable write, so behind a journal FUA is done with a flush. */
+    cmd->sent_fua = is_change(cmd) && (cmd->flags & BLOCK_FUA) && s->facts.fua &&
+                    !s->node->no_flush && !s->journal.bytes;
+    cmd->serial = s->journal.serial;
+    s->sent_bytes += nbd_command_cost(cmd);
+    TAILQ_REMOVE(&s->waiting, cmd, link);
+    TAILQ_INSERT_TAIL(&s->sent, cmd, link);
+    nbd_command_send(cmd, s->handles[s->turn++ % s->connections], cmd->sent_fua);
+}
+
+/* After an outage, the flush that makes room may stand behind the commands that met it. */
+static bool waits_for_room(const NbdClient *s, const NbdCommand *cmd)
+{
+    return is_change(cmd) && !cmd->give_up_ns && nbd_journal_is_full(&s->journal);
+}
+
+/* True if it sent any. */
+static bool send_waiting(NbdClient *s)
+{
+    NbdCommand *cmd;
+    bool any = false;
+
+    if (nbd_journal_wants_flush(&s->journal)) {
+        s->journal.flushing = true;
+        queue_flush(s, NULL);
+    }
+    while ((cmd = TAILQ_FIRST(&s->waiting)) && s->sent_bytes < MAX_SENT_BYTES &&
+           !waits_for_room(s, cmd)) {
+        send_command(s, cmd);
+        any = true;
+    }
+    return any;
+}
+
+static void lose_connections(NbdClient *s)
+{
+    nbd_client_disconnect(s);
+    TAILQ_CONCAT(&s->sent, &s->waiting, link);
+    TAILQ_CONCAT(&s->waiting, &s->sent, link);
+    s->sent_bytes = 0;
+    s->outage_ends_ns = clock_ns() + s->reconnect_delay_s * NS_PER_S;
+    s->retry_ns = clock_ns() + FIRST_RETRY_NS;
+    s->logged_code = -1;
+    if (rate_limit_allow(&s->log)) {
+        warn_report("%s: the connection is lost; requests wait for up to %u s (reconnect-delay)",
+                    s->uri, s->reconnect_delay_s);
+    }
+}
+
+static void take_replies(NbdClient *s)
+{
+    NbdCommand *next;
+    bool lost = false;
+
+    for (unsigned i = 0; i < s->connections; i++) {
+        lost |= libnbd.nbd_aio_is_dead(s->handles[i]) || libnbd.nbd_aio_is_closed(s->handles[i]);
+    }
+    for (NbdCommand *cmd = TAILQ_FIRST(&s->sent); cmd && !lost; cmd = next) {
+        next = TAILQ_NEXT(cmd, link);
+        lost = cmd->answered && cmd->error == ESHUTDOWN;
+        if (cmd->answered && !lost) {
+            TAILQ_REMOVE(&s->sent, cmd, link);
+            s->sent_bytes -= nbd_command_cost(cmd);
+            command_answered(s, cmd);
+        }
+    }
+    if (lost) {
+        lose_connections(s);
+    }
+}
+
+/* ---- While disconnected ---- */
+
+/* A command keeps its first deadline, or a server that dies of it would hold it for ever. */
+static void expire_waiting(NbdClient *s)
+{
+    uint64_t now = clock_ns();
+    NbdCommand *next;
+
+    for (NbdCommand *cmd = TAILQ_FIRST(&s->waiting); cmd; cmd = next) {
+        next = TAILQ_NEXT(cmd, link);
+        cmd->give_up_ns = cmd->give_up_ns ?: s->outage_ends_ns;
+        if (now >= cmd->give_up_ns) {
+            TAILQ_REMOVE(&s->waiting, cmd, link);
+            s->journal.flushing &= cmd->req != NULL;
+            finish(cmd, EIO);
+        }
+    }
+}
+
+static void reconnect(NbdClient *s)
+{
+    g_autoptr(Error) err = NULL;
+
+    if (s->server.type == NBD_SERVER_FD || clock_ns() < s->retry_ns) {
+        return;
+    }
+    if (nbd_client_connect(s, &err) && nbd_journal_replay(&s->journal, s->handles[0], &err)) {
+        if (rate_limit_allow(&s->log)) {
+            note_report("%s: connected again", s->uri);
+        }
+        return;
+    }
+    nbd_client_disconnect(s);
+    s->retry_ns = clock_ns() + RETRY_NS;
+    /* That nobody listens is no news. */
+    if (err->code != ENOENT && err->code != ECONNREFUSED && err->code != s->logged_code &&
+        rate_limit_allow(&s->log)) {
+        s->logged_code = err->code;
+        warn_report("%s: cannot reconnect: %s", s->uri, err->message);
+    }
+}
+
+/* ---- The loop ---- */
+
+static bool flush_is_idle(const NbdClient *s)
+{
+    return !needs_flushes(s) || (s->journal.flushed_once && !s->journal.bytes);
+}
+
+/* False if the thread is to end. */
+static bool take_incoming(NbdClient *s)
+{
+    STAILQ_HEAD(, BlockRequest) batch = STAILQ_HEAD_INITIALIZER(batch);
+    BlockRequest *req;
+    bool stopping;
+
+    pthread_mutex_lock(&s->lock);
+    STAILQ_CONCAT(&batch, &s->incoming);
+    stopping = s->stopping;
+    pthread_mutex_unlock(&s->lock);
+    while ((req = STAILQ_FIRST(&batch))) {
+        NbdCommand *cmd = nbd_command_new(req);
+
+        STAILQ_REMOVE_HEAD(&batch, link);
+        if (cmd->op == BLOCK_OP_FLUSH && flush_is_idle(s)) {
+            finish(cmd, s->journal.error);
+        } else {
+            TAILQ_INSERT_TAIL(&s->waiting, cmd, link);
+        }
+    }
+    return !stopping;
+}
+
+static void wait_for_events(NbdClient *s)
+{
+    struct pollfd fds[NBD_MAX_CONNECTIONS + 1];
+    unsigned count = s->connections;
+    eventfd_t ignored;
+
+    for (unsigned i = 0; i < count; i++) {
+        unsigned direction = libnbd.nbd_aio_get_direction(s->handles[i]);
+
+        fds[i] = (struct pollfd){ .fd = libnbd.nbd_aio_get_fd(s->handles[i]) };
+        fds[i].events |= direction & LIBNBD_AIO_DIRECTION_READ ? POLLIN : 0;
+        fds[i].events |= direction & LIBNBD_AIO_DIRECTION_WRITE ? POLLOUT : 0;
+    }
+    fds[count] = (struct pollfd){ .fd = s->wake_fd, .events = POLLIN };
+    poll(fds, count + 1, count ? -1 : (int)(FIRST_RETRY_NS / NS_PER_MS));
+    if (fds[count].revents) {
+        eventfd_read(s->wake_fd, &ignored);
+    }
+    for (unsigned i = 0; i < count; i++) {
+        if ((fds[i].revents & ~POLLOUT) && (fds[i].events & POLLIN)) {
+            libnbd.nbd_aio_notify_read(s->handles[i]);
+        } else if (fds[i].revents) {
+            libnbd.nbd_aio_notify_write(s->handles[i]);
+        }
+    }
+}
+
+static void *client_main(void *opaque)
+{
+    NbdClient *s = opaque;
+
+    while (take_incoming(s)) {
+        if (!s->connections) {
+            reconnect(s);
+        }
+        /* Sending may bring replies too, or end a connection. */
+        do {
+            take_replies(s);
+        } while (s->connections && send_waiting(s));
+        if (!s->connections) {
+            expire_waiting(s);
+        }
+        wait_for_events(s);
+    }
+    nbd_client_disconnect(s);
+    return NULL;
+}
+
+bool nbd_client_start(NbdClient *s, Error **errp)
+{
+    pthread_mutex_init(&s->lock, NULL);
+    STAILQ_INIT(&s->incoming);
+    TAILQ_INIT(&s->waiting);
+    TAILQ_INIT(&s->sent);
+    TAILQ_INIT(&s->journal.entries);
+    s->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (s->wake_fd < 0) {
+        return error_setg_errno(errp, errno, "cannot create an eventfd");
+    }
+    if (!thread_start(&s->thread, "nbd-client", client_main, s, errp)) {
+        close(s->wake_fd);
+        return false;
+    }
+    return true;
+}
+
+void nbd_client_stop(NbdClient *s)
+{
+    pthread_mutex_lock(&s->lock);
+    s->stopping = true;
+    pthread_mutex_unlock(&s->lock);
+    eventfd_write(s->wake_fd, 1);
+    pthread_join(s->thread, NULL);
+    close(s->wake_fd);
+    /* Only the journal's own flush can be left. */
+    TAILQ_CONCAT(&s->waiting, &s->sent, link);
+    g_free(TAILQ_FIRST(&s->waiting));
+    nbd_journal_drop(&s->journal, UINT64_MAX);
+}
+
+static void enqueue(NbdClient *s, BlockRequest *req)
+{
+    bool was_empty;
+
+    pthread_mutex_lock(&s->lock);
+    was_empty = STAILQ_EMPTY(&s->incoming);
+    STAILQ_INSERT_TAIL(&s->incoming, req, link);
+    pthread_mutex_unlock(&s->lock);
+    if (was_empty) {
+        eventfd_write(s->wake_fd, 1);
+    }
+}
+
+void nbd_client_submit(NbdClient *s, NodeChannel *channel, BlockRequest *req)
+{
+    req->at = channel;
+    iothread_count_io(channel->thread, 1);
+    enqueue(s, req);
+}
+
+int nbd_client_execute(NbdClient *s, BlockRequest *req)
+{
+    block_wait_prepare(req);
+    enqueue(s, req);
+    return block_wait(req);
+}

@@ -1,0 +1,50 @@
+/*
+ * QMP commands for objects, which a hot-added network disk needs for its key.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/objects.h"
+#include "system/qmp.h"
+
+typedef struct ObjectArgs {
+    char *id;
+} ObjectArgs;
+
+static const Prop del_args[] = {
+    PROP(STRING, "id", ObjectArgs, id, NULL, "the object", .required = true),
+    {},
+};
+
+static json_t *qmp_object_add(void *opts, Error **errp)
+{
+    Object *object = object_new(opts, errp);
+    bool ok;
+
+    if (!object) {
+        return NULL;
+    }
+    if (object->kind == OBJECT_SECRET) {
+        ok = secret_add(&object->secret, errp);
+    } else {
+        ok = error_setg(errp, "%s can only be made at the start, with -object",
+                        object_types[object->kind].name);
+    }
+    object_free(object);
+    return qmp_ok(ok);
+}
+
+static json_t *qmp_object_del(void *opaque, Error **errp)
+{
+    const ObjectArgs *args = opaque;
+
+    return qmp_ok(secret_del(args->id) ||
+                  error_setg(errp, "there is no object '%s' that can be deleted", args->id));
+}
+
+static const QmpCommand object_commands[] = {
+    { "object-add", .raw_args = true, .run = qmp_object_add },
+    { "object-del", del_args, sizeof(ObjectArgs), .run = qmp_object_del },
+    {},
+};
+
+QMP_REGISTER(object_commands)
