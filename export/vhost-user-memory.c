@@ -151,8 +151,8 @@ void session_update_log(VhostUserSession *s)
 
 static void replace_log(VhostUserSession *s, HostMapping *mapping, uint64_t bytes)
 {
-    g_autoptr(HostMapping) old_mapping = s->log_mapping;
-    g_autofree DirtyLog *old_log = g_steal_pointer(&s->log);
+    HostMapping *old_mapping = s->log_mapping;
+    DirtyLog *old_log = g_steal_pointer(&s->log);
 
     s->log_mapping = mapping;
     if (mapping) {
@@ -160,6 +160,8 @@ static void replace_log(VhostUserSession *s, HostMapping *mapping, uint64_t byte
         *s->log = (DirtyLog){ host_mapping_base(mapping), bytes * CHAR_BIT };
     }
     session_update_log(s);
+    g_free(old_log);
+    host_mapping_unref(old_mapping);
 }
 
 bool session_set_log_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp)

@@ -328,12 +328,13 @@ bool session_set_vring_kick(VhostUserSession *s, VhostUserMsg *msg, Error **errp
 bool session_set_vring_call(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
 {
     VirtQueue *vq = queue_of(s, msg);
-    AUTO_CLOSE int old = atomic_swap(&s->rings[vq->index].call_fd, take_fd(msg));
+    int old = atomic_swap(&s->rings[vq->index].call_fd, take_fd(msg));
 
     if (vq->running) {
         iothread_sync(vq->thread); /* it may be about to write to the old one */
         session_interrupt(vq);
     }
+    close_fd(&old);
     return true;
 }
 

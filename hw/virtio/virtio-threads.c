@@ -184,7 +184,7 @@ bool virtio_threads_assign(VirtIODevice *vdev, Error **errp)
         VirtQueue *vq = &vdev->vqs[i];
 
         vq->lane = pooled ? (request + rotation) % lanes : placement.slots[request];
-        vq->thread = vdev->lanes[vq->lane]->thread;
+        vq->thread = virtio_lane_thread(vdev, vq->lane);
     }
     rotation++;
     return true;
