@@ -56,8 +56,11 @@ static json_t *describe_latency(const RingStats *stats)
 static void collect_kicks(VirtQueueRing *ring)
 {
     eventfd_t kicks;
+    struct iovec iov = { &kicks, sizeof(kicks) };
 
-    if (ring->vq->kick_fd >= 0 && !eventfd_read(ring->vq->kick_fd, &kicks)) {
+    /* A frontend shares the descriptor's flags, so O_NONBLOCK cannot be counted on. */
+    if (ring->vq->kick_fd >= 0 &&
+        preadv2(ring->vq->kick_fd, &iov, 1, -1, RWF_NOWAIT) == sizeof(kicks)) {
         ring->stats.kicks += kicks;
         ring_wake(ring); /* epoll forgets an edge once the count is gone */
     }
