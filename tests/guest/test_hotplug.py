@@ -49,7 +49,6 @@ def eventfds(guest):
     return sum("eventfd" in str(link.readlink()) for link in links) - threads
 
 
-@pytest.mark.asan
 def test_disks_come_and_go_under_load(tmp_path):
     with VirtlaneGuest(*BRIDGES, *node(tmp_path, "stays"), *node(tmp_path, "lun"),
                        "-device", "virtio-blk-pci,drive=stays,serial=stays,bus=nested,addr=9",
