@@ -7,6 +7,8 @@
  */
 #include "block/rbd/rbd.h"
 
+#define STARTED 1
+
 struct LibRbd librbd;
 
 static const Prop rbd_props[] = {
@@ -27,6 +29,7 @@ static const Prop rbd_props[] = {
 
 /* ---- Requests ---- */
 
+/* req->ret has the bytes that are due. If a read has fewer, somebody has shrunk the image. */
 static int result_of(const BlockRequest *req, rbd_completion_t completion)
 {
     ssize_t ret = librbd.rbd_aio_get_return_value(completion);
@@ -35,8 +38,7 @@ static int result_of(const BlockRequest *req, rbd_completion_t completion)
     if (ret < 0) {
         return (int)ret;
     }
-    /* Somebody has shrunk the image. */
-    return req->op == BLOCK_OP_READ && (uint64_t)ret != req->bytes ? -EIO : 0;
+    return ret < req->ret ? -EIO : 0;
 }
 
 static int call(rbd_image_t image, const BlockRequest *req, rbd_completion_t completion)
@@ -58,26 +60,30 @@ static int call(rbd_image_t image, const BlockRequest *req, rbd_completion_t com
     }
 }
 
-/* If this returns 0, @done will be called on a thread of librbd's. */
-static int start(const RbdState *s, BlockRequest *req, rbd_callback_t done)
+/* Returns STARTED if @done will be called on a thread of librbd's, or else the result. */
+static int start(const BlockNode *node, BlockRequest *req, rbd_callback_t done)
 {
+    const RbdState *s = node->state;
+    uint64_t inside = block_request_within(req, load_relaxed(&s->size)).bytes;
     rbd_completion_t completion;
-    int ret = librbd.rbd_aio_create_completion(req, done, &completion);
+    int ret;
 
+    if (req->op == BLOCK_OP_STATUS) {
+        req->flags |= BLOCK_ALLOCATED;
+        return 0;
+    }
+    if (inside < req->bytes && req->op != BLOCK_OP_READ && req->op != BLOCK_OP_FLUSH) {
+        return -ENOSPC;
+    }
+    if (req->op == BLOCK_OP_FLUSH ? node->no_flush || node->read_only : !inside) {
+        return 0;
+    }
+    req->ret = req->op == BLOCK_OP_READ ? (int)inside : 0;
+    ret = librbd.rbd_aio_create_completion(req, done, &completion);
     if (ret == 0 && (ret = call(s->image, req, completion)) < 0) {
         librbd.rbd_aio_release(completion);
     }
-    return ret;
-}
-
-/* The status of every range is "allocated". */
-static bool has_no_work(const BlockNode *node, BlockRequest *req)
-{
-    if (req->op == BLOCK_OP_STATUS) {
-        req->flags |= BLOCK_ALLOCATED;
-        return true;
-    }
-    return req->op == BLOCK_OP_FLUSH ? node->no_flush || node->read_only : !req->bytes;
+    return ret < 0 ? ret : STARTED;
 }
 
 static void submitted_done(rbd_completion_t completion, void *req)
@@ -87,14 +93,14 @@ static void submitted_done(rbd_completion_t completion, void *req)
 
 static void rbd_node_submit(NodeChannel *channel, BlockRequest *req)
 {
-    int ret = 0;
+    int ret;
 
     req->at = channel;
-    if (has_no_work(channel->node, req) ||
-        (ret = start(channel->node->state, req, submitted_done)) < 0) {
-        block_complete(req, ret);
-    } else {
+    ret = start(channel->node, req, submitted_done);
+    if (ret == STARTED) {
         iothread_count_io(channel->thread, 1);
+    } else {
+        block_complete(req, ret);
     }
 }
 
@@ -105,24 +111,13 @@ static void executed_done(rbd_completion_t completion, void *req)
 
 static int rbd_node_execute(BlockNode *node, BlockRequest *req)
 {
-    const RbdState *s = node->state;
-    BlockRequest part = block_request_within(req, load_relaxed(&s->size));
-    g_autofree struct iovec *iov = NULL;
+    BlockRequest own = block_request_within(req, UINT64_MAX);
     int ret;
 
-    if (has_no_work(node, req)) {
-        return 0;
-    }
-    if (part.bytes < req->bytes) {
-        if (req->op != BLOCK_OP_READ || !part.bytes) {
-            return req->op == BLOCK_OP_READ ? 0 : -ENOSPC;
-        }
-        part.iov = iov = g_new(struct iovec, req->niov);
-        part.niov = iov_slice(req->iov, req->niov, 0, part.bytes, iov, req->niov);
-    }
-    block_wait_prepare(&part);
-    ret = start(s, &part, executed_done);
-    return ret < 0 ? ret : block_wait(&part);
+    block_wait_prepare(&own);
+    ret = start(node, &own, executed_done);
+    req->flags = own.flags;
+    return ret == STARTED ? block_wait(&own) : ret;
 }
 
 static bool rbd_node_channel_open(NodeChannel *channel, Error **errp)

@@ -74,6 +74,33 @@ def test_requests_match_the_model(tmp_path, image):
                                                                      "size": 2 * MIB}))
 
 
+def test_block_status(tmp_path):
+    def data_in(source):
+        return [(run["start"], run["length"]) for run in
+                json.loads(qemu_img("map", "--output=json", source).stdout) if run["data"]]
+
+    image = Qcow2(tmp_path / "disk.qcow2", size="5G").io("write 64k 128k", "write 4G 64k")
+    outer = tmp_path / "outer.sock"
+    with qemu_nbd(image.path, format="qcow2") as nbd, Process(
+            "--blockdev", f"{nbd.node},node-name=d", "--nbd-server",
+            f"addr.type=unix,addr.path={outer}", "--export", "nbd,id=e,node-name=d") as server:
+        server.wait_for_socket(outer)
+        assert data_in(f"nbd+unix:///d?socket={outer}") == [(64 * KIB, 128 * KIB),
+                                                            (4096 * MIB, 64 * KIB)]
+
+
+def test_an_inactive_node_repeats_nothing(tmp_path, mock):
+    """Another process may have written since."""
+    with served(tmp_path, mock.node()) as (server, disk):
+        disk.write(0, DATA)
+        server.qmp("blockdev-set-active", {"node-name": "disk", "active": False})
+        assert mock.stable.startswith(DATA)
+        mock.crash()
+        mock.down = False
+        server.wait_for_log("connected again")
+        assert mock.commands.count(nbd_mock.WRITE) == 1
+
+
 def test_qcow2_on_top(tmp_path):
     image = Qcow2(tmp_path / "disk.qcow2", size="1M")
     image.write(8 * MIB - 1, b"\0")  # an export cannot grow

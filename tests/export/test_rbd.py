@@ -3,6 +3,7 @@
 
 import base64
 import json
+import os
 
 import pytest
 
@@ -88,6 +89,16 @@ def test_qcow2_on_top_grows_the_image(tmp_path, ceph):
     image.path.write_bytes(ceph.content("qcow2"))
     image.check()
     qemu_img("compare", "-F", "raw", image.path, new_image(tmp_path / "model", MIB, content))
+
+
+def test_what_lies_beyond_the_image_reads_as_zeroes(tmp_path, ceph):
+    image = Qcow2(tmp_path / "disk.qcow2", size="1M").io("write -P 1 0 4k")
+    os.truncate(image.path, image.path.stat().st_size - 60 * KIB)  # QEMU too may leave it so
+    ceph.rbd("import", image.path, f"{POOL}/short")
+    with BlkMachine(None, "-drive", "if=none,id=d0,format=qcow2,readonly=on,"
+                                    f"file=rbd:{POOL}/short:conf={ceph.conf}") as vm:
+        assert vm.disk.start().read(0, 8 * KIB) == b"\1" * 4 * KIB + bytes(4 * KIB)
+        assert vm.disk.read(32, SECTOR) == bytes(SECTOR)
 
 
 def test_an_inactive_node_sees_what_another_did(tmp_path, ceph, image):
