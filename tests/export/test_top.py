@@ -45,7 +45,7 @@ def test_the_counters_are_exact(server):
     assert (busy["kicks"], busy["interrupts"]) == (7, 6)  # the frontend kicks at the start too
     assert sum(count for _, count in busy["latency"]) == 6
     assert min(bound for bound, _ in busy["latency"]) > 2e6 and busy["latency-sum-ns"] > 6 * 2e6
-    assert (idle["index"], idle["requests"], idle["kicks"], idle["latency"]) == (1, 0, 0, [])
+    assert (idle["index"], idle["requests"], idle["kicks"], idle["latency"]) == (1, 0, 1, [])
 
 
 def test_json_and_once(server):
