@@ -41,10 +41,14 @@ if libxml2.found()
     'libvirt/devices.c',
     'libvirt/disk.c',
     'libvirt/domain.c',
+    'libvirt/offload-disk.c',
+    'libvirt/offload-memory.c',
+    'libvirt/offload.c',
     'libvirt/pci.c',
     'libvirt/storage.c',
     'libvirt/unused.c',
     'libvirt/xml.c',
+    'libvirt/xml-edit.c',
     'libvirt/xml-parse.c',
   )
 endif

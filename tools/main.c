@@ -20,6 +20,9 @@ static const Command commands[] = {
     { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
     { "doctor", doctor_main, "say what this host can do, and how to mend what it cannot" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
+#ifdef CONFIG_LIBXML2
+    { "offload", offload_main, "rewrite a libvirt domain, so that virtlane serves its disks" },
+#endif
     { "serve", serve_main, "serve images to QEMU or libvirt, and print what to paste there" },
     { "top", top_main, "watch the disks, queues and iothreads of a running virtlane" },
 };

@@ -14,4 +14,7 @@ tool_sources += files(
   'top/rates.c',
   'top/screen.c',
 )
+if libxml2.found()
+  tool_sources += files('offload-units.c', 'offload.c')
+endif
 subdir('bench')

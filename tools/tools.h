@@ -16,5 +16,6 @@ static inline bool tool_is_flag(const char *word, const char *name)
 int bench_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
+int offload_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
 int top_main(int argc, char **argv);

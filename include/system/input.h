@@ -11,6 +11,10 @@
 
 /* The file of an entry of SECTION_INPUT; "-" is standard input. */
 const char *input_path(const ConfigEntry *input);
+/* What messages call that file. */
+const char *input_name(const char *path);
+/* All of it. It is an error if it is empty, or too long to describe a guest. */
+GByteArray *input_read(const char *path, Error **errp);
 
 /*
  * The configuration that @input describes, with @options added to it. If it @will_run, a disk whose

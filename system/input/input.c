@@ -88,15 +88,30 @@ bool import_domain(const Import *import, const GByteArray *bytes, Error **errp)
 }
 #endif
 
+const char *input_name(const char *path)
+{
+    return strcmp(path, "-") ? path : "standard input";
+}
+
+GByteArray *input_read(const char *path, Error **errp)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_new();
+
+    if (!read_all(path, bytes, errp)) {
+        error_prepend(errp, "%s: ", input_name(path));
+        return NULL;
+    }
+    return g_steal_pointer(&bytes);
+}
+
 Config *input_load(const ConfigEntry *input, const Config *options, bool will_run, Error **errp)
 {
     const char *path = input_path(input);
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
+    g_autoptr(GByteArray) bytes = input_read(path, errp);
     g_autoptr(Config) config = config_new();
-    Import import = { config, options, strcmp(path, "-") ? path : "standard input", will_run };
+    Import import = { config, options, input_name(path), will_run };
 
-    if (!read_all(path, bytes, errp)) {
-        error_prepend(errp, "%s: ", import.file);
+    if (!bytes) {
         return NULL;
     }
     config->has_machine = config->imported = true;

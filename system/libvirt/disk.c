@@ -59,8 +59,7 @@ static void copy_policies(Xml *xml, xmlNode *driver, json_t *opts)
     opts_set_text(opts, "rerror", on_read ?: g_strcmp0(on_write, "enospc") ? on_write : NULL);
 }
 
-/* What virtio-blk and scsi-hd have in common. Takes @opts. */
-static void finish_disk(Domain *dom, xmlNode *node, json_t *opts)
+bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts)
 {
     static const XmlRename sizes[] = { { "logical_block_size", "logical_block_size" },
                                        { "physical_block_size", "physical_block_size" },
@@ -74,13 +73,20 @@ static void finish_disk(Domain *dom, xmlNode *node, json_t *opts)
     xml_copy_numbers(xml, blockio, sizes, opts);
     opts_set_text(opts, "discard_granularity", xml_text(xml, blockio, "discard_granularity"));
     xml_copy_numbers(xml, xml_child(xml, node, "geometry"), geometry, opts);
-    opts_set_text(opts, "serial", xml_text(xml, xml_child(xml, node, "serial"), NULL));
+    /* To libvirt, spaces at its ends are part of a serial. */
+    opts_set_text(opts, "serial", xml_content(xml, xml_child(xml, node, "serial")));
     if (xml_child(xml, node, "shareable")) {
         json_object_set_new(opts, "share-rw", json_true());
     }
     copy_policies(xml, xml_child(xml, node, "driver"), opts);
-    if (domain_add_storage(dom, node, opts)) {
-        import_device(xml->import, opts, xml_source(xml, node));
+    return domain_add_storage(dom, node, opts);
+}
+
+/* Takes @opts. */
+static void finish_disk(Domain *dom, xmlNode *node, json_t *opts)
+{
+    if (domain_disk_opts(dom, node, opts)) {
+        import_device(dom->xml.import, opts, xml_source(&dom->xml, node));
     } else {
         json_decref(opts);
     }
@@ -128,7 +134,7 @@ static void add_virtio_disk(Domain *dom, const Disk *disk)
 static void copy_scsi_identity(Xml *xml, xmlNode *node, json_t *opts)
 {
     const char *wwn = xml_text(xml, xml_child(xml, node, "wwn"), NULL);
-    const char *serial = xml_text(xml, xml_peek(node, "serial"), NULL);
+    const char *serial = xml_content(xml, xml_peek(node, "serial"));
     xmlNode *target = xml_peek(node, "target");
 
     if (wwn) {
@@ -169,6 +175,11 @@ static void add_scsi_disk(Domain *dom, const Disk *disk, const char *refusal)
                      target, "lun", lun);
     copy_scsi_identity(xml, node, opts);
     finish_disk(dom, node, opts);
+}
+
+const char *domain_disk_bus(Domain *dom, xmlNode *node)
+{
+    return read_target(&dom->xml, node).bus;
 }
 
 static void add_disk(Domain *dom, const Disk *disk)

@@ -254,7 +254,7 @@ static void add_iothread(Xml *xml, xmlNode *node, uint64_t id, json_t *ids)
 }
 
 /* Those that <iothreadids> does not name get the lowest free ids. */
-static void add_iothreads(Xml *xml)
+void domain_add_iothreads(Xml *xml)
 {
     xmlNode *total = xml_child(xml, xml->root, "iothreads");
     xmlNode *named = xml_child(xml, xml->root, "iothreadids");
@@ -283,7 +283,7 @@ static void translate(Domain *dom)
     add_uuid(xml, xml_child(xml, xml->root, "uuid"));
     add_memory(xml, cpu);
     add_vcpus(xml, cpu);
-    add_iothreads(xml);
+    domain_add_iothreads(xml);
     add_machine_type(dom, xml_child(xml, os, "type"));
     add_boot(xml, os);
     add_cpu_model(xml, cpu);
@@ -292,7 +292,7 @@ static void translate(Domain *dom)
     domain_pci_init(dom);
     domain_add_devices(dom);
     domain_pci_free(dom);
-    xml_list_unused(xml);
+    xml_list_unused(xml, xml->root);
 }
 
 bool import_domain(const Import *import, const GByteArray *bytes, Error **errp)

@@ -20,6 +20,10 @@ typedef struct Domain {
     unsigned nodes;          /* block nodes so far */
 } Domain;
 
+/* ---- domain.c ---- */
+
+void domain_add_iothreads(Xml *xml);
+
 /* ---- devices.c ---- */
 
 void domain_add_devices(Domain *dom);
@@ -39,6 +43,10 @@ const char *domain_scsi_bus(Domain *dom, unsigned index);
 /* ---- disk.c ---- */
 
 void domain_add_disks(Domain *dom);
+/* Such as "virtio", also where only the name of the target says so. */
+const char *domain_disk_bus(Domain *dom, xmlNode *node);
+/* What virtio-blk and scsi-hd have in common, storage included. False as domain_add_storage(). */
+bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts);
 
 /* ---- storage.c ---- */
 

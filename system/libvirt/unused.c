@@ -140,7 +140,7 @@ static void judge_attribute(Xml *xml, xmlNode *node, const xmlAttr *attr)
     }
 }
 
-static void list_unused(Xml *xml, xmlNode *node)
+void xml_list_unused(Xml *xml, xmlNode *node)
 {
     for (const xmlAttr *attr = node->properties; attr; attr = attr->next) {
         if (!attr->_private) {
@@ -149,14 +149,9 @@ static void list_unused(Xml *xml, xmlNode *node)
     }
     XML_FOREACH (child, node, NULL) {
         if (child->_private) {
-            list_unused(xml, child);
+            xml_list_unused(xml, child);
         } else {
             judge_element(xml, child);
         }
     }
-}
-
-void xml_list_unused(Xml *xml)
-{
-    list_unused(xml, xml->root);
 }

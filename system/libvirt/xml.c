@@ -96,10 +96,24 @@ xmlNode *xml_child(Xml *xml, const xmlNode *parent, const char *name)
     return child;
 }
 
+char *xml_content(Xml *xml, xmlNode *node)
+{
+    xmlChar *content;
+    char *text;
+
+    if (!node) {
+        return NULL;
+    }
+    xml_use(node);
+    content = xmlNodeGetContent(node);
+    text = g_string_chunk_insert(xml->strings, content ? (const char *)content : "");
+    xmlFree(content);
+    return text;
+}
+
 const char *xml_text(Xml *xml, xmlNode *node, const char *name)
 {
     xmlNode *holder = node;
-    xmlChar *content;
     char *text;
 
     if (node && name) {
@@ -110,14 +124,8 @@ const char *xml_text(Xml *xml, xmlNode *node, const char *name)
         }
         holder = (xmlNode *)attr;
     }
-    if (!holder) {
-        return NULL;
-    }
-    xml_use(holder);
-    content = xmlNodeGetContent(holder);
-    text = g_string_chunk_insert(xml->strings, content ? (const char *)content : "");
-    xmlFree(content);
-    return name ? text : g_strstrip(text);
+    text = xml_content(xml, holder);
+    return name || !text ? text : g_strstrip(text);
 }
 
 bool xml_has(Xml *xml, xmlNode *node, const char *name, const char *value)

@@ -48,6 +48,8 @@ void xml_use(xmlNode *node);
 /* Mark all that is inside it too. */
 void xml_use_all(xmlNode *node);
 
+/* All the text in @node, or NULL if there is no such node. */
+char *xml_content(Xml *xml, xmlNode *node);
 /* The attribute @name, or with NULL the element's text less the space around it. NULL if absent. */
 const char *xml_text(Xml *xml, xmlNode *node, const char *name);
 bool xml_has(Xml *xml, xmlNode *node, const char *name, const char *value);
@@ -73,5 +75,5 @@ void xml_copy_numbers(Xml *xml, xmlNode *node, const XmlRename *names, json_t *o
 /* These use up all of @node: the guest would miss it, or would not. */
 void xml_unsupported(Xml *xml, xmlNode *node, const char *what);
 void xml_skip(Xml *xml, xmlNode *node, const char *what);
-/* Sort every element and attribute that has not been used into one of the two. */
-void xml_list_unused(Xml *xml);
+/* Sort every element and attribute in @node that has not been used into one of the two. */
+void xml_list_unused(Xml *xml, xmlNode *node);

@@ -1,66 +1,28 @@
 # The audit against the real thing: virt-install writes a domain, libvirtd starts it on QEMU.
 # SPDX-License-Identifier: GPL-2.0-or-later
 
-import json
-import os
-import pwd
 import re
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from lib.explain import explain, queues
-from lib.process import Process, run
+from lib.libvirtd import libvirt_session, needs_libvirtd
 
-PATH = "/usr/sbin:/usr/bin"
-PROGRAMS = ("libvirtd", "virsh", "virt-install", "qemu-system-x86_64")
-
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(not all(shutil.which(name, path=PATH) for name in PROGRAMS),
-                       reason="needs libvirt-daemon-driver-qemu, libvirt-clients and virtinst"),
-]
+pytestmark = [pytest.mark.full, needs_libvirtd]
 
 
-class Session:
-    """A libvirtd of our own, in a private home, and never as root."""
-
-    def __init__(self, home):
-        self.home = Path(home)
-        self.popen = {"cwd": home, "env": {"HOME": home, "XDG_RUNTIME_DIR": home, "PATH": PATH,
-                                           "LIBVIRT_DEFAULT_URI": "qemu:///session",
-                                           "LIBVIRT_AUTOSTART": "0", "LANG": "C.UTF-8"}}
-        if os.getuid() == 0:
-            nobody = pwd.getpwnam("nobody")
-            os.chown(home, nobody.pw_uid, nobody.pw_gid)
-            self.popen.update(user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[])
-        self("sh", "-c", "mkdir -p .config/libvirt && truncate -s 1M a b c && "
-             "echo 'stdio_handler = \"file\"' >.config/libvirt/qemu.conf")
-
-    def __call__(self, program, *args):
-        return run(*args, program=program, timeout=120, **self.popen).stdout
-
-    def qmp(self, command, **arguments):
-        request = json.dumps({"execute": command, "arguments": arguments})
-        return json.loads(self("virsh", "qemu-monitor-command", "vm", request))["return"]
-
-    def queues(self):
-        names = {"child<virtio-blk-pci>": "num-queues", "child<virtio-scsi-pci>": "num_queues"}
-        return {child["name"]: self.qmp("qom-get", path=f"/machine/peripheral/{child['name']}",
-                                        property=names[child["type"]])
-                for child in self.qmp("qom-list", path="/machine/peripheral")
-                if child["type"] in names}
+def actual_queues(session):
+    names = {"child<virtio-blk-pci>": "num-queues", "child<virtio-scsi-pci>": "num_queues"}
+    return {child["name"]: session.qmp("qom-get", path=f"/machine/peripheral/{child['name']}",
+                                       property=names[child["type"]])
+            for child in session.qmp("qom-list", path="/machine/peripheral")
+            if child["type"] in names}
 
 
 @pytest.fixture(scope="module")
 def session():
-    with tempfile.TemporaryDirectory(prefix="lv") as home:
-        session = Session(home)
-        with Process(program="libvirtd", **session.popen) as daemon:
-            daemon.wait_until((session.home / "libvirt/libvirt-sock").exists, "its socket")
-            yield session
+    with libvirt_session() as session:
+        yield session
 
 
 def listed(*hotpluggable):
@@ -87,7 +49,7 @@ def test_explain_predicts_what_qemu_reports(session, machine, vcpus, automatic):
     (home / "new.xml").write_text(xml)
     session("virsh", "create", "--paused", "new.xml")
     try:
-        actual = session.queues()
+        actual = actual_queues(session)
         (home / "running.xml").write_text(session("virsh", "dumpxml", "vm"))
     finally:
         session("virsh", "destroy", "vm")

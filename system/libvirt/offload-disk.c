@@ -1,0 +1,397 @@
+/*
+ * Splits a <disk> in two: the guest's side stays in the domain as a vhostuser disk, and the host's
+ * side, which libvirt refuses on those, becomes the options of a server.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/node.h"
+#include "hw/core/machine-type.h"
+#include "system/libvirt/offload-internal.h"
+#include "util/socket.h"
+
+#define VHOST_USER_QUEUES_MAX 256
+#define CEPH_KEY_ID "ceph-key"
+
+/* What stays in the domain. */
+static const char *const guest_elements[] = { "target", "boot", "alias", "acpi", "address", NULL };
+static const char *const guest_driver_attributes[] = { "queues",      "queue_size", "event_idx",
+                                                       "packed",      "iommu",      "ats",
+                                                       "page_per_vq", NULL };
+
+static const char *disk_name(Xml *xml, xmlNode *disk)
+{
+    return xml_text(xml, xml_peek(disk, "target"), "dev");
+}
+
+static xmlNode *find_disk(Domain *dom, const char *name)
+{
+    XML_FOREACH (disk, dom->devices, "disk") {
+        if (!g_strcmp0(disk_name(&dom->xml, disk), name)) {
+            return disk;
+        }
+    }
+    return NULL;
+}
+
+static xmlNode *os_type(Xml *xml)
+{
+    return xml_peek(xml_peek(xml->root, "os"), "type");
+}
+
+static bool is_on_pci(Xml *xml, xmlNode *disk)
+{
+    const char *fallback = xml_has(xml, os_type(xml), "arch", "s390x") ? "ccw" : "pci";
+
+    return !strcmp(xml_text(xml, xml_peek(disk, "address"), "type") ?: fallback, "pci");
+}
+
+static uint64_t queue_count(Xml *xml, xmlNode *driver)
+{
+    xmlNode *vcpu = xml_peek(xml->root, "vcpu");
+    uint64_t vcpus = xml_number(xml, vcpu, NULL, 1, UINT32_MAX);
+
+    return xml_number(xml, driver, "queues", 0, UINT32_MAX)
+               ?: xml_number(xml, vcpu, "current", vcpus, UINT32_MAX);
+}
+
+/* Why QEMU has no vhost-user device to put in the disk's place, or NULL. */
+static const char *device_obstacle(Domain *dom, xmlNode *disk)
+{
+    Xml *xml = &dom->xml;
+    const char *bus = domain_disk_bus(dom, disk), *name = disk_name(xml, disk) ?: "";
+    const char *device = xml_text(xml, disk, "device") ?: "disk";
+    xmlNode *driver = xml_peek(disk, "driver");
+
+    if (xml_has(xml, disk, "type", "vhostuser")) {
+        return "another server has it already";
+    }
+    if (strcmp(device, "disk") != 0) {
+        return xml_printf(xml, "it is a %s, not a disk", device);
+    }
+    if (strcmp(bus, "virtio") != 0) {
+        return xml_printf(xml, "libvirt has no vhostuser disk on the %s bus", bus);
+    }
+    if (name[strspn(name, G_CSET_a_2_z G_CSET_DIGITS)] || find_disk(dom, name) != disk) {
+        xml_fail(xml, disk, "the target '%s' is not a name such as vda, or is used twice", name);
+    }
+    if (!is_on_pci(xml, disk)) {
+        return "libvirt's vhostuser disks are PCI devices";
+    }
+    if (xml_flag(xml, driver, "iommu") || xml_peek(xml->root, "launchSecurity")) {
+        return "it is behind an IOMMU or in a confidential guest, which the server cannot serve";
+    }
+    if (queue_count(xml, driver) > VHOST_USER_QUEUES_MAX) {
+        return "vhost-user has at most " G_STRINGIFY(VHOST_USER_QUEUES_MAX) " queues; set queues=";
+    }
+    return NULL;
+}
+
+/* Translate the host's side into @opts and the configuration. Returns what prevents it, or NULL. */
+static const char *translate(Domain *dom, xmlNode *disk, json_t *opts)
+{
+    Xml *xml = &dom->xml;
+    Config *config = xml->import->config;
+    xmlNode *driver = xml_child(xml, disk, "driver");
+
+    json_array_clear(config->unsupported);
+    json_array_clear(config->skipped);
+    for (const char *const *name = guest_elements; *name; name++) {
+        xml_use_all(xml_peek(disk, *name));
+    }
+    for (const char *const *name = guest_driver_attributes; *name; name++) {
+        xml_text(xml, driver, *name);
+    }
+    xml_text(xml, disk, "model");
+    xml_flag(xml, driver, "ioeventfd"); /* vhost-user has no other way to pass a kick */
+    domain_copy_iothreads(dom, driver, opts);
+    domain_disk_opts(dom, disk, opts);
+    if (xml_flag(xml, driver, "copy_on_read")) {
+        return "the server does not copy on read";
+    }
+    xml_list_unused(xml, disk);
+    if (json_array_size(config->unsupported)) {
+        return xml_printf(xml, "unsupported: %s",
+                          json_string_value(json_array_get(config->unsupported, 0)));
+    }
+    if (xml_peek(disk, "geometry") || json_object_get(opts, "discard_granularity")) {
+        return "the server cannot show the guest its <geometry> or discard_granularity";
+    }
+    return NULL;
+}
+
+/* Point the nodes in @node at the user's Ceph key. Returns what prevents it, or NULL. */
+static const char *supply_key(Offload *offload, json_t *node)
+{
+    const char *secret = opts_text(node, "key-secret");
+
+    if (!json_is_object(node)) {
+        return NULL;
+    }
+    if (!secret) {
+        return supply_key(offload, json_object_get(node, "file"))
+                   ?: supply_key(offload, json_object_get(node, "backing"));
+    }
+    if (!offload->request->ceph_key) {
+        return "libvirt keeps its Ceph key; name a file that has the key with --ceph-key";
+    }
+    if (!offload->ceph_secret) {
+        offload->ceph_secret = xml_printf(&offload->dom.xml, "%s", secret);
+        json_array_append_new(offload->result->objects,
+                              json_pack("{s:s, s:s, s:s, s:s}", "qom-type", "secret", "id",
+                                        CEPH_KEY_ID, "file", offload->request->ceph_key, "format",
+                                        "base64"));
+    }
+    if (strcmp(secret, offload->ceph_secret) != 0) {
+        return "its Ceph key is another than that of the first disk, and --ceph-key gives one";
+    }
+    opts_set_text(node, "key-secret", CEPH_KEY_ID);
+    return NULL;
+}
+
+static const char *storage_obstacle(Offload *offload, json_t *node)
+{
+    g_autoptr(Error) err = NULL;
+
+    return block_node_check(node, &err) ? supply_key(offload, node)
+                                        : xml_printf(&offload->dom.xml, "%s", err->message);
+}
+
+static bool has_id(json_t *list, const char *id)
+{
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (list, i, item) {
+        if (!g_strcmp0(opts_text(item, "id"), id)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Give the server the iothread or throttle group @id of the domain. */
+static void need_object(Offload *offload, xmlNode *disk, const char *id)
+{
+    const GPtrArray *known = offload->dom.xml.import->config->entries[SECTION_OBJECT];
+
+    for (unsigned i = 0; i < known->len && !has_id(offload->result->objects, id); i++) {
+        const ConfigEntry *entry = known->pdata[i];
+
+        if (!g_strcmp0(opts_text(entry->opts, "id"), id)) {
+            json_array_append(offload->result->objects, entry->opts);
+        }
+    }
+    if (!has_id(offload->result->objects, id)) {
+        xml_fail(&offload->dom.xml, disk, "it uses %s, which the domain does not have", id);
+    }
+}
+
+static void copy_iothreads(Offload *offload, xmlNode *disk, json_t *opts, json_t *export)
+{
+    g_autoptr(json_t) names = json_array();
+    bool by_queue = false;
+    json_t *item;
+    size_t i;
+
+    json_array_append(names, json_object_get(opts, "iothread"));
+    json_array_foreach (json_object_get(opts, "iothread-vq-mapping"), i, item) {
+        json_array_append(names, json_object_get(item, "iothread"));
+        by_queue |= json_object_get(item, "vqs") != NULL;
+    }
+    json_array_foreach (names, i, item) {
+        need_object(offload, disk, json_string_value(item));
+    }
+    if (json_array_size(names)) {
+        json_object_set(export, "iothread", names);
+    }
+    if (by_queue) {
+        offload_note(offload, "%s: its queues take turns on its iothreads, whatever <queue> says",
+                     opts_text(opts, "id"));
+    }
+}
+
+static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *node)
+{
+    static const XmlRename same[] = {
+        { "serial", "serial" },
+        { "share-rw", "share-rw" },
+        { "werror", "werror" },
+        { "rerror", "rerror" },
+        { "logical_block_size", "logical-block-size" },
+        { "physical_block_size", "physical-block-size" },
+    };
+    OffloadResult *result = offload->result;
+    const char *name = opts_text(opts, "id"), *group = opts_text(node, "throttle-group");
+    json_t *export =
+        json_pack("{s:s, s:s, s:s, s:{s:s, s:o}, s:b}", "type", "vhost-user-blk", "id", name,
+                  "node-name", name, "addr", "type", "fd", "str",
+                  json_sprintf("%zu", LISTEN_FDS_START + json_array_size(result->exports)),
+                  "writable", !opts_is_on(node, "read-only"));
+
+    for (size_t i = 0; i < G_N_ELEMENTS(same); i++) {
+        json_object_set(export, same[i].option, json_object_get(opts, same[i].attribute));
+    }
+    if (!g_strcmp0(opts_text(opts, "write-cache"), "off")) {
+        json_object_set_new(export, "writethrough", json_true());
+    }
+    copy_iothreads(offload, disk, opts, export);
+    if (group) {
+        need_object(offload, disk, group);
+    }
+    opts_set_text(node, "node-name", name);
+    json_object_set_new(node, "active", json_false());
+    json_array_append(result->blockdevs, node);
+    json_array_append_new(result->exports, export);
+}
+
+static void note_changes(Offload *offload, xmlNode *disk, json_t *opts)
+{
+    Xml *xml = &offload->dom.xml;
+    const char *name = opts_text(opts, "id");
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (xml->import->config->skipped, i, item) {
+        offload_note(offload, "%s: the server has no use for %s", name, json_string_value(item));
+    }
+    if (xml_has(xml, xml_peek(disk, "source"), "startupPolicy", "optional")) {
+        offload_note(offload, "%s: it is no longer optional: the server needs its image", name);
+    }
+    if (!g_strcmp0(opts_text(opts, "werror"), "stop") ||
+        !g_strcmp0(opts_text(opts, "rerror"), "stop")) {
+        offload_note(offload, "%s: a failed request is held and retried; the guest is not paused",
+                     name);
+    }
+}
+
+/* That of QEMU's virtio-blk. Its vhost-user-blk has 128 on every machine type. */
+static const char *default_queue_size(Xml *xml)
+{
+    const char *name = xml_text(xml, os_type(xml), "machine");
+    const MachineType *type = name ? machine_type_find(name, NULL) : NULL;
+
+    return type && machine_type_is_qemu(type) && type->version <= QEMU_VERSION(4, 2) ? "128"
+                                                                                     : "256";
+}
+
+static void copy_attribute(Xml *xml, xmlNode *from, xmlNode *to, const char *name)
+{
+    const char *value = xml_text(xml, from, name);
+
+    if (value) {
+        xml_set(to, name, value);
+    }
+}
+
+/* Built up from what libvirt is known to allow, so that nothing else can slip in. */
+static void add_frontend(Xml *xml, xmlNode *place, xmlNode *original, const char *socket)
+{
+    xmlNode *disk = xml_replace(place, xml_element(xml, "disk", "type", "vhostuser", "device",
+                                                   "disk", "snapshot", "no", NULL));
+    xmlNode *driver = xml_append(disk, xml_element(xml, "driver", "name", "qemu", "type", "raw",
+                                                   "queue_size", default_queue_size(xml), NULL));
+    xmlNode *source =
+        xml_append(disk, xml_element(xml, "source", "type", "unix", "path", socket, NULL));
+
+    xml_append(source, xml_element(xml, "reconnect", "enabled", "yes", "timeout", "1", NULL));
+    copy_attribute(xml, original, disk, "model");
+    for (const char *const *name = guest_driver_attributes; *name; name++) {
+        copy_attribute(xml, xml_peek(original, "driver"), driver, *name);
+    }
+    for (const char *const *name = guest_elements; *name; name++) {
+        if (xml_peek(original, *name)) {
+            xml_append(disk, xml_copy(xml_peek(original, *name)));
+        }
+    }
+}
+
+/* Returns why the disk stays, or NULL. */
+static const char *move_disk(Offload *offload, xmlNode *disk)
+{
+    Xml *xml = &offload->dom.xml;
+    const char *name = disk_name(xml, disk), *socket;
+    g_autoptr(json_t) opts = opts_with_text("id", name);
+    const char *obstacle = device_obstacle(&offload->dom, disk);
+    json_t *node;
+
+    obstacle = obstacle ?: translate(&offload->dom, disk, opts);
+    if (obstacle || xml->error) {
+        return obstacle;
+    }
+    node = config_last(xml->import->config, SECTION_BLOCKDEV, NULL)->opts;
+    obstacle = storage_obstacle(offload, node);
+    if (obstacle) {
+        return obstacle;
+    }
+    socket = offload_socket_path(offload, name);
+    g_ptr_array_add(offload->result->sockets, g_strdup(socket));
+    add_export(offload, disk, opts, node);
+    note_changes(offload, disk, opts);
+    add_frontend(xml, disk, xml_append(offload->saved, xml_copy(disk)), socket);
+    return NULL;
+}
+
+static void note_split_groups(Offload *offload)
+{
+    Xml *xml = &offload->dom.xml;
+
+    XML_FOREACH (disk, offload->dom.devices, "disk") {
+        const char *group = xml_text(xml, xml_peek(xml_peek(disk, "iotune"), "group_name"), NULL);
+
+        if (group && has_id(offload->result->objects, xml_printf(xml, "throttle-%s", group))) {
+            offload_note(offload,
+                         "%s: it no longer shares the limits of the group '%s' with the "
+                         "disks that moved",
+                         disk_name(xml, disk), group);
+        }
+    }
+}
+
+void offload_disks(Offload *offload)
+{
+    Xml *xml = &offload->dom.xml;
+    xmlNode *next;
+
+    domain_add_iothreads(xml);
+    for (xmlNode *disk = xml_peek(offload->dom.devices, "disk"); disk && !xml->error; disk = next) {
+        const char *name = disk_name(xml, disk), *obstacle;
+
+        next = xml_next(disk->next, "disk");
+        obstacle = move_disk(offload, disk);
+        if (obstacle && !xml->error) {
+            offload_note(offload, "%s is left alone: %s", name, obstacle);
+        }
+    }
+    note_split_groups(offload);
+}
+
+/* libvirt has given the disk an address since, or the user another place in the boot order. */
+static void restore_disk(xmlNode *place, const xmlNode *original)
+{
+    xmlNode *current = xml_copy(place), *disk = xml_replace(place, xml_copy(original));
+
+    for (const char *const *name = guest_elements; *name; name++) {
+        if (xml_peek(current, *name)) {
+            xml_put(disk, xml_copy(xml_peek(current, *name)));
+        } else {
+            xml_remove(xml_peek(disk, *name));
+        }
+    }
+    xmlFreeNode(current);
+}
+
+void offload_restore_disks(Offload *offload)
+{
+    Xml *xml = &offload->dom.xml;
+
+    XML_FOREACH (original, offload->saved, "disk") {
+        const char *name = xml_required(xml, xml_peek(original, "target"), "dev");
+        xmlNode *current = find_disk(&offload->dom, name);
+
+        if (xml_has(xml, current, "type", "vhostuser")) {
+            restore_disk(current, original);
+        } else {
+            offload_note(offload, "%s has been removed or replaced since, and stays so", name);
+        }
+    }
+}

@@ -1,0 +1,243 @@
+# "virtlane offload": what stays in the domain, what goes to the server, and the way back.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+import os
+import re
+import shlex
+import socket
+import stat
+from pathlib import Path
+from xml.sax.saxutils import escape, quoteattr
+
+import pytest
+
+from lib.blk import SECTOR
+from lib.blk_export import connected_disk
+from lib.offload import Offloaded, canonical, undo
+from lib.process import Process, refused, run
+from lib.qmp import Qmp
+
+ODD = "a, \"b\" 'c' %i $HOME ${x} \\n; <é>&"
+ADDRESS = "<address type='pci' domain='0x0000' bus='0x04' slot='0x00' function='0x0'/>"
+
+
+def disk(name="vda", driver="", more="", source="/images/a", bus="virtio", form="raw"):
+    return (f"<disk type='file' device='disk'><driver name='qemu' type='{form}' {driver}/>"
+            f"<source file={quoteattr(str(source))}/><target dev='{name}' bus='{bus}'/>{more}"
+            "</disk>")
+
+
+def ceph(name, secret):
+    return (f"<disk type='network'><source protocol='rbd' name='pool/{name}'><auth username='u'>"
+            f"<secret type='ceph' usage='{secret}'/></auth></source><target dev='{name}'/></disk>")
+
+
+def domain(*devices, more="", machine="q35", name="vm"):
+    return (f"<domain type='kvm'>\n  <name>{escape(name)}</name>\n  <memory>262144</memory>\n"
+            f"  <vcpu>4</vcpu>{more}\n  <os><type machine='{machine}'>hvm</type></os>\n"
+            f"  <!-- mine -->\n  <devices>{''.join(devices or [disk()])}</devices>\n</domain>\n")
+
+
+def test_the_guests_side_stays_and_the_hosts_side_moves(tmp_path):
+    text = domain(disk(
+        driver="cache='directsync' io='native' discard='unmap' error_policy='report' iothread='2' "
+               "queues='3' packed='on' ioeventfd='on'", form="qcow2",
+        more="<backingStore type='block'><format type='raw'/><source dev='/dev/vg/base'/>"
+             "</backingStore><serial>S1</serial><shareable/><boot order='2'/><alias name='ua-x'/>"
+             f"<blockio logical_block_size='4096' physical_block_size='8192'/>{ADDRESS}"),
+        more="<iothreads>2</iothreads>")
+    result = Offloaded(tmp_path, text)
+    new = result.disk("vda")
+    assert new.attrib == {"type": "vhostuser", "device": "disk", "snapshot": "no"}
+    assert [child.tag for child in new] == "driver source target boot alias address".split()
+    assert new.find("driver").attrib == {"name": "qemu", "type": "raw", "queues": "3",
+                                         "queue_size": "256", "packed": "on"}
+    assert new.find("source/reconnect").get("enabled") == "yes"
+    assert [new.find("source").get("path")] == result.sockets == [f"{tmp_path}/run/vda.sock"]
+    assert result.options("--object") == [{"qom-type": "iothread", "id": "iothread2"}]
+    assert result.options("--export") == [{
+        "type": "vhost-user-blk", "id": "vda", "node-name": "vda", "writable": True,
+        "addr": {"type": "fd", "str": "3"}, "serial": "S1", "share-rw": True, "werror": "report",
+        "rerror": "report", "logical-block-size": 4096, "physical-block-size": 8192,
+        "writethrough": True, "iothread": ["iothread2"]}]
+    node, = result.options("--blockdev")
+    assert (node["driver"], node["discard"], node["active"]) == ("qcow2", "unmap", False)
+    assert (node["file"]["aio"], node["file"]["cache"]["direct"]) == ("native", True)
+    assert node["backing"]["file"]["filename"] == "/dev/vg/base"
+    assert "SocketUser=daemon\n" in result.socket.read_text()
+    for word in "cold start", "domblkstat", "blockresize", "blkdeviotune", "jobs", "snapshots":
+        assert word in result.messages
+    assert canonical(undo(result.text)) == canonical(text)
+
+
+@pytest.mark.parametrize("machine, driver, size", [
+    ("pc-q35-4.2", "", "128"), ("pc-q35-5.0", "", "256"), ("pc-q35-rhel9.2.0", "", "256"),
+    ("pc-i440fx-4.2", "queue_size='1024'", "1024"),
+])
+def test_ring_size_is_kept(tmp_path, machine, driver, size):
+    result = Offloaded(tmp_path, domain(disk(driver=driver), machine=machine))
+    assert result.disk("vda").find("driver").get("queue_size") == size
+
+
+@pytest.mark.parametrize("more, source", [
+    ("", "memfd"),
+    ("<memoryBacking><source type='anonymous'/><access mode='private'/></memoryBacking>", "memfd"),
+    ("<memoryBacking><hugepages/></memoryBacking>", None),
+    ("<memoryBacking><source type='file'/><access mode='shared'/></memoryBacking>", "file"),
+    ("<cpu><numa><cell cpus='0-1' memory='1024'/><cell cpus='2-3' memory='1024' "
+     "memAccess='private'/></numa></cpu><metadata><x:y xmlns:x='urn:x'/></metadata>", "memfd"),
+])
+def test_memory_becomes_shared_without_a_new_numa_node(tmp_path, more, source):
+    text = domain(more=more)
+    result = Offloaded(tmp_path, text)
+    backing, = result.root.findall("memoryBacking")
+    assert backing.find("access").get("mode") == "shared"
+    assert [node.get("type") for node in backing.findall("source")] == [source] * bool(source)
+    assert [cell.get("memAccess") for cell in result.root.findall("cpu/numa/cell")] == \
+        ([None, "shared"] if "numa" in more else [])
+    assert canonical(undo(result.text)) == canonical(text)
+
+
+@pytest.mark.parametrize("other, reason", [
+    (disk("sda", bus="scsi"), "no vhostuser disk on the scsi bus"),
+    (disk("vdb").replace("device='disk'", "device='lun'"), "it is a lun"),
+    (disk("vdb", form="vmdk"), "vmdk"),
+    (disk("vdb", "copy_on_read='on'"), "copy on read"),
+    (disk("vdb", "iommu='on'"), "IOMMU"),
+    (disk("vdb", "queues='300'"), "at most 256"),
+    (disk("vdb", "novel='1'"), "the attribute novel"),
+    (disk("vdb", more="<encryption format='luks'/>"), "encrypted"),
+    (disk("vdb", more="<transient/>"), "transient"),
+    (disk("vdb", more="<wwn>5000c50015ea71ad</wwn>"), "<wwn>"),
+    (disk("vdb", more="<geometry cyls='1' heads='2' secs='3'/>"), "<geometry>"),
+    (disk("vdb", more="<address type='ccw'/>"), "PCI"),
+    ("<disk type='volume'><source pool='p' volume='v'/><target dev='vdb'/></disk>", "pool volume"),
+    (ceph("vdb", "k"), "--ceph-key"),
+])
+def test_a_disk_that_cannot_move_is_left_alone_with_the_reason(tmp_path, other, reason):
+    result = Offloaded(tmp_path, domain(other, disk()))
+    assert re.search(f"(sda|vdb) is left alone: .*{reason}", result.messages)
+    assert canonical(other) in canonical(result.text).split("<devices>")[1]
+    assert [export["id"] for export in result.options("--export")] == ["vda"]
+    assert "no virtio disk that can be offloaded" in refused("offload", "-", input=domain(other))
+
+
+def test_the_ceph_key_comes_from_a_file(tmp_path):
+    text = domain(ceph("vda", "k"), ceph("vdb", "other"), ceph("vdc", "k"))
+    result = Offloaded(tmp_path, text, "--ceph-key", "/etc/key")
+    secret, = result.options("--object")
+    assert (secret["qom-type"], secret["file"], secret["format"]) == \
+        ("secret", "/etc/key", "base64")
+    assert [(node["file"]["image"], node["file"]["user"], node["file"]["key-secret"])
+            for node in result.options("--blockdev")] == \
+        [("vda", "u", secret["id"]), ("vdc", "u", secret["id"])]
+    assert "vdb is left alone: its Ceph key is another" in result.messages
+
+
+def test_an_offloaded_domain_is_left_as_it_is(tmp_path):
+    once = Offloaded(tmp_path, domain()).text
+    by_hand = re.sub("<metadata>.*</metadata>", "", once, flags=re.DOTALL).replace('"', "'")
+    (tmp_path / "empty").mkdir()
+    for text, options in (once, []), (by_hand, []), (domain(), ["--undo"]):
+        done = run("offload", *options, "-", input=text, cwd=tmp_path / "empty")
+        assert done.stdout == text and "left as it is" in done.stderr
+    assert not os.listdir(tmp_path / "empty")
+
+
+def test_undo_keeps_later_edits(tmp_path):
+    text = Offloaded(tmp_path, domain(disk(more="<boot order='1'/>"), disk("vdb"))).text
+    head, devices = text.split("<devices>")
+    devices = devices[:devices.rindex("<disk")].replace('<boot order="1"/>', ADDRESS)
+    share = "<filesystem><driver type='virtiofs'/></filesystem>"
+    back = canonical(undo(f"{head}<devices>{devices}{share}</devices></domain>"))
+    assert back.split("<devices>")[1] == canonical(disk(more=ADDRESS)) + canonical(share) + \
+        "</devices></domain>"
+    assert '<access mode="shared">' in back and "metadata" not in back
+
+
+def odd_domain(tmp_path):
+    image = tmp_path / ODD
+    image.write_bytes(b"x" * 64 * SECTOR)
+    (tmp_path / "other").write_bytes(b"y" * 64 * SECTOR)
+    text = domain(disk(source=image,
+                       more=f"<serial>{escape(ODD[:20])}</serial>"),
+                  disk("vdb", source=tmp_path / "other", more="<readonly/>"), name=ODD)
+    return text, Offloaded(tmp_path, text, sockets="r,'\" %i$x")
+
+
+def test_odd_text_reaches_a_running_server(tmp_path):
+    text, result = odd_domain(tmp_path)
+    assert re.fullmatch(r"virtlane-[\w.-]+\.service", result.service.name, re.ASCII)
+    assert canonical(undo(result.text)) == canonical(text)
+    assert result.options("--export")[0]["serial"] == ODD[:20]
+    directory = Path(result.sockets[0]).parent
+    directory.mkdir()
+    with socket.socket(socket.AF_UNIX) as first, socket.socket(socket.AF_UNIX) as second:
+        for listener, path in zip((first, second), result.sockets):
+            listener.bind(path)
+            listener.listen()
+        with Process("-c", 'exec "$@" 3<&0 4<&1 >/dev/null </dev/null', "sh", *result.command,
+                     program="sh", stdin=first, stdout=second, umask=0o077) as server:
+            for name, byte in ("vda", b"x"), ("vdb", b"y"):
+                with connected_disk(result.disk(name).find("source").get("path")) as served:
+                    assert served.start(1, size=16).read(0, SECTOR) == byte * SECTOR
+            monitor = Qmp(server.connect(directory / "qmp.sock"))
+            assert [export["id"] for export in monitor("query-block-exports")] == ["vda", "vdb"]
+            monitor.close()
+            assert not (directory / "qmp.sock").stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+@pytest.mark.full
+def test_systemd_accepts_the_units_and_reads_them_as_we_do(tmp_path):
+    _, result = odd_domain(tmp_path)
+    verify = ["verify", "--man=no", result.service, result.socket]
+    assert run(*verify, program="systemd-analyze").stderr == ""
+    dump = run(*verify, program="systemd-analyze",
+               env={**os.environ, "SYSTEMD_LOG_LEVEL": "debug"}).stdout
+    assert re.findall("ListenStream: (.*)", dump.replace("\\", "")) == result.sockets
+    # systemd expands $ only when it runs the command.
+    words = shlex.split(re.search("Command Line: (.*)", dump)[1])
+    assert [word.replace("\\$\\$", "$") for word in words] == result.command
+
+
+def test_names_that_differ_get_units_that_differ(tmp_path):
+    for name in "a b", "a_b", "a%b", "..", "x" * 200, "x" * 201:
+        run("offload", "--qemu-user", "q", "-", input=domain(name=name), cwd=tmp_path)
+    listened = {re.search("ListenStream=(.*)", unit.read_text())[1]
+                for unit in tmp_path.glob("*.socket")}
+    assert len(listened) == 6
+    assert all(re.fullmatch(r"/run/virtlane/\w[^/]*/vda.sock", path) for path in listened)
+
+
+def test_a_static_label_names_the_user(tmp_path):
+    label = "<seclabel type='static' model='dac'><label>+107:+108</label></seclabel>"
+    run("offload", "-", input=domain(more=label), cwd=tmp_path)
+    assert "SocketUser=107\n" in (tmp_path / "virtlane-vm.socket").read_text()
+
+
+def test_an_edited_unit_is_not_overwritten(tmp_path):
+    (tmp_path / "virtlane-vm.socket").write_text("mine")
+    assert "exists" in refused("offload", "--qemu-user", "q", "-", input=domain(), cwd=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("text, options, message", [
+    ("", [], "it is empty"),
+    (domain()[:-20], [], "malformed XML"),
+    (domain(name=""), [], "needs a <name>"),
+    (f"<domstatus>{domain()}</domstatus>", [], "inside another element"),
+    (domain(disk(), disk()), [], "used twice"),
+    (domain(disk("vda/../x")), [], "not a name"),
+    (domain("<disk><source file='/a'/></disk>"), [], "needs a <target>"),
+    (domain(disk(driver="cache='fast'")), [], "cache must be one of"),
+    (domain(disk(driver="iothread='1'")), [], "iothread1"),
+    (domain(disk(), "<memory model='dimm' access='private'/>"), [], "private memory"),
+    (domain(), ["--socket-dir", "/" + "x" * 100], "shorter --socket-dir"),
+    (domain(), ["--socket-dir", "/a\nb"], "control characters"),
+    (domain(), ["--qemu-user", "a\nExecStartPre=b"], "neither a name nor a number"),
+    (domain(), ["--undo", "--unit-dir", "x"], "no other option"),
+    (domain(), ["second.xml"], "one domain"),
+])
+def test_bad_input_writes_nothing(tmp_path, text, options, message):
+    done = run("offload", *options, "-", input=text, cwd=tmp_path, status=1)
+    assert message in done.stderr and not done.stdout and not os.listdir(tmp_path)

@@ -1,0 +1,124 @@
+# An offloaded domain on a real libvirtd, with the server that its units describe.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+import os
+import shutil
+
+import pytest
+
+from lib.guest import Initramfs
+from lib.guest.machine import KERNEL_ARGUMENTS
+from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd
+from lib.offload import Offloaded, canonical, undo
+from lib.process import Process
+from lib.storage import new_image
+
+pytestmark = [pytest.mark.full, needs_libvirtd]
+
+DOMAIN = """<domain type='qemu'>
+  <name>vm</name>
+  <memory unit='MiB'>256</memory>
+  <vcpu>4</vcpu>
+  <iothreads>1</iothreads>
+  <os>
+    <type arch='x86_64' machine='q35'>hvm</type>
+    <kernel>{home}/kernel</kernel><initrd>{home}/initrd</initrd><cmdline>{cmdline}</cmdline>
+  </os>
+  <features><acpi/></features>
+  <cpu><model>qemu64</model><feature policy='disable' name='cx16'/></cpu>
+  <devices>
+    <emulator>{home}/emulator</emulator>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='raw' cache='writeback' io='threads' discard='unmap'
+              error_policy='stop' iothread='1' ioeventfd='on'/>
+      <source file="{image}"/>
+      <backingStore/>
+      <target dev='vda' bus='virtio'/>
+      <serial>one two</serial>
+      <blockio physical_block_size='4096'/>
+      <boot order='1'/>
+    </disk>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='raw'/>
+      <source file='{home}/a'/><target dev='vdb' bus='virtio'/><readonly/>
+    </disk>
+    <controller type='usb' model='none'/>
+    <memballoon model='none'/>
+    <serial type='unix'><source mode='bind' path='{home}/console'/></serial>
+  </devices>
+</domain>"""
+
+# libvirt cannot ask for STABLE_TCG's single thread.
+EMULATOR = """#!/bin/sh
+for word; do
+    shift
+    [ "$word" = tcg ] && word=tcg,thread=single
+    set -- "$@" "$word"
+done
+exec qemu-system-x86_64 "$@"
+"""
+
+# "virsh reboot" presses the power button, and resets the machine once it is off.
+POWER_BUTTON = "for e in /dev/input/event*; do (head -c 1 $e >/dev/null && poweroff -f) & done"
+
+
+def define(session, text):
+    """Returns the domain as libvirt keeps it."""
+    (session.home / "vm.xml").write_text(text)
+    session("virsh", "define", "--validate", "vm.xml")
+    return session("virsh", "dumpxml", "--inactive", "vm")
+
+
+def define_original(session, image):
+    home = session.home
+    initramfs = Initramfs(modules=["button", "evdev"], script=POWER_BUTTON)
+    initramfs.write(home / "initrd")
+    shutil.copy(initramfs.kernel.vmlinux, home / "kernel")
+    (home / "emulator").write_text(EMULATOR)
+    for name in "initrd", "kernel", "emulator":
+        (home / name).chmod(0o755)
+    return define(session, DOMAIN.format(home=home, image=image, cmdline=KERNEL_ARGUMENTS))
+
+
+def activated_server(result):
+    return Process(*(f"--listen={path}" for path in result.sockets), *result.command,
+                   program="systemd-socket-activate")
+
+
+def test_offloaded_domain_survives_suspend_reboot_and_managed_save():
+    with libvirt_session() as session:
+        image = new_image(session.home / "a, 'b' %i $c")
+        original = define_original(session, image)
+        owner = session.home.stat().st_uid
+        result = Offloaded(session.home, original, user=str(owner))
+        assert canonical(undo(define(session, result.text))) == canonical(original)
+        with activated_server(result) as server:
+            for path in result.sockets:
+                server.wait_for_socket(path)
+                os.chown(path, owner, -1)  # as SocketUser= and SocketMode= do
+                os.chmod(path, 0o600)
+            with LibvirtGuest(session) as guest:
+                guest.wait_for_boot()
+                disk = guest.disk("vda")
+                assert disk.attribute("serial") == "one two"
+                assert disk.attribute("queue/physical_block_size") == "4096"
+                assert disk.attribute("mq/0/nr_tags") == "256"
+                assert guest.disk("vdb").attribute("ro") == "1"
+                disk.verify_queue_per_vcpu().check_image(image)
+
+                disk.start_load()
+                session("virsh", "suspend", "vm")
+                session("virsh", "resume", "vm")
+                disk.wait_for_progress()
+                disk.stop_load().check_image(image)
+
+                session("virsh", "reboot", "--mode", "acpi", "vm")
+                guest.wait_for_boot()
+                guest.disk("vda").start_load()
+                session("virsh", "managedsave", "vm")
+            with LibvirtGuest(session) as guest:
+                disk = guest.disk("vda")
+                disk.wait_for_progress()
+                disk.stop_load().check_image(image)
+                disk.verify_queue_per_vcpu().check_image(image)
+            assert server.stop() == 0

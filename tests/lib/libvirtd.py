@@ -1,0 +1,77 @@
+# A private libvirtd, and guests that it starts.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+import json
+import os
+import pwd
+import shutil
+import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lib.guest.console import Console
+from lib.guest.machine import GUEST_TIMEOUT, Guest
+from lib.process import Process, run
+
+PATH = "/usr/sbin:/usr/bin"
+PROGRAMS = ("libvirtd", "virsh", "virt-install", "qemu-system-x86_64")
+
+needs_libvirtd = pytest.mark.skipif(
+    not all(shutil.which(name, path=PATH) for name in PROGRAMS),
+    reason="needs libvirt-daemon-driver-qemu, libvirt-clients and virtinst")
+
+
+class Session:
+    """A libvirtd of our own, in a private home, and never as root."""
+
+    def __init__(self, home):
+        self.home = Path(home)
+        self.popen = {"cwd": home, "env": {"HOME": home, "XDG_RUNTIME_DIR": home, "PATH": PATH,
+                                           "LIBVIRT_DEFAULT_URI": "qemu:///session",
+                                           "LIBVIRT_AUTOSTART": "0", "LANG": "C.UTF-8"}}
+        if os.getuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(home, nobody.pw_uid, nobody.pw_gid)
+            self.popen.update(user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[])
+        self("sh", "-c", "mkdir -p .config/libvirt && truncate -s 1M a b c && "
+             "echo 'stdio_handler = \"file\"' >.config/libvirt/qemu.conf")
+
+    def __call__(self, program, *args):
+        return run(*args, program=program, timeout=120, **self.popen).stdout
+
+    def qmp(self, command, **arguments):
+        request = json.dumps({"execute": command, "arguments": arguments})
+        return json.loads(self("virsh", "qemu-monitor-command", "vm", request))["return"]
+
+
+@contextmanager
+def libvirt_session():
+    with tempfile.TemporaryDirectory(prefix="lv") as home:
+        session = Session(home)
+        with Process(program="libvirtd", **session.popen) as daemon:
+            daemon.wait_until((session.home / "libvirt/libvirt-sock").exists, "its socket")
+            yield session
+
+
+class LibvirtGuest(Guest):
+    """Starts or restores the defined domain "vm", whose serial port listens on HOME/console."""
+
+    def __init__(self, session):
+        self.timeout = GUEST_TIMEOUT
+        self._session = session
+        session("virsh", "start", "--paused", "vm")
+        self._port = socket.socket(socket.AF_UNIX)
+        self._port.connect(str(session.home / "console"))
+        self.console = Console(SimpleNamespace(stdin=self._port, stdout=self._port))
+        session("virsh", "resume", "vm")
+
+    def __exit__(self, error_type, error, traceback):
+        if error_type:
+            print(f"The guest's console ended with:\n{self.console.tail()}")
+        self._port.close()
+        if self._session("virsh", "list", "--name").strip():
+            self._session("virsh", "destroy", "vm")

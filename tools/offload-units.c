@@ -1,0 +1,187 @@
+/*
+ * Writes the systemd units that serve an offloaded domain's disks.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "tools/offload-units.h"
+
+#define UNIT_MODE 0644
+#define DIRECTORY_MODE 0755
+
+char *offload_unit_name(const OffloadResult *result)
+{
+    return g_strconcat("virtlane-", result->id, NULL);
+}
+
+bool offload_is_plain_text(const char *text)
+{
+    for (const char *at = text; *at; at++) {
+        if (g_ascii_iscntrl(*at)) {
+            return false;
+        }
+    }
+    return g_utf8_validate(text, -1, NULL);
+}
+
+/* Every setting expands %; a command also expands $, and reads C's escapes even inside quotes. */
+static void append_escaped(GString *unit, const char *text, bool in_command)
+{
+    for (; *text; text++) {
+        if (*text == '%' || (in_command && *text == '$')) {
+            g_string_append_c(unit, *text);
+        } else if (in_command && strchr("\\'", *text)) {
+            g_string_append_c(unit, '\\');
+        }
+        g_string_append_c(unit, *text);
+    }
+}
+
+static void append_option(GString *unit, const char *option, const char *argument)
+{
+    g_string_append_printf(unit, " \\\n    %s '", option);
+    append_escaped(unit, argument, true);
+    g_string_append_c(unit, '\'');
+}
+
+static void append_json_options(GString *unit, const char *option, json_t *list)
+{
+    json_t *opts;
+    size_t i;
+
+    json_array_foreach (list, i, opts) {
+        char *text = json_dumps(opts, 0);
+
+        append_option(unit, option, text);
+        free(text);
+    }
+}
+
+/*
+ * The monitor can open any file as the server's user, so it is no socket of the socket unit: QEMU's
+ * user must not reach it.
+ */
+static void append_command(GString *unit, const OffloadResult *result, const char *program)
+{
+    g_autoptr(GString) monitor = g_string_new(result->monitor);
+
+    g_string_replace(monitor, ",", ",,", 0);
+    g_string_prepend(monitor, "socket,id=qmp,server=on,wait=off,path=");
+    g_string_append(unit, "ExecStart='");
+    append_escaped(unit, program, true);
+    g_string_append_c(unit, '\'');
+    append_json_options(unit, "--object", result->objects);
+    append_json_options(unit, "--blockdev", result->blockdevs);
+    append_json_options(unit, "--export", result->exports);
+    append_option(unit, "--chardev", monitor->str);
+    append_option(unit, "--monitor", "chardev=qmp");
+    g_string_append_c(unit, '\n');
+}
+
+static GString *new_unit(const OffloadResult *result, const char *what)
+{
+    GString *unit = g_string_new(NULL);
+
+    g_string_printf(unit,
+                    "# Written by 'virtlane offload'.\n"
+                    "[Unit]\n"
+                    "Description=%s of the libvirt domain %s\n"
+                    "Documentation=man:virtlane-offload(1)\n",
+                    what, result->id);
+    return unit;
+}
+
+static char *service_text(const OffloadResult *result, const char *name, const char *program)
+{
+    GString *unit = new_unit(result, "Disks");
+
+    g_string_append_printf(unit,
+                           "Requires=%s.socket\n"
+                           "After=%s.socket network-online.target remote-fs.target\n"
+                           "# When the host shuts down, the guests go first.\n"
+                           "Before=libvirt-guests.service\n"
+                           "# A guest waits for its disks, so never give up.\n"
+                           "StartLimitIntervalSec=0\n"
+                           "\n"
+                           "[Service]\n"
+                           "Type=exec\n",
+                           name, name);
+    append_command(unit, result, program);
+    g_string_append(unit, "Restart=on-failure\n"
+                          "RestartSec=1\n"
+                          "UMask=0077\n"
+                          "NoNewPrivileges=yes\n");
+    return g_string_free(unit, false);
+}
+
+static char *socket_text(const OffloadResult *result, const char *user)
+{
+    GString *unit = new_unit(result, "Disk sockets");
+
+    g_string_append(unit, "\n[Socket]\n# In the order of the service's exports.\n");
+    for (unsigned i = 0; i < result->sockets->len; i++) {
+        g_string_append(unit, "ListenStream=");
+        append_escaped(unit, result->sockets->pdata[i], false);
+        g_string_append_c(unit, '\n');
+    }
+    g_string_append_printf(unit,
+                           "SocketUser=%s\n"
+                           "SocketMode=0600\n"
+                           "\n"
+                           "[Install]\n"
+                           "WantedBy=sockets.target\n",
+                           user);
+    return g_string_free(unit, false);
+}
+
+static bool check_replaceable(const char *path, const char *text, Error **errp)
+{
+    g_autofree char *old = NULL;
+
+    if (g_file_test(path, G_FILE_TEST_EXISTS) &&
+        (!g_file_get_contents(path, &old, NULL, NULL) || strcmp(old, text) != 0)) {
+        error_setg(errp, "'%s' exists, and says something else", path);
+        error_append_hint(errp, "remove it, or give another --unit-dir");
+        return false;
+    }
+    return true;
+}
+
+static bool write_unit(const char *path, const char *text, Error **errp)
+{
+    g_autoptr(GError) problem = NULL;
+
+    return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, UNIT_MODE,
+                                    &problem) ||
+           error_setg(errp, "--unit-dir: %s", problem->message);
+}
+
+static char *own_path(Error **errp)
+{
+    g_autofree char *path = g_file_read_link("/proc/self/exe", NULL);
+
+    if (!path || !offload_is_plain_text(path) || strpbrk(path, "\"'\\$")) {
+        error_setg(errp, "systemd cannot run this program from '%s'", path ?: "an unknown path");
+        error_append_hint(errp, "install it where the path has no quote, backslash or dollar sign");
+        return NULL;
+    }
+    return g_steal_pointer(&path);
+}
+
+bool offload_write_units(const OffloadResult *result, const char *directory, const char *user,
+                         Error **errp)
+{
+    g_autofree char *program = own_path(errp), *name = offload_unit_name(result);
+    g_autofree char *service_path = g_strdup_printf("%s/%s.service", directory, name);
+    g_autofree char *socket_path = g_strdup_printf("%s/%s.socket", directory, name);
+    g_autofree char *service = program ? service_text(result, name, program) : NULL;
+    g_autofree char *socket = socket_text(result, user);
+
+    if (!service || !check_replaceable(service_path, service, errp) ||
+        !check_replaceable(socket_path, socket, errp)) {
+        return false;
+    }
+    if (g_mkdir_with_parents(directory, DIRECTORY_MODE)) {
+        return error_setg_errno(errp, errno, "--unit-dir: cannot make '%s'", directory);
+    }
+    return write_unit(service_path, service, errp) && write_unit(socket_path, socket, errp);
+}

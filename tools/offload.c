@@ -1,0 +1,202 @@
+/*
+ * "virtlane offload": move the disks of a libvirt domain to virtlane, or back.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "tools/offload-units.h"
+#include "tools/tools.h"
+
+#include <pwd.h>
+
+#define USER_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-"
+#define SHELL_SAFE USER_CHARACTERS "/"
+
+typedef struct OffloadOptions {
+    char **files;
+    char *unit_dir, *socket_dir, *user, *ceph_key;
+    gboolean undo;
+} OffloadOptions;
+
+static void offload_options_clear(OffloadOptions *options)
+{
+    g_strfreev(options->files);
+    g_free(options->unit_dir);
+    g_free(options->socket_dir);
+    g_free(options->user);
+    g_free(options->ceph_key);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OffloadOptions, offload_options_clear)
+
+/* The server starts in another directory. */
+static bool make_absolute(const char *option, char **path, Error **errp)
+{
+    g_autofree char *given = g_steal_pointer(path);
+
+    *path = given ? g_canonicalize_filename(given, NULL) : NULL;
+    return !given || (*given && offload_is_plain_text(*path)) ||
+           error_setg(errp, "%s must be a path in UTF-8, without control characters", option);
+}
+
+static bool check_options(OffloadOptions *o, Error **errp)
+{
+    if (o->undo && (o->unit_dir || o->socket_dir || o->user || o->ceph_key)) {
+        return error_setg(errp, "offload: --undo takes no other option");
+    }
+    return make_absolute("--unit-dir", &o->unit_dir, errp) &&
+           make_absolute("--socket-dir", &o->socket_dir, errp) &&
+           make_absolute("--ceph-key", &o->ceph_key, errp);
+}
+
+static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp)
+{
+    const GOptionEntry entries[] = {
+        { "unit-dir", 0, 0, G_OPTION_ARG_FILENAME, &o->unit_dir,
+          "Where to write the systemd units [.]", "DIR" },
+        { "socket-dir", 0, 0, G_OPTION_ARG_FILENAME, &o->socket_dir,
+          "Where this domain's sockets will be [" OFFLOAD_SOCKET_ROOT "/NAME]", "DIR" },
+        { "qemu-user", 0, 0, G_OPTION_ARG_FILENAME, &o->user,
+          "Whom libvirt runs QEMU as [libvirt-qemu or qemu]", "USER" },
+        { "ceph-key", 0, 0, G_OPTION_ARG_FILENAME, &o->ceph_key,
+          "A file with the key, as 'ceph auth get-key' prints it", "FILE" },
+        { "undo", 0, 0, G_OPTION_ARG_NONE, &o->undo, "Give the disks back to QEMU" },
+        { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->files, NULL, "DOMAIN.xml" },
+        { 0 },
+    };
+    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+    g_autoptr(GError) problem = NULL;
+
+    g_set_prgname("virtlane offload");
+    g_option_context_set_summary(
+        context,
+        "Print the domain with its virtio disks as vhostuser disks, and write the systemd\n"
+        "units that serve them. The input is never changed; - is standard input.");
+    g_option_context_add_main_entries(context, entries, NULL);
+    if (g_option_context_parse(context, &argc, &argv, &problem) && o->files && !o->files[1]) {
+        return check_options(o, errp);
+    }
+    error_setg(errp, "offload: %s", problem ? problem->message : "give one domain");
+    error_append_hint(errp,
+                      "usage: virtlane offload [--undo] DOMAIN.xml >NEW.xml; --help has more");
+    return false;
+}
+
+static const char *qemu_user(const char *given, Error **errp)
+{
+    static const char *const usual[] = { "libvirt-qemu", "qemu" };
+
+    if (given && (!*given || given[strspn(given, USER_CHARACTERS)])) {
+        error_setg(errp, "QEMU's user '%s' is neither a name nor a number", given);
+        return NULL;
+    }
+    for (size_t i = 0; !given && i < G_N_ELEMENTS(usual); i++) {
+        given = getpwnam(usual[i]) ? usual[i] : NULL;
+    }
+    if (!given) {
+        error_setg(errp, "this host has neither of libvirt's usual users, libvirt-qemu and qemu");
+        error_append_hint(errp, "say with --qemu-user who has to open the sockets");
+    }
+    return given;
+}
+
+static char *shell_word(const char *text)
+{
+    return text[strspn(text, SHELL_SAFE)] ? g_shell_quote(text) : g_strdup(text);
+}
+
+static void print_cold_start(const OffloadResult *result)
+{
+    g_autofree char *name = shell_word(result->name);
+
+    fprintf(stderr,
+            "  virsh define NEW.xml\n"
+            "  virsh shutdown %s\n"
+            "  virsh start %s    # once it is off\n"
+            "\n"
+            "It takes that cold start: a reboot keeps the old disks, and a managed save restores "
+            "them.\n",
+            name, name);
+}
+
+static void print_offloaded(const OffloadResult *result, const char *directory)
+{
+    g_autofree char *unit = offload_unit_name(result), *monitor = shell_word(result->monitor);
+    g_autofree char *path = g_strdup_printf("%s/%s", directory, unit), *files = shell_word(path);
+    json_t *export;
+    size_t i;
+
+    json_array_foreach (result->exports, i, export) {
+        fprintf(stderr, "%s moves to %s\n", opts_text(export, "id"),
+                (char *)result->sockets->pdata[i]);
+    }
+    fputs("\nWith the output saved as NEW.xml, run as root:\n\n", stderr);
+    if (strcmp(directory, "/etc/systemd/system") != 0) {
+        fprintf(stderr, "  cp %s.service %s.socket /etc/systemd/system/\n", files, files);
+    }
+    fprintf(stderr, "  systemctl daemon-reload\n  systemctl enable --now %s.socket\n", unit);
+    print_cold_start(result);
+    fprintf(stderr,
+            "\n"
+            "libvirt no longer manages these disks. With QMP=%s:\n"
+            "\n"
+            "  domblkstat    virtlane top $QMP\n"
+            "  blockresize   QMP's block_resize, with the disk's name as node-name\n"
+            "  blkdeviotune  QMP's block_set_io_throttle, with the disk's name as id\n"
+            "  block jobs    virtlane backup --qmp $QMP; qemu-img commit with the server stopped\n"
+            "  snapshots     virtlane backup; qemu-img snapshot with the server stopped\n",
+            monitor);
+}
+
+static void print_undone(const OffloadResult *result)
+{
+    g_autofree char *unit = offload_unit_name(result);
+
+    fputs("With the output saved as NEW.xml, run as root:\n\n", stderr);
+    print_cold_start(result);
+    fprintf(stderr,
+            "Only then stop the server, and remove its two units:\n\n"
+            "  systemctl disable --now %s.socket %s.service\n",
+            unit, unit);
+}
+
+static bool finish(const OffloadOptions *options, const OffloadResult *result, Error **errp)
+{
+    const char *directory = options->unit_dir ?: ".", *user;
+
+    if (result->name && options->undo) {
+        print_undone(result);
+    } else if (result->name) {
+        user = qemu_user(options->user ?: result->user, errp);
+        if (!user || !offload_write_units(result, directory, user, errp)) {
+            return false;
+        }
+        print_offloaded(result, directory);
+    }
+    fwrite(result->domain->str, 1, result->domain->len, stdout);
+    return true;
+}
+
+static bool offload(const OffloadOptions *options, Error **errp)
+{
+    OffloadRequest request = { options->files[0], options->socket_dir, options->ceph_key,
+                               options->undo };
+    g_auto(OffloadResult) result = { 0 };
+    bool ok = offload_domain(&request, &result, errp);
+
+    for (unsigned i = 0; i < result.notes->len; i++) {
+        note_report("%s", (char *)result.notes->pdata[i]);
+    }
+    return ok && finish(options, &result, errp);
+}
+
+int offload_main(int argc, char **argv)
+{
+    g_auto(OffloadOptions) options = { 0 };
+    Error *err = NULL;
+
+    if (!parse_options(&options, argc, argv, &err) || !offload(&options, &err)) {
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}
