@@ -57,9 +57,10 @@ libvirtlane = static_library('virtlane', sources, include_directories: includes,
                              dependencies: deps)
 
 # Types and commands register themselves, so nothing refers to their files: link them all.
-executable('virtlane', tool_sources, include_directories: includes, dependencies: deps,
-           link_whole: libvirtlane, install: true)
+virtlane = executable('virtlane', tool_sources, include_directories: includes, dependencies: deps,
+                      link_whole: libvirtlane, install: true)
 
+subdir('data')
 subdir('tests/unit')
 
 summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found(),

@@ -1,0 +1,21 @@
+prefix = get_option('prefix')
+datadir = get_option('datadir')
+paths = {'bindir': prefix / get_option('bindir'), 'libexecdir': prefix / get_option('libexecdir')}
+
+configure_file(input: 'virtlane@.service.in', output: 'virtlane@.service', configuration: paths,
+               install_dir: 'lib/systemd/system')
+configure_file(input: '50-virtlane-blk.json.in', output: '@BASENAME@', configuration: paths,
+               install_dir: datadir / 'qemu/vhost-user')
+configure_file(input: 'virtlane-vhost-user-blk.in', output: '@BASENAME@', configuration: paths,
+               install_dir: get_option('libexecdir'), install_mode: 'rwxr-xr-x')
+install_data('completion.bash', rename: 'virtlane',
+             install_dir: datadir / 'bash-completion/completions')
+install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/virtlane')
+
+# The man pages come from the program's own help, so it has to run here, and not under a sanitizer.
+if meson.can_run_host_binaries() and get_option('b_sanitize') == 'none' and not get_option('b_coverage')
+  foreach section : ['man1', 'man7']
+    custom_target(section, output: section, install: true, install_dir: get_option('mandir'),
+                  command: [files('../scripts/generate-docs'), section, virtlane, '@OUTPUT@'])
+  endforeach
+endif
