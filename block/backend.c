@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/graph.h"
+#include "block/throttle/throttle.h"
 
 struct BlockBackendList block_backends = TAILQ_HEAD_INITIALIZER(block_backends);
 
@@ -15,15 +16,39 @@ static BlockOnError first_policy(BlockOnError user, BlockOnError drive, BlockOnE
     return drive != BLOCK_ON_ERROR_AUTO ? drive : fallback;
 }
 
-static bool take_perm(void *opaque, Error **errp)
+static bool has_other_backend(const BlockBackend *blk)
 {
-    BlockBackend *blk = opaque;
+    const BlockBackend *other;
+
+    TAILQ_FOREACH (other, &block_backends, link) {
+        if (other != blk &&
+            block_skip_filters(blk_node(other)) == block_skip_filters(blk_node(blk))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Only under the locks is it certain whether the image has an overlay. */
+static bool take_image(BlockBackend *blk, Error **errp)
+{
+    BlockNode *node = block_skip_filters(blk_node(blk));
+    bool ok;
     BlockPerm perm = {
         .use = BLOCK_PERM_READ | (blk->user.read_only ? 0 : BLOCK_PERM_WRITE),
         .forbid = blk->user.share_rw ? 0 : BLOCK_PERM_WRITE,
     };
 
-    return block_edge_set_perm(&blk->edge, perm, errp);
+    if (!block_edge_wait_for_perm(&blk->edge, perm, errp)) {
+        return false;
+    }
+    /* Who came before has looked already, and whoever activates the node will. */
+    if (!node->active || has_other_backend(blk)) {
+        return true;
+    }
+    ok = block_follow_markers(node, errp);
+    blk->size = block_node_size(blk_node(blk));
+    return ok;
 }
 
 BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
@@ -33,6 +58,7 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     BlockNode *node = block_lookup(name, errp);
     BlockBackend *blk;
 
+    node = node ? block_node_to_serve(node, user->read_only, errp) : NULL;
     if (!node) {
         return NULL;
     }
@@ -48,13 +74,16 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     blk->user.rerror = first_policy(user->rerror, defaults.rerror, BLOCK_ON_ERROR_REPORT);
     blk->user.werror = first_policy(user->werror, defaults.werror, BLOCK_ON_ERROR_ENOSPC);
     blk->size = block_node_size(node);
+    blk->discard = node->discard;
+    pthread_mutex_init(&blk->node_lock, NULL);
     blk->drive = drive;
     if (drive) {
         drive->blk = blk;
+        blk->throttle = throttle_group_ref(drive->throttle);
     }
     block_edge_attach(&blk->edge, node, blk->user.name);
     TAILQ_INSERT_TAIL(&block_backends, blk, link);
-    if (!block_wait_for_locks(take_perm, blk, errp)) {
+    if (!take_image(blk, errp)) {
         blk_detach(blk);
         return NULL;
     }
@@ -90,6 +119,7 @@ void blk_detach(BlockBackend *blk)
     }
     TAILQ_REMOVE(&block_backends, blk, link);
     block_edge_detach(&blk->edge);
+    throttle_group_unref(blk->throttle);
     g_free((char *)blk->user.name);
     g_free(blk);
 }
@@ -149,6 +179,65 @@ void block_drain_end(void)
     }
 }
 
+void blk_unbind(BlockBackend *blk)
+{
+    BlockChannel *channel;
+
+    pthread_mutex_lock(&blk->node_lock);
+    LIST_FOREACH (channel, &blk->channels, link) {
+        block_channel_unbind(channel);
+    }
+}
+
+void blk_bind(BlockBackend *blk)
+{
+    BlockChannel *channel;
+
+    LIST_FOREACH (channel, &blk->channels, link) {
+        block_channel_bind(channel, NULL);
+        assert(channel->top);
+    }
+    pthread_mutex_unlock(&blk->node_lock);
+}
+
+void blk_set_throttle(BlockBackend *blk, ThrottleGroup *group)
+{
+    g_autoptr(GPtrArray) held =
+        g_ptr_array_new_with_free_func((GDestroyNotify)block_node_channel_put);
+    const BlockChannel *channel;
+
+    LIST_FOREACH (channel, &blk->channels, link) {
+        g_ptr_array_add(held, block_node_channel_get(blk_node(blk), channel->thread, NULL));
+    }
+    block_drain_begin(blk_node(blk));
+    blk_unbind(blk);
+    throttle_group_unref(blk->throttle);
+    blk->throttle = throttle_group_ref(group);
+    blk_bind(blk);
+    block_drain_end();
+}
+
+void blk_hurry(BlockBackend *blk, bool on)
+{
+    BlockChannel *channel;
+
+    blk->hurried = on;
+    LIST_FOREACH (channel, &blk->channels, link) {
+        block_channel_hurry(channel);
+    }
+}
+
+void block_hurry(const void *owner, bool on)
+{
+    BlockBackend *blk;
+
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (blk->user.owner == owner) {
+            blk_hurry(blk, on);
+        }
+    }
+}
+
 BlockNode *blk_node(const BlockBackend *blk)
 {
     return blk->edge.node;
@@ -174,6 +263,8 @@ bool block_node_flush(BlockNode *node, Error **errp)
 
 bool blk_flush(BlockBackend *blk, Error **errp)
 {
+    MUTEX_GUARD(&blk->node_lock);
+
     return block_node_flush(blk_node(blk), errp);
 }
 
@@ -189,7 +280,7 @@ bool blk_read_only(const BlockBackend *blk)
 
 bool blk_can_discard(const BlockBackend *blk)
 {
-    return blk_node(blk)->discard;
+    return blk->discard;
 }
 
 bool blk_default_write_cache(const BlockBackend *blk)

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/graph.h"
+#include "block/throttle/throttle.h"
 
 /* Has a bit in common with every length that is unaligned or too large. */
 #define BAD_BYTES (~BLOCK_REQUEST_MAX_BYTES)
@@ -109,18 +110,63 @@ void block_complete_remote(BlockRequest *req, int ret)
 
 /* ---- Opening and closing ---- */
 
+static void set_hurried(BlockChannel *channel, bool hurried)
+{
+    if (channel->hurried != hurried) {
+        channel->hurried = hurried;
+        throttle_hurry(channel->top, hurried);
+    }
+}
+
+static void hurry_on_thread(void *opaque)
+{
+    BlockChannel *channel = opaque;
+
+    set_hurried(channel, channel->blk->hurried);
+}
+
+void block_channel_hurry(BlockChannel *channel)
+{
+    iothread_call(channel->thread, hurry_on_thread, channel);
+}
+
+bool block_channel_bind(BlockChannel *channel, Error **errp)
+{
+    ThrottleGroup *throttle = channel->blk->throttle;
+    NodeChannel *top = block_node_channel_get(blk_node(channel->blk), channel->thread, errp);
+
+    channel->top = top && throttle ? throttle_channel_new(throttle, top) : top;
+    return top;
+}
+
+static void end_hurry(void *channel)
+{
+    set_hurried(channel, false);
+}
+
+void block_channel_unbind(BlockChannel *channel)
+{
+    NodeChannel *top = channel->top;
+
+    iothread_call(channel->thread, end_hurry, channel);
+    if (channel->blk->throttle) {
+        top = top->file;
+        g_aligned_free(channel->top);
+    }
+    channel->top = NULL;
+    block_node_channel_put(top);
+}
+
 BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **errp)
 {
-    NodeChannel *top = block_node_channel_get(blk_node(blk), thread, errp);
-    BlockChannel *channel;
+    BlockChannel *channel = g_aligned_alloc0(1, sizeof(*channel), CACHE_LINE);
 
-    if (!top) {
-        return NULL;
-    }
-    channel = g_aligned_alloc0(1, sizeof(*channel), CACHE_LINE);
-    channel->top = top;
     channel->blk = blk;
     channel->thread = thread;
+    if (!block_channel_bind(channel, errp)) {
+        g_aligned_free(channel);
+        return NULL;
+    }
     STAILQ_INIT(&channel->parked);
     sem_init(&channel->drained, 0, 0);
     return channel;
@@ -129,7 +175,7 @@ BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **err
 void block_channel_free(BlockChannel *channel)
 {
     assert(STAILQ_EMPTY(&channel->parked));
-    block_node_channel_put(channel->top);
+    block_channel_unbind(channel);
     sem_destroy(&channel->drained);
     g_aligned_free(channel);
 }
@@ -140,6 +186,7 @@ static void open_on_thread(void *opaque)
     const BlockBackend *blk = channel->blk;
     BlockRequest *req;
 
+    set_hurried(channel, blk->hurried);
     channel->open = true;
     channel->busy++;
     channel->size = blk->size;
@@ -165,6 +212,7 @@ static void close_on_thread(void *opaque)
 
     channel->open = false;
     channel->fast_limit[BLOCK_OP_READ] = channel->fast_limit[BLOCK_OP_WRITE] = 0;
+    set_hurried(channel, true);
     if (--channel->busy == 0) {
         sem_post(&channel->drained);
     }

@@ -28,6 +28,7 @@ struct BlockChannel {
     IOThread *thread;
     uint64_t size;
     bool open, active, discard;
+    bool hurried; /* it counts among those that hurry the throttles below */
     STAILQ_HEAD(, BlockRequest) parked;
     sem_t drained;
     RateLimit errors;
@@ -37,6 +38,11 @@ struct BlockChannel {
 /* Context: control. A channel starts closed, and is closed when it is freed. */
 BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **errp);
 void block_channel_free(BlockChannel *channel);
+/* Get or give up .top, while the channel is closed. Context: control. */
+bool block_channel_bind(BlockChannel *channel, Error **errp);
+void block_channel_unbind(BlockChannel *channel);
+/* Take on whether the backend is hurried. Context: control. */
+void block_channel_hurry(BlockChannel *channel);
 /* Take on the backend's present state, and submit what was parked. Context: control. */
 void block_channel_open(BlockChannel *channel);
 /* Park new requests; .drained is posted once none is in flight. Context: control. */

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/graph.h"
+#include "block/throttle/throttle.h"
 
 static GList *drives;
 
@@ -35,6 +36,15 @@ BlockNode *block_lookup(const char *name, Error **errp)
         (*errp)->code = ENODEV;
     }
     return node;
+}
+
+BlockNode *block_lookup_either(const char *device, const char *node, Error **errp)
+{
+    if (!device == !node) {
+        error_setg(errp, "give either 'device' or 'node-name'");
+        return NULL;
+    }
+    return device ? block_lookup(device, errp) : block_node_find(node, errp);
 }
 
 static BlockNode *parse_drive(const char *id, json_t *opts, Error **errp)
@@ -73,7 +83,7 @@ bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, E
     drive->conf = *conf;
     block_edge_attach(&drive->edge, node, drive->id);
     drives = g_list_append(drives, drive);
-    return true;
+    return !conf->snapshot || block_add_temporary_overlay(&drive->edge, errp);
 }
 
 static void free_drive(void *opaque)
@@ -81,6 +91,7 @@ static void free_drive(void *opaque)
     BlockDrive *drive = opaque;
 
     block_edge_detach(&drive->edge);
+    throttle_group_unref(drive->throttle);
     g_free(drive->id);
     g_free(drive);
 }

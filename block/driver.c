@@ -5,6 +5,16 @@
  */
 #include "block/driver.h"
 
+int block_node_execute(BlockNode *node, BlockRequest *req)
+{
+    return block_execute(node, req);
+}
+
+uint64_t block_node_bytes(const BlockNode *node)
+{
+    return block_node_size(node);
+}
+
 int block_run(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes, unsigned flags)
 {
     BlockRequest req = { .op = op, .flags = flags, .offset = offset, .bytes = bytes };

@@ -13,6 +13,8 @@
 
 typedef struct BlockDriver BlockDriver;
 typedef struct NodeChannel NodeChannel;
+typedef struct BlockJob BlockJob;
+typedef struct ThrottleGroup ThrottleGroup;
 
 /* The bits are those of QEMU's locking protocol. */
 enum {
@@ -50,6 +52,24 @@ typedef struct BlockChildConf {
     bool none; /* null was given */
 } BlockChildConf;
 
+typedef enum BlockDetectZeroes {
+    BLOCK_DETECT_ZEROES_OFF,
+    BLOCK_DETECT_ZEROES_ON,
+    BLOCK_DETECT_ZEROES_UNMAP,
+} BlockDetectZeroes;
+
+/* What one image of a chain has for a range. */
+typedef enum BlockLayerStatus {
+    BLOCK_LAYER_BACKING,
+    BLOCK_LAYER_ZERO,
+    BLOCK_LAYER_DATA,
+} BlockLayerStatus;
+
+/* Spare objects of one size, so that a busy channel does not call malloc. Starts zeroed. */
+typedef struct BlockPool {
+    void *first;
+} BlockPool;
+
 struct BlockNode {
     const BlockDriver *driver;
     void *state; /* the driver's: .state_size bytes, into which its options are parsed */
@@ -62,8 +82,16 @@ struct BlockNode {
 
     /* The graph's own. */
     BlockChildConf child_conf[BLOCK_CHILD_COUNT];
-    bool owned;  /* by blockdev-add; other nodes go with their last user */
-    bool waking; /* part of the activation that is under way */
+    bool owned;            /* by blockdev-add; other nodes go with their last user */
+    bool waking;           /* part of the activation that is under way */
+    bool opened_read_only; /* and not just frozen since */
+    bool overlaid;         /* an overlay has taken its place */
+    bool frozen;           /* and it still is the disk as it was then */
+    bool implicit;         /* an overlay that nobody added, and that goes when it is committed */
+    bool temporary;        /* the overlay of snapshot=on */
+    BlockDetectZeroes detect_zeroes;
+    BlockJob *job;
+    struct BlockWorkers *mirror; /* a job's, which carry out every change; may be NULL */
     LIST_HEAD(, BlockEdge) users;
     LIST_HEAD(, NodeChannel) channels;
     TAILQ_ENTRY(BlockNode) link;
@@ -77,6 +105,9 @@ struct NodeChannel {
     IOThread *thread;
     NodeChannel *file, *backing; /* the channels of the children that there are */
     unsigned refs;
+    /* The graph keeps the driver's .submit here, and may put its own in front. */
+    void (*driver_submit)(NodeChannel *channel, BlockRequest *req);
+    BlockPool zero_requests;
     LIST_ENTRY(NodeChannel) link;
 };
 
@@ -86,6 +117,7 @@ struct BlockDriver {
     const Prop *props;
     size_t state_size, channel_size;
     bool has_child[BLOCK_CHILD_COUNT];
+    bool is_filter; /* it shows its "file" child as it is, and stays on top of an overlay */
 
     /* Checks of the options that need no image. */
     bool (*check)(BlockNode *node, Error **errp);
@@ -114,6 +146,16 @@ struct BlockDriver {
     bool (*channel_open)(NodeChannel *channel, Error **errp);
     void (*channel_close)(NodeChannel *channel);
 
+    /* For formats with a backing child: that has been attached or detached. No channel is open. */
+    void (*backing_changed)(BlockNode *node);
+    /* And what the image itself has at @offset. Lowers *@bytes. Context: no iothread. */
+    int (*layer_status)(BlockNode *node, uint64_t offset, uint64_t *bytes,
+                        BlockLayerStatus *status);
+    /* For protocols: get the right to write to an image that was opened read-only. Drained. */
+    bool (*open_for_writing)(BlockNode *node, Error **errp);
+    /* The descriptor of a local image. */
+    int (*descriptor)(const BlockNode *node);
+
     /* The name of the image's file. Without it, that of the "file" child is used. */
     const char *(*filename)(const BlockNode *node);
     /* Add to QMP's BlockDeviceInfo and its ImageInfo. A format's call follows its file's. */
@@ -123,6 +165,11 @@ struct BlockDriver {
 extern const BlockDriver block_driver_file, block_driver_host_device, block_driver_raw;
 extern const BlockDriver block_driver_null_co, block_driver_null_aio, block_driver_qcow2;
 extern const BlockDriver block_driver_nbd, block_driver_rbd;
+
+extern const BlockDriver block_driver_throttle;
+
+/* Write an empty qcow2 image to the empty file @fd. @backing and its @format may be NULL. */
+bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp);
 
 /* ---- The graph ---- */
 
@@ -144,6 +191,9 @@ bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts,
 
 /* The error's code is EAGAIN if another process holds a lock. Context: control. */
 bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp);
+
+/* A .set_perm that asks the same of the "file" child. */
+bool block_pass_perm(BlockNode *node, BlockPerm perm, Error **errp);
 
 /* ---- Blocking I/O. Each returns 0 or -errno. Context: no iothread. ---- */
 
@@ -177,11 +227,6 @@ static inline void block_submit_child(NodeChannel *channel, BlockRequest *req)
     req->channel = NULL;
     channel->submit(channel, req);
 }
-
-/* Spare objects of one size, so that a busy channel does not call malloc. Starts zeroed. */
-typedef struct BlockPool {
-    void *first;
-} BlockPool;
 
 /* The contents are undefined. */
 static inline void *block_pool_get(BlockPool *pool, size_t size)

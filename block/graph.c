@@ -81,6 +81,14 @@ bool block_node_reaches(const BlockNode *top, const BlockNode *node)
            block_node_reaches(top->children[BLOCK_CHILD_BACKING].node, node);
 }
 
+BlockNode *block_skip_filters(BlockNode *node)
+{
+    while (node->driver->is_filter) {
+        node = block_file_child(node);
+    }
+    return node;
+}
+
 /* ---- Opening and closing ---- */
 
 static void detach_children(BlockNode *node)
@@ -97,6 +105,7 @@ static void close_node(BlockNode *node)
     Error *err = NULL;
 
     assert(LIST_EMPTY(&node->users) && LIST_EMPTY(&node->channels));
+    block_job_abort(node->job);
     if (node->active && !block_node_deactivate(node, &err)) {
         error_report_err(err);
     }
@@ -132,6 +141,14 @@ static bool check_child(BlockNode *parent, BlockChildRole role, Error **errp)
 {
     BlockNode *child = parent->children[role].node;
 
+    if (child->job) {
+        return error_setg(errp, "the node '%s' is in use by a job", child->name);
+    }
+    if (role == BLOCK_CHILD_FILE && child->overlaid) {
+        error_setg(errp, "the node '%s' has an overlay, and so is not the whole disk", child->name);
+        error_append_hint(errp, "use the overlay's node");
+        return false;
+    }
     if (parent->active && !child->active) {
         error_setg(errp, "an active node cannot use the inactive node '%s'", child->name);
         error_append_hint(errp, "give both active=off");
@@ -203,6 +220,7 @@ bool block_node_open(BlockNode *node, Error **errp)
         block_node_free(node);
         return false;
     }
+    node->opened_read_only = node->read_only;
     TAILQ_INSERT_TAIL(&block_nodes, node, link);
     return true;
 }
@@ -263,6 +281,7 @@ bool block_close_all(Error **errp)
     BlockNode *node;
 
     assert(TAILQ_EMPTY(&block_backends));
+    block_job_remove_all();
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
         if (node->active && !block_node_deactivate(node, first ? NULL : &first)) {
             node->active = false;
@@ -285,6 +304,7 @@ static void free_channel(NodeChannel *channel)
 {
     g_clear_pointer(&channel->file, block_node_channel_put);
     g_clear_pointer(&channel->backing, block_node_channel_put);
+    block_pool_destroy(&channel->zero_requests);
     g_aligned_free(channel);
 }
 
@@ -301,6 +321,8 @@ static NodeChannel *new_channel(BlockNode *node, IOThread *thread, Error **errp)
         free_channel(channel);
         return NULL;
     }
+    channel->driver_submit = channel->submit;
+    block_node_route(node, channel);
     LIST_INSERT_HEAD(&node->channels, channel, link);
     return channel;
 }
@@ -309,7 +331,7 @@ NodeChannel *block_node_channel_get(BlockNode *node, IOThread *thread, Error **e
 {
     NodeChannel *channel;
 
-    while (node->driver->transparent && node->driver->transparent(node)) {
+    while (!node->detect_zeroes && node->driver->transparent && node->driver->transparent(node)) {
         node = block_file_child(node);
     }
     LIST_FOREACH (channel, &node->channels, link) {

@@ -9,10 +9,11 @@
 #define MAX_NESTING 256
 
 const char *const block_child_names[BLOCK_CHILD_COUNT] = { "file", "backing" };
+const char *const block_detect_zeroes_names[] = { "off", "on", "unmap", NULL };
 
 static const BlockDriver *const drivers[] = {
-    &block_driver_file,  &block_driver_host_device, &block_driver_raw,
-    &block_driver_qcow2, &block_driver_null_co,     &block_driver_null_aio,
+    &block_driver_file,    &block_driver_host_device, &block_driver_raw,      &block_driver_qcow2,
+    &block_driver_null_co, &block_driver_null_aio,    &block_driver_throttle,
 #ifdef CONFIG_LIBNBD
     &block_driver_nbd,
 #endif
@@ -38,6 +39,7 @@ typedef struct NodeOptions {
     bool read_only, auto_read_only, force_share, active;
     bool direct, no_flush;
     int discard;
+    BlockDetectZeroes detect_zeroes;
 } NodeOptions;
 
 /* No defaults here: they come from the parent. */
@@ -51,7 +53,8 @@ static const Prop node_props[] = {
     PROP(BOOL, "force-share", NodeOptions, force_share, NULL, "read while others write"),
     PROP(BOOL, "active", NodeOptions, active, NULL, "take the image at once"),
     PROP(ENUM, "discard", NodeOptions, discard, NULL, "pass discards on", .choices = discard_names),
-    PROP_FIXED("detect-zeroes", "off", "writes are not searched for zeroes"),
+    PROP(ENUM, "detect-zeroes", NodeOptions, detect_zeroes, NULL,
+         "turn writes of zeroes into write-zeroes requests", .choices = block_detect_zeroes_names),
     {},
 };
 
@@ -149,6 +152,10 @@ static bool apply_options(BlockNode *node, NodeOptions *options, Error **errp)
     node->direct = options->direct;
     node->no_flush = options->no_flush;
     node->discard = options->discard == DISCARD_UNMAP || options->discard == DISCARD_ON;
+    node->detect_zeroes = options->detect_zeroes;
+    if (node->detect_zeroes == BLOCK_DETECT_ZEROES_UNMAP && !node->discard) {
+        return error_setg(errp, "detect-zeroes=unmap needs discard=unmap");
+    }
     node->driver = find_driver(options->driver, errp);
     return node->driver;
 }

@@ -77,3 +77,25 @@ bool block_wait_for_locks(bool (*attempt)(void *opaque, Error **errp), void *opa
     }
     return true;
 }
+
+bool block_pass_perm(BlockNode *node, BlockPerm perm, Error **errp)
+{
+    return block_edge_set_perm(&node->children[BLOCK_CHILD_FILE], perm, errp);
+}
+
+typedef struct PermWish {
+    BlockEdge *edge;
+    BlockPerm perm;
+} PermWish;
+
+static bool grant(void *opaque, Error **errp)
+{
+    const PermWish *wish = opaque;
+
+    return block_edge_set_perm(wish->edge, wish->perm, errp);
+}
+
+bool block_edge_wait_for_perm(BlockEdge *edge, BlockPerm perm, Error **errp)
+{
+    return block_wait_for_locks(grant, &(PermWish){ edge, perm }, errp);
+}

@@ -5,6 +5,7 @@
  */
 #include "block/query.h"
 #include "block/graph.h"
+#include "block/throttle/throttle.h"
 
 static const char *const io_status_names[] = { "ok", "failed", "nospace" };
 
@@ -44,31 +45,32 @@ static json_t *describe_children(const BlockNode *node)
     return children;
 }
 
-static json_t *describe_node(const BlockNode *node, bool write_cache, bool flat)
+static json_t *describe_node(const BlockNode *node, const ThrottleGroup *throttle, bool write_cache,
+                             bool flat)
 {
-    static const char *const zeroes[] = { "bps",     "bps_rd",  "bps_wr",         "iops",
-                                          "iops_rd", "iops_wr", "write_threshold" };
     const BlockNode *backing = node->children[BLOCK_CHILD_BACKING].node;
     g_autoptr(json_t) filename = block_json_text(block_node_filename(node));
     json_t *image = json_pack("{sO ss sI}", "filename", filename, "format", node->driver->name,
                               "virtual-size", (json_int_t)block_node_size(node));
-    json_t *info = json_pack(
-        "{sO ss ss sb sb sb ss s{sb sb sb} so so}", "file", filename, "node-name", node->name,
-        "drv", node->driver->name, "ro", node->read_only, "active", node->active, "encrypted",
-        false, "detect_zeroes", "off", "cache", "writeback", write_cache, "direct", node->direct,
-        "no-flush", node->no_flush, "image", image, "children", describe_children(node));
+    json_t *info = json_pack("{sO ss ss sb sb sb ss s{sb sb sb} so so}", "file", filename,
+                             "node-name", node->name, "drv", node->driver->name, "ro",
+                             node->read_only, "active", node->active, "encrypted", false,
+                             "detect_zeroes", block_detect_zeroes_names[node->detect_zeroes],
+                             "cache", "writeback", write_cache, "direct", node->direct, "no-flush",
+                             node->no_flush, "image", image, "children", describe_children(node));
     unsigned depth = 0;
 
-    /* No limits are set, which QMP spells as 0. */
-    for (size_t i = 0; i < G_N_ELEMENTS(zeroes); i++) {
-        set_uint(info, zeroes[i], 0);
+    set_uint(info, "write_threshold", 0);
+    throttle_group_describe(throttle, info);
+    if (node->overlaid) {
+        json_object_set_new(info, "frozen", json_boolean(node->frozen));
     }
     add_driver_info(node, info, image);
     if (backing) {
         json_object_set_new(info, "backing_file", block_json_text(block_node_filename(backing)));
     }
     if (backing && !flat) {
-        g_autoptr(json_t) below = describe_node(backing, true, false);
+        g_autoptr(json_t) below = describe_node(backing, NULL, true, false);
 
         json_object_set(image, "backing-image", json_object_get(below, "image"));
     }
@@ -85,7 +87,7 @@ json_t *block_query_nodes(bool flat)
     const BlockNode *node;
 
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        json_array_append_new(list, describe_node(node, true, flat));
+        json_array_append_new(list, describe_node(node, throttle_node_group(node), true, flat));
     }
     return list;
 }
@@ -126,9 +128,13 @@ static json_t *list_disks(Describe *describe)
 static json_t *describe_disk(const BlockNode *node, const BlockDrive *drive,
                              const BlockBackend *blk)
 {
+    const ThrottleGroup *throttle =
+        throttle_group_of(drive ? drive->throttle : blk->throttle, node);
+
     return json_pack("{ss sb sb ss so}", "type", "unknown", "removable", false, "locked", false,
                      "io-status", io_status_names[blk ? load_relaxed(&blk->io_status) : 0],
-                     "inserted", describe_node(node, !drive || drive->conf.write_cache, false));
+                     "inserted",
+                     describe_node(node, throttle, !drive || drive->conf.write_cache, false));
 }
 
 json_t *block_query(void)

@@ -62,11 +62,6 @@ static bool raw_open(BlockNode *node, Error **errp)
     return raw_check_window(node, errp);
 }
 
-static bool raw_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
-{
-    return block_edge_set_perm(&node->children[BLOCK_CHILD_FILE], perm, errp);
-}
-
 static uint64_t raw_size(const BlockNode *node)
 {
     const RawState *s = node->state;
@@ -163,7 +158,7 @@ const BlockDriver block_driver_raw = {
     .has_child[BLOCK_CHILD_FILE] = true,
     .check = raw_check,
     .open = raw_open,
-    .set_perm = raw_set_perm,
+    .set_perm = block_pass_perm,
     .activate = raw_check_window,
     .size = raw_size,
     .resize = raw_resize,

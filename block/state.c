@@ -25,6 +25,9 @@ bool block_node_resize(BlockNode *node, uint64_t size, Error **errp)
         return error_setg(errp, "the node '%s' is %s, so it cannot be resized", node->name,
                           node->active ? "read-only" : "inactive");
     }
+    if (block_skip_filters(node)->job) {
+        return error_setg(errp, "the node '%s' is in use by a job", node->name);
+    }
     if (size % BLOCK_SECTOR_SIZE || size > INT64_MAX) {
         return error_setg(errp, "the size must be a multiple of %d below 8 EiB", BLOCK_SECTOR_SIZE);
     }
@@ -87,7 +90,11 @@ static bool deactivate_tree(BlockNode *node, Error **errp)
     if (!node || active_parent(node)) {
         return true;
     }
+    if (node->temporary) {
+        return error_setg(errp, "a disk with snapshot=on cannot be handed over to another process");
+    }
     if (node->active) {
+        block_job_abort(node->job);
         tell_users(node, false);
         block_drain_begin(node);
         ok = block_node_deactivate(node, errp);
@@ -136,6 +143,26 @@ static bool reload_tree(BlockNode *node, Error **errp)
            (!node->driver->activate || node->driver->activate(node, errp));
 }
 
+/* Whoever had the images meanwhile may have taken a snapshot, or committed one. */
+static bool follow_waking(Error **errp)
+{
+    BlockBackend *blk;
+    BlockNode *node;
+
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (node->waking && node->overlaid && !block_check_overlaid(node, errp)) {
+            return false;
+        }
+    }
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        node = block_skip_filters(blk_node(blk));
+        if (node->waking && !block_follow_markers(node, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Parents first, so that each can still write to its children. */
 static void undo_waking(void)
 {
@@ -162,7 +189,7 @@ static bool activate_tree(BlockNode *top, Error **errp)
     }
     block_drain_begin(top);
     mark_waking(top);
-    ok = lock_waking(errp) && reload_tree(top, errp);
+    ok = lock_waking(errp) && reload_tree(top, errp) && follow_waking(errp);
     if (!ok) {
         undo_waking();
     }

@@ -136,6 +136,7 @@ bool export_add(json_t *opts, Error **errp)
 static void request_stop(Export *export)
 {
     export->stopping = true;
+    block_hurry(export, true);
     if (export->type->request_stop) {
         export->type->request_stop(export);
     }

@@ -143,7 +143,7 @@ static bool ublk_start(Export *export, Error **errp)
 {
     UblkExport *ublk = ublk_of(export);
     BlockUser user = { export->conf.id, .read_only = !export->conf.writable, .opaque = ublk,
-                       .resized = resized };
+                       .resized = resized, .owner = export };
     g_autoptr(json_t) ids = export_iothread_ids(&export->conf, errp);
     BlockConf conf = { 0 };
 

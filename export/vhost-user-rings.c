@@ -41,12 +41,12 @@ bool session_any_ring_started(const VhostUserSession *s)
 /* All or none, so that two servers cannot each wait for what the other has. */
 static bool take_images(VhostUserSession *s)
 {
-    const GPtrArray *nodes = s->vu->nodes;
+    const GPtrArray *disks = s->vu->disks;
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
     g_autoptr(Error) err = NULL;
 
-    for (unsigned i = 0; !err && i < nodes->len; i++) {
-        BlockNode *node = nodes->pdata[i];
+    for (unsigned i = 0; !err && i < disks->len; i++) {
+        BlockNode *node = blk_node(disks->pdata[i]);
 
         if (block_node_is_active(node)) {
             continue;
@@ -55,7 +55,7 @@ static bool take_images(VhostUserSession *s)
             return false;
         }
         if (block_node_set_active(node, true, &err)) {
-            g_ptr_array_add(taken, node);
+            g_ptr_array_add(taken, disks->pdata[i]);
         }
     }
     if (!err) {
@@ -63,7 +63,7 @@ static bool take_images(VhostUserSession *s)
         return true;
     }
     for (unsigned i = 0; i < taken->len; i++) {
-        block_node_set_active(taken->pdata[i], false, NULL);
+        block_node_set_active(blk_node(taken->pdata[i]), false, NULL);
     }
     if (!s->said_waiting) {
         note_report("%s: the guest's requests wait: %s", s->vdev->name, err->message);
@@ -76,10 +76,10 @@ static bool take_images(VhostUserSession *s)
 
 void session_release_images(VhostUserSession *s)
 {
-    const GPtrArray *nodes = s->vu->nodes;
+    const GPtrArray *disks = s->vu->disks;
 
-    for (unsigned i = 0; i < nodes->len; i++) {
-        BlockNode *node = nodes->pdata[i];
+    for (unsigned i = 0; i < disks->len; i++) {
+        BlockNode *node = blk_node(disks->pdata[i]);
         Error *err = NULL;
 
         /* A node that other exports share is not this one's to give away. */
@@ -88,9 +88,9 @@ void session_release_images(VhostUserSession *s)
         }
         /* The long part, without the BQL. A failure comes back with the second flush. */
         bql_unlock();
-        block_node_flush(node, NULL);
+        blk_flush(disks->pdata[i], NULL);
         bql_lock();
-        if (!block_node_set_active(node, false, &err)) {
+        if (!block_node_set_active(blk_node(disks->pdata[i]), false, &err)) {
             error_prepend(&err,
                           "%s: the image cannot be handed over, and stays locked: ", s->vdev->name);
             error_report_err(err);

@@ -26,7 +26,7 @@ bool vhost_user_export_prepare(VhostUserExport *vu, VirtIODevice *vdev, unsigned
     unsigned room = VHOST_USER_MAX_RINGS - fixed;
 
     vu->vdev = vdev;
-    vu->nodes = g_ptr_array_new();
+    vu->disks = g_ptr_array_new();
     vu->wake_fd = -1;
     if (vu->num_queues > room) {
         return error_setg(errp, "num-queues must be 1..%u", room);
@@ -57,10 +57,8 @@ bool vhost_user_export_start_device(VhostUserExport *vu, Error **errp)
 
 bool vhost_user_export_add_disk(VhostUserExport *vu, BlockBackend *blk, bool writable, Error **errp)
 {
-    BlockNode *node = blk_node(blk);
-
-    g_ptr_array_add(vu->nodes, node);
-    vu->standby |= !block_node_is_active(node);
+    g_ptr_array_add(vu->disks, blk);
+    vu->standby |= !block_node_is_active(blk_node(blk));
     return export_check_writable(blk, writable, errp);
 }
 
@@ -143,6 +141,6 @@ void vhost_user_export_stop(Export *export)
     /* Before the image's lock goes, on which a successor waits before it takes the socket. */
     listener_close(&vu->listener);
     export_finalize_vdev(vu->vdev, vu->vdev_started);
-    g_ptr_array_unref(vu->nodes);
+    g_ptr_array_unref(vu->disks);
     close_fd(&vu->wake_fd);
 }

@@ -22,8 +22,8 @@ typedef struct VhostUserExport {
 
     VirtIODevice *vdev;
     bool vdev_started;
-    bool no_config; /* the frontends of this type keep the configuration space themselves */
-    GPtrArray *nodes;
+    bool no_config;   /* the frontends of this type keep the configuration space themselves */
+    GPtrArray *disks; /* BlockBackend */
     bool standby; /* a node began inactive, so the images are held only while a frontend is here */
 
     pthread_t thread;

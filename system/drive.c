@@ -5,6 +5,7 @@
  */
 #include "system/drive.h"
 #include "block/drive.h"
+#include "block/throttle.h"
 #include "system/keyval.h"
 #include "system/network-name.h"
 
@@ -27,6 +28,8 @@ struct Drive {
     int cache;
     int32_t index;
     BlockDriveConf conf;
+    ThrottleLimits limits;
+    char *throttle_group;
     bool is_virtio;
     bool format_guessed, protocol_guessed;
     json_t *node; /* as for blockdev-add */
@@ -48,7 +51,9 @@ static const Prop drive_props[] = {
     PROP(ENUM, "werror", Drive, conf.werror, "auto", "what to do when a write fails",
          .choices = block_on_error_names),
     PROP_FIXED("media", "disk", "there are no removable media"),
-    PROP_FIXED("snapshot", "off", "make an overlay with 'qemu-img create -b' instead"),
+    PROP(BOOL, "snapshot", Drive, conf.snapshot, "off", "write to a temporary overlay"),
+    PROP(STRING, "throttling.group", Drive, throttle_group, NULL, "who shares its limits"),
+    PROP(STRING, "group", Drive, throttle_group, NULL, "the same as throttling.group"),
     PROP_FIXED("copy-on-read", "off", "reads never write to the image"),
     PROP_FIXED("bus", "0", "use index= to number drives"),
     PROP_FIXED("unit", NULL, "use index= to number drives"),
@@ -118,19 +123,52 @@ static bool check_interface(Drive *drive, Error **errp)
     return true;
 }
 
-static bool refuse_throttling(json_t *flat, Error **errp)
+/* As throttling.iops-read, or by the older names, which are QMP's. */
+static bool take_limits(Drive *drive, json_t *flat, Error **errp)
 {
+    static const char prefix[] = "throttling.";
+    g_autoptr(json_t) limits = json_object();
     const char *key;
     json_t *value;
+    void *next;
 
-    json_object_foreach (flat, key, value) {
-        if (g_str_has_prefix(key, "throttling.") || g_str_has_prefix(key, "bps") ||
-            g_str_has_prefix(key, "iops")) {
-            error_setg(errp, "'%s': I/O throttling is not supported", key);
-            error_append_hint(errp, "limit the process with the cgroup controller io.max");
-            return false;
+    json_object_foreach_safe (flat, next, key, value) {
+        if (g_str_has_prefix(key, prefix)) {
+            json_object_set_nocheck(limits, key + strlen(prefix), value);
+            json_object_del(flat, key);
         }
     }
+    if (!props_take(throttle_qmp_props, &drive->limits, flat, errp) ||
+        !props_parse(throttle_limit_props, &drive->limits, limits, errp) ||
+        !throttle_limits_check(&drive->limits, errp)) {
+        error_prepend(errp, "throttling: ");
+        return false;
+    }
+    if (drive->throttle_group && !throttle_limits_any(&drive->limits)) {
+        error_setg(errp, "throttling.group needs a limit");
+        error_append_hint(errp, "give every drive of a group the group's limits");
+        return false;
+    }
+    return true;
+}
+
+/* The image under a temporary overlay is only read, and a read-only drive needs no overlay. */
+static bool protect_image(Drive *drive, json_t *flat, Error **errp)
+{
+    static const Prop props[] = {
+        { "read-only", PROP_KIND_BOOL, .size = sizeof(bool), .help = "never write" },
+        {},
+    };
+    bool read_only = false;
+
+    if (!drive->conf.snapshot) {
+        return true;
+    }
+    if (!props_take(props, &read_only, flat, errp)) {
+        return false;
+    }
+    drive->conf.snapshot = !read_only;
+    json_object_set_new(flat, "read-only", json_true());
     return true;
 }
 
@@ -279,7 +317,7 @@ static bool parse_drive(Drive *drive, json_t *opts, unsigned index, Error **errp
 
     flatten(flat, NULL, opts);
     if (!props_take(drive_props, drive, flat, errp) || !check_interface(drive, errp) ||
-        !refuse_throttling(flat, errp)) {
+        !take_limits(drive, flat, errp) || !protect_image(drive, flat, errp)) {
         return false;
     }
     if (!drive->id) {
@@ -364,5 +402,7 @@ bool drive_open(const Drive *drive, Error **errp)
         json_object_set_new(file, "driver", json_string("host_device"));
     }
     return block_drive_add(drive->id, node, &drive->conf, errp) &&
-           (!(is_network(node) || is_network(file)) || check_network_drive(drive, errp));
+           (!(is_network(node) || is_network(file)) || check_network_drive(drive, errp)) &&
+           (!throttle_limits_any(&drive->limits) ||
+            block_set_throttle(drive->id, true, drive->throttle_group, &drive->limits, errp));
 }

@@ -27,6 +27,7 @@ sources += files(
   'qmp-machine.c',
   'qmp-queues.c',
   'qmp-object.c',
+  'qmp-snapshot.c',
   'qmp.c',
   'ram.c',
   'run-state.c',

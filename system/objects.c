@@ -50,6 +50,9 @@ const ObjectType object_types[] = {
                               "RAM that can be shared",
                               { memory_props, memfd_props } },
     [OBJECT_MEMORY_FILE] = { "memory-backend-file", "RAM in a file", { memory_props, file_props } },
+    [OBJECT_THROTTLE_GROUP] = { "throttle-group",
+                                "limits that throttle nodes share",
+                                { throttle_group_props } },
     {},
 };
 
@@ -102,7 +105,8 @@ Object *object_new(json_t *opts, Error **errp)
             return NULL;
         }
     }
-    if (object->kind == OBJECT_SECRET && !secret_check(&object->secret, errp)) {
+    if ((object->kind == OBJECT_SECRET && !secret_check(&object->secret, errp)) ||
+        (object->kind == OBJECT_THROTTLE_GROUP && !throttle_group_check(&object->throttle, errp))) {
         object_free(object);
         return NULL;
     }

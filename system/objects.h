@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "block/throttle.h"
 #include "hw/core/machine.h"
 #include "util/iothread.h"
 #include "util/secret.h"
@@ -17,6 +18,7 @@ typedef enum ObjectKind {
     OBJECT_MEMORY_RAM,
     OBJECT_MEMORY_MEMFD,
     OBJECT_MEMORY_FILE,
+    OBJECT_THROTTLE_GROUP,
 } ObjectKind;
 
 typedef struct ObjectType {
@@ -35,6 +37,7 @@ typedef struct Object {
         IOThreadConf iothread;
         SecretConf secret;
         MemoryConf memory;
+        ThrottleGroupConf throttle;
     };
     ObjectKind kind;
     const char *id;

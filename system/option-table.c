@@ -74,6 +74,8 @@ const Option option_table[] = {
     HEADING("Disks"),
     { "drive", "file=FILE,format=FMT,if=none|virtio[,...]", "an image, and maybe its disk",
       option_add_drive, SECTION_DRIVE },
+    { "snapshot", NULL, "snapshot=on for every -drive: no image is written",
+      FLAG(SECTION_PROCESS, "snapshot") },
     { "blockdev", "DRIVER,node-name=NAME[,...]", "a block node", LIST(SECTION_BLOCKDEV, "driver"),
       .daemon_too = true },
     { "nbd-server", "addr.type=unix,addr.path=PATH[,...]", "listen for the clients of nbd exports",
@@ -85,7 +87,7 @@ const Option option_table[] = {
       SECTION_DEVICE, "driver", .print_help = help_devices },
     { "global", "TYPE.PROPERTY=VALUE", "a default for every device of a type", option_add_global,
       SECTION_GLOBAL },
-    { "object", "TYPE,id=ID[,...]", "an iothread or a memory backend; 'help' lists them",
+    { "object", "TYPE,id=ID[,...]", "an iothread, memory or a throttle group; 'help' lists them",
       LIST(SECTION_OBJECT, "qom-type"), .daemon_too = true, .print_help = help_objects },
 
     HEADING("Console and monitors"),

@@ -5,6 +5,7 @@
  */
 #include "block/drive.h"
 #include "block/query.h"
+#include "block/throttle.h"
 #include "system/qmp.h"
 
 typedef struct BlockArgs {
@@ -52,13 +53,8 @@ static const Prop resize_args[] = {
 static json_t *block_resize(void *opaque, Error **errp)
 {
     const BlockArgs *args = opaque;
-    BlockNode *node;
+    BlockNode *node = block_lookup_either(args->device, args->node_name, errp);
 
-    if (!args->device == !args->node_name) {
-        error_setg(errp, "give either 'device' or 'node-name'");
-        return NULL;
-    }
-    node = args->device ? block_lookup(args->device, errp) : block_node_find(args->node_name, errp);
     return qmp_ok(node && block_node_resize(node, args->size, errp));
 }
 
@@ -98,6 +94,32 @@ static json_t *blockdev_set_active(void *opaque, Error **errp)
     return qmp_ok(node && block_node_set_active(node, args->flag, errp));
 }
 
+typedef struct ThrottleArgs {
+    char *device, *id, *group;
+} ThrottleArgs;
+
+static const Prop throttle_args[] = {
+    PROP(STRING, "device", ThrottleArgs, device, NULL, "the id of a drive"),
+    PROP(STRING, "id", ThrottleArgs, id, NULL, "the id of a device or an export"),
+    PROP(STRING, "group", ThrottleArgs, group, NULL, "the group that shares the limits"),
+    {},
+};
+
+static json_t *block_set_io_throttle(void *opts, Error **errp)
+{
+    static const Prop *const tables[] = { throttle_args, throttle_qmp_props, NULL };
+    ThrottleLimits limits = { 0 };
+    ThrottleArgs args = { 0 };
+    bool ok = props_check_known(tables, opts, errp) &&
+              props_apply(throttle_args, &args, opts, errp) &&
+              props_apply(throttle_qmp_props, &limits, opts, errp) &&
+              (!args.device != !args.id || error_setg(errp, "give either 'device' or 'id'")) &&
+              block_set_throttle(args.device ?: args.id, args.device, args.group, &limits, errp);
+
+    props_free(throttle_args, &args);
+    return qmp_ok(ok);
+}
+
 #define ARGS(props) .args = (props), .args_size = sizeof(BlockArgs)
 
 static const QmpCommand block_commands[] = {
@@ -105,6 +127,7 @@ static const QmpCommand block_commands[] = {
     { "query-blockstats", ARGS(blockstats_args), .run = query_blockstats },
     { "query-named-block-nodes", ARGS(named_nodes_args), .run = query_named_block_nodes },
     { "block_resize", ARGS(resize_args), .run = block_resize },
+    { "block_set_io_throttle", .raw_args = true, .run = block_set_io_throttle },
     { "blockdev-add", .raw_args = true, .run = blockdev_add },
     { "blockdev-del", ARGS(del_args), .run = blockdev_del },
     { "blockdev-set-active", ARGS(set_active_args), .run = blockdev_set_active },

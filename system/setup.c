@@ -24,6 +24,7 @@ static const Prop process_props[] = {
     PROP_TEXT("qtest-log", qtest_log),
     PROP_FLAG("daemonize", daemonize),
     PROP_FLAG("S", paused),
+    PROP_FLAG("snapshot", snapshot),
     PROP_FLAG("no-reboot", no_reboot),
     PROP_FLAG("no-shutdown", no_shutdown),
     PROP_FLAG("nographic", nographic),
@@ -149,6 +150,11 @@ static bool check_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     Check *check = opaque;
 
+    if (check->setup->process.snapshot) {
+        error_setg(errp, "-snapshot protects only the images of -drive, and this would be written");
+        error_append_hint(errp, "give the image with -drive, or make an overlay with qemu-img");
+        return false;
+    }
     return (name_is_enough(check->setup, entry) || block_node_check(entry->opts, errp)) &&
            claim_node_names(check->drives, entry->opts, errp);
 }
@@ -169,7 +175,11 @@ static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     Check *check = opaque;
     GPtrArray *drives = check->setup->drives;
-    Drive *drive = drive_new(entry->opts, drive_number(check->setup->config, entry), errp);
+    g_autoptr(json_t) opts = json_pack("{sb}", "snapshot", check->setup->process.snapshot);
+    Drive *drive;
+
+    json_object_update(opts, entry->opts);
+    drive = drive_new(opts, drive_number(check->setup->config, entry), errp);
 
     if (!drive) {
         return false;

@@ -34,10 +34,13 @@ static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     return drive_open(setup_drive(opaque, entry), errp);
 }
 
-static bool add_secret(void *opaque, const ConfigEntry *entry, Error **errp)
+static bool add_storage_object(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
 
+    if (object->kind == OBJECT_THROTTLE_GROUP) {
+        return throttle_group_add(&object->throttle, errp);
+    }
     return object->kind != OBJECT_SECRET || secret_add(&object->secret, errp);
 }
 
@@ -70,7 +73,7 @@ static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
 
 static bool open_storage(Setup *setup, Error **errp)
 {
-    return config_foreach(setup->config, SECTION_OBJECT, add_secret, setup, errp) &&
+    return config_foreach(setup->config, SECTION_OBJECT, add_storage_object, setup, errp) &&
            config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, NULL, errp) &&
            config_foreach(setup->config, SECTION_DRIVE, open_drive, setup, errp) &&
            config_foreach(setup->config, SECTION_OBJECT, start_iothread, setup, errp);
@@ -167,10 +170,12 @@ static bool open_all(Setup *setup, Error **errp)
     bool ok;
 
     fd_limit_defer(true);
+    block_set_starting(true);
     ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
          (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
          config_foreach(setup->config, SECTION_NBD_SERVER, start_nbd_server, NULL, &err) &&
          config_foreach(setup->config, SECTION_EXPORT, start_export, NULL, &err);
+    block_set_starting(false);
     fd_limit_defer(false);
     if (ok || err->code == EMFILE) {
         ok &= fd_limit_check(0, errp);

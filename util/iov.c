@@ -80,3 +80,16 @@ unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_
     }
     return used;
 }
+
+bool iov_is_zero(const struct iovec *iov, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        const char *bytes = iov[i].iov_base;
+
+        /* The first is zero, and each equals the next. */
+        if (iov[i].iov_len && (bytes[0] || memcmp(bytes, bytes + 1, iov[i].iov_len - 1) != 0)) {
+            return false;
+        }
+    }
+    return true;
+}

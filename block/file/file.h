@@ -116,3 +116,5 @@ void file_transfer_done(BlockRequest *req, long result);
 /* ---- lock.c. Context: control. ---- */
 
 bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp);
+/* Lock on @fd, another description of the same file, what is locked now. */
+bool file_copy_locks(const FileState *s, int fd, Error **errp);

@@ -101,3 +101,8 @@ bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
     set_locks(s, perm, NULL);
     return true;
 }
+
+bool file_copy_locks(const FileState *s, int fd, Error **errp)
+{
+    return set_locks(&(FileState){ .filename = s->filename, .fd = fd }, s->locked, errp);
+}

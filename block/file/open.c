@@ -247,6 +247,29 @@ static bool file_resize(BlockNode *node, uint64_t size, Error **errp)
     return !code || error_setg_errno(errp, code, "cannot resize '%s'", s->filename);
 }
 
+/* The new description takes the locks before the old one drops them, and then takes its number. */
+static bool file_open_for_writing(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", s->fd);
+    AUTO_CLOSE int fd = open(link, O_RDWR | (node->direct ? O_DIRECT : 0) | O_CLOEXEC);
+
+    if (fd < 0 || device_read_only(fd)) {
+        return error_setg_errno(errp, fd < 0 ? errno : EROFS, "cannot open '%s' for writing",
+                                s->filename);
+    }
+    return file_copy_locks(s, fd, errp) &&
+           (dup3(fd, s->fd, O_CLOEXEC) >= 0 ||
+            error_setg_errno(errp, errno, "cannot reopen '%s'", s->filename));
+}
+
+static int file_descriptor(const BlockNode *node)
+{
+    const FileState *s = node->state;
+
+    return s->fd;
+}
+
 static const char *file_filename(const BlockNode *node)
 {
     const FileState *s = node->state;
@@ -273,6 +296,7 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
         .size = file_size, .resize = file_resize, .execute = file_execute,                         \
         .channel_open = file_channel_open, .channel_close = file_channel_close,                    \
         .filename = file_filename, .describe = file_describe,                                      \
+        .open_for_writing = file_open_for_writing, .descriptor = file_descriptor,                  \
     }
 
 const BlockDriver block_driver_file = FILE_DRIVER("file");

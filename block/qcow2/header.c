@@ -300,3 +300,67 @@ int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters)
     s->header.reftable_clusters = clusters;
     return WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
 }
+
+/* ---- New images, with qemu-img's defaults ---- */
+
+#define NEW_CLUSTER_BITS 16
+
+/* The first clusters of a new image. */
+enum {
+    NEW_HEADER,
+    NEW_REFTABLE,
+    NEW_REFBLOCK,
+    NEW_L1
+};
+
+/* Returns the offset of the name. */
+static uint64_t encode_backing(char *cluster, uint64_t at, const char *name, const char *format)
+{
+    RawExtension extension = { htobe32(EXTENSION_BACKING_FORMAT), htobe32(strlen(format)) };
+
+    memcpy(cluster + at, &extension, sizeof(extension));
+    at += sizeof(extension);
+    g_stpcpy(cluster + at, format);
+    at += ALIGN_UP(strlen(format), EXTENSION_ALIGN) + sizeof(extension); /* that ends them */
+    g_stpcpy(cluster + at, name);
+    return at;
+}
+
+bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp)
+{
+    const uint64_t cluster = BIT(NEW_CLUSTER_BITS), bytes = NEW_L1 * cluster;
+    uint64_t l1_size = qcow2_l1_entries(&(Qcow2Header){ .cluster_bits = NEW_CLUSTER_BITS }, size);
+    uint64_t clusters = NEW_L1 + DIV_ROUND_UP(l1_size * sizeof(uint64_t), cluster);
+    g_autofree char *image = g_malloc0(bytes);
+    RawHeader *raw = (RawHeader *)image;
+    uint16_t *counts = (uint16_t *)(image + NEW_REFBLOCK * cluster);
+
+    if (l1_size > QCOW2_MAX_L1_BYTES / sizeof(uint64_t) ||
+        (backing && strlen(backing) > MAX_BACKING_NAME)) {
+        return error_setg(errp, "the disk is too large for an overlay, or its path too long");
+    }
+    *raw = (RawHeader){
+        .magic = htobe32(MAGIC),
+        .version = htobe32(3),
+        .cluster_bits = htobe32(NEW_CLUSTER_BITS),
+        .size = htobe64(size),
+        .l1_size = htobe32(l1_size),
+        .l1_offset = htobe64(l1_size ? NEW_L1 * cluster : 0),
+        .reftable_offset = htobe64(NEW_REFTABLE * cluster),
+        .reftable_clusters = htobe32(1),
+        .refcount_order = htobe32(V2_REFCOUNT_ORDER),
+        .length = htobe32(offsetof(RawHeader, compression)),
+    };
+    if (backing) {
+        raw->backing_length = htobe32(strlen(backing));
+        raw->backing_offset = htobe64(encode_backing(image, be32toh(raw->length), backing, format));
+    }
+    *(uint64_t *)(image + NEW_REFTABLE * cluster) = htobe64(NEW_REFBLOCK * cluster);
+    for (uint64_t i = 0; i < clusters; i++) {
+        counts[i] = htobe16(1);
+    }
+    errno = ENOSPC; /* of a short write */
+    return (write(fd, image, bytes) == (ssize_t)bytes &&
+            ftruncate(fd, (off_t)(clusters * cluster)) == 0) ||
+           error_setg_errno(errp, errno, "cannot write a new overlay");
+}

@@ -35,7 +35,9 @@ static bool qcow2_set_perm(BlockNode *node, BlockPerm users, Error **errp)
     if (node->active) {
         perm = (BlockPerm){ BLOCK_PERM_READ, node->force_share ? 0 : changes };
     }
-    if (backing->node && !block_edge_set_perm(backing, perm, errp)) {
+    BlockPerm below = { perm.use | (node->mirror ? changes : 0), perm.forbid }; /* a commit's */
+
+    if (backing->node && !block_edge_set_perm(backing, below, errp)) {
         return false;
     }
     perm.use |= node->active && !node->read_only ? changes : 0;
@@ -254,6 +256,13 @@ static uint64_t qcow2_size(const BlockNode *node)
     return load_relaxed(&s->size);
 }
 
+static void qcow2_backing_changed(BlockNode *node)
+{
+    Qcow2 *s = node->state;
+
+    s->backing = node->children[BLOCK_CHILD_BACKING].node;
+}
+
 static void set_text(json_t *object, const char *key, const char *text)
 {
     if (text) {
@@ -295,6 +304,8 @@ const BlockDriver block_driver_qcow2 = {
     .size = qcow2_size,
     .resize = qcow2_resize,
     .execute = qcow2_execute,
+    .backing_changed = qcow2_backing_changed,
+    .layer_status = qcow2_layer_status,
     .channel_open = qcow2_channel_open,
     .channel_close = qcow2_channel_close,
     .describe = qcow2_describe,

@@ -78,3 +78,18 @@ int qcow2_status(Qcow2 *s, uint64_t offset, uint64_t *bytes, bool *zero)
     *zero = !(below.flags & BLOCK_ALLOCATED);
     return ret;
 }
+
+int qcow2_layer_status(BlockNode *node, uint64_t offset, uint64_t *bytes, BlockLayerStatus *status)
+{
+    Qcow2Run run;
+    int ret = qcow2_map(node->state, offset, *bytes, true, &run);
+
+    if (ret < 0) {
+        return ret;
+    }
+    *bytes = run.bytes;
+    *status = run.kind == QCOW2_KIND_BACKING ? BLOCK_LAYER_BACKING
+              : run.kind == QCOW2_KIND_ZERO  ? BLOCK_LAYER_ZERO
+                                             : BLOCK_LAYER_DATA;
+    return 0;
+}

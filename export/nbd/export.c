@@ -81,6 +81,7 @@ static bool nbd_start(Export *export, Error **errp)
         .name = conf->id,
         .read_only = !conf->writable,
         .share_rw = conf->share_rw,
+        .owner = export,
         .rerror = BLOCK_ON_ERROR_REPORT,
         .werror = BLOCK_ON_ERROR_REPORT,
         .opaque = nbd,

@@ -167,6 +167,7 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
         .opaque = vblk,
         .resized = virtio_blk_resized,
         .active_changed = virtio_blk_active_changed,
+        .owner = vdev,
     };
 
     vblk->blk = block_conf_attach(&conf->block, user, errp);

@@ -151,6 +151,7 @@ static bool open_image(SCSIDisk *disk, const char *name, Error **errp)
         .opaque = disk,
         .resized = resized,
         .active_changed = active_changed,
+        .owner = vdev,
     };
 
     disk->blk = block_conf_attach(&disk->conf.block, user, errp);

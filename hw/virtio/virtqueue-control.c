@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/backend.h"
 #include "hw/virtio/ring.h"
 
 #include <sys/eventfd.h>
@@ -209,6 +210,9 @@ static void ring_drain(void *opaque)
 void virtqueue_drain(VirtQueue *vq)
 {
     iothread_call(vq->thread, ring_drain, vq->ring);
+    if (vq->vdev->draining++ == 0) {
+        block_hurry(vq->vdev, true);
+    }
 }
 
 void virtqueue_wait(VirtQueue *vq)
@@ -237,6 +241,9 @@ void virtqueue_stop(VirtQueue *vq)
 {
     iothread_call(vq->thread, ring_stop, vq->ring);
     vq->running = false;
+    if (--vq->vdev->draining == 0) {
+        block_hurry(vq->vdev, false);
+    }
 }
 
 static void ring_fail_held(void *opaque)

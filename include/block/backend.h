@@ -63,6 +63,9 @@ void blk_submit(BlockChannel *channel, BlockRequest *req);
 /* The same, but done() is called later. For chains of requests, which would otherwise recurse. */
 void blk_submit_later(BlockChannel *channel, BlockRequest *req);
 
+/* For tools, which have no iothreads: carry out a valid @req on @node, and return its result. */
+int block_node_execute(BlockNode *node, BlockRequest *req);
+
 /* ---- Error policies ---- */
 
 typedef enum BlockOnError {
@@ -99,6 +102,7 @@ typedef struct BlockUser {
     void (*resized)(void *opaque);
     /* The node is about to go inactive, or has become active. May be NULL. */
     void (*active_changed)(void *opaque, bool active);
+    const void *owner; /* for block_hurry() */
 } BlockUser;
 
 /*
@@ -113,6 +117,10 @@ void blk_detach(BlockBackend *blk);
 /* The channel for @thread, which is made on first use. */
 BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp);
 
+/* While @on, no throttle holds a request of @owner's backends: for whoever waits for those. */
+void block_hurry(const void *owner, bool on);
+
+/* A snapshot or a commit changes it, so do not keep it beyond the BQL. */
 BlockNode *blk_node(const BlockBackend *blk);
 /* Sync the image. Context: any thread but an iothread; the BQL need not be held. */
 bool blk_flush(BlockBackend *blk, Error **errp);

@@ -10,6 +10,7 @@
 typedef struct BlockDriveConf {
     bool write_cache;
     BlockOnError rerror, werror;
+    bool snapshot; /* writes go to a temporary overlay */
 } BlockDriveConf;
 
 /* Open the nodes that @opts (borrowed) describes, as the drive @id. "node-name" is optional. */
@@ -18,3 +19,5 @@ bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, E
 bool block_drive_check(const char *id, json_t *opts, Error **errp);
 /* The node of the drive @name, or else the node of that name. The error's code is ENODEV. */
 BlockNode *block_lookup(const char *name, Error **errp);
+/* The same for QMP, which names exactly one of a @device and a @node. */
+BlockNode *block_lookup_either(const char *device, const char *node, Error **errp);

@@ -23,6 +23,7 @@ const char *block_node_name(const BlockNode *node);
 /* Of the image behind it, as the user gave it. */
 const char *block_node_filename(const BlockNode *node);
 bool block_node_read_only(const BlockNode *node);
+uint64_t block_node_bytes(const BlockNode *node);
 /* How many backends and other nodes are attached to it. */
 unsigned block_node_users(const BlockNode *node);
 /* Sync the image. Context: any thread but an iothread, while a backend keeps the node alive. */
@@ -45,6 +46,8 @@ bool block_node_is_active(const BlockNode *node);
 bool block_set_all_active(bool active, Error **errp);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
+/* While the process starts, even a reader that names a frozen node gets its overlay. */
+void block_set_starting(bool starting);
 
 /*
  * The format that the first bytes of the file @path claim, or NULL if they claim none or cannot be

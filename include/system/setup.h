@@ -20,7 +20,7 @@ typedef struct ProcessOptions {
     char *qtest_log;
     bool daemonize, paused, no_reboot, no_shutdown, nographic, nodefaults;
     bool console; /* an input wants a console, wherever there is room for one */
-    bool skip_unsupported;
+    bool skip_unsupported, snapshot;
 } ProcessOptions;
 
 /* SECTION_MACHINE */

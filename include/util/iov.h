@@ -20,3 +20,5 @@ size_t iov_memset(const struct iovec *iov, unsigned count, size_t offset, int va
 /* Describe those bytes in up to @room entries of @out, as far as they fit. Returns the count. */
 unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_t bytes,
                    struct iovec *out, unsigned room);
+
+bool iov_is_zero(const struct iovec *iov, unsigned count);

@@ -6,6 +6,7 @@ unit_tests = [
   'msix',
   'state',
   'props',
+  'throttle',
 ]
 
 foreach name : unit_tests

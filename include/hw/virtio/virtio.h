@@ -113,9 +113,10 @@ struct VirtIODevice {
     unsigned config_size;
     uint32_t config_generation;
     uint8_t status;
-    bool paused;     /* the machine is */
-    bool dma_off;    /* the transport forbids access to memory */
-    bool early_kick; /* a legacy driver kicked before DRIVER_OK, and expects service */
+    unsigned draining; /* queues between virtqueue_drain() and virtqueue_stop() */
+    bool paused;       /* the machine is */
+    bool dma_off;      /* the transport forbids access to memory */
+    bool early_kick;   /* a legacy driver kicked before DRIVER_OK, and expects service */
     bool vhost_started;
     bool broken; /* iothreads set it */
     const char *broken_why;

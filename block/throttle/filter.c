@@ -1,0 +1,214 @@
+/*
+ * Holds requests until their time has come: the driver "throttle", and the same for one backend.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/channel.h"
+#include "block/throttle/throttle.h"
+
+typedef struct ThrottleState {
+    char *group_name;
+    ThrottleGroup *group;
+} ThrottleState;
+
+typedef struct ThrottleQueue {
+    STAILQ_HEAD(, BlockRequest) waiting;
+    IOTimer timer; /* pending for the first that waits */
+    NodeChannel *below;
+} ThrottleQueue;
+
+typedef struct ThrottleChannel {
+    NodeChannel base;
+    ThrottleGroup *group;
+    unsigned hurries;
+    ThrottleQueue queues[2]; /* reads, and writes */
+} ThrottleChannel;
+
+/* ---- On an iothread ---- */
+
+static uint64_t *start_ns(BlockRequest *req)
+{
+    return BLOCK_SCRATCH(req, uint64_t);
+}
+
+/* The timer is not pending. The queue is in order before anything can complete and come back. */
+static void release(ThrottleQueue *queue, uint64_t until_ns)
+{
+    STAILQ_HEAD(, BlockRequest) due = STAILQ_HEAD_INITIALIZER(due);
+    BlockRequest *req;
+
+    while ((req = STAILQ_FIRST(&queue->waiting)) && *start_ns(req) <= until_ns) {
+        STAILQ_REMOVE_HEAD(&queue->waiting, link);
+        STAILQ_INSERT_TAIL(&due, req, link);
+    }
+    if (req) {
+        iothread_timer_start(queue->below->thread, &queue->timer, *start_ns(req));
+    }
+    while ((req = STAILQ_FIRST(&due))) {
+        STAILQ_REMOVE_HEAD(&due, link);
+        queue->below->submit(queue->below, req);
+    }
+}
+
+static void timer_expired(IOTimer *timer)
+{
+    release(container_of(timer, ThrottleQueue, timer), clock_ns());
+}
+
+static uint64_t admit(ThrottleGroup *group, const BlockRequest *req, uint64_t now_ns)
+{
+    /* Zeroes and discards move no data. */
+    uint64_t bytes = req->op <= BLOCK_OP_WRITE ? req->bytes : 0;
+    MUTEX_GUARD(&group->lock);
+
+    return throttle_meter_admit(&group->meter, req->op != BLOCK_OP_READ, bytes, now_ns);
+}
+
+static void throttle_submit(NodeChannel *base, BlockRequest *req)
+{
+    ThrottleChannel *channel = container_of(base, ThrottleChannel, base);
+    ThrottleQueue *queue = &channel->queues[req->op != BLOCK_OP_READ];
+    bool counts = req->op != BLOCK_OP_FLUSH && req->op != BLOCK_OP_STATUS;
+    uint64_t now = clock_ns(), start = counts ? admit(channel->group, req, now) : now;
+
+    if (start <= now || channel->hurries) {
+        base->file->submit(base->file, req);
+        return;
+    }
+    *start_ns(req) = start;
+    if (STAILQ_EMPTY(&queue->waiting)) {
+        iothread_timer_start(base->thread, &queue->timer, start);
+    }
+    STAILQ_INSERT_TAIL(&queue->waiting, req, link);
+}
+
+static void hurry_channel(ThrottleChannel *channel)
+{
+    channel->hurries++;
+    for (size_t i = 0; i < G_N_ELEMENTS(channel->queues); i++) {
+        ThrottleQueue *queue = &channel->queues[i];
+
+        if (!STAILQ_EMPTY(&queue->waiting)) {
+            iothread_timer_cancel(channel->base.thread, &queue->timer);
+            release(queue, UINT64_MAX);
+        }
+    }
+}
+
+void throttle_hurry(NodeChannel *channel, bool on)
+{
+    if (!channel) {
+        return;
+    }
+    throttle_hurry(channel->file, on);
+    throttle_hurry(channel->backing, on);
+    if (channel->driver_submit != throttle_submit) {
+        return;
+    }
+    if (on) {
+        hurry_channel(container_of(channel, ThrottleChannel, base));
+    } else {
+        container_of(channel, ThrottleChannel, base)->hurries--;
+    }
+}
+
+/* ---- Channels ---- */
+
+static void init_channel(NodeChannel *base, ThrottleGroup *group)
+{
+    ThrottleChannel *channel = container_of(base, ThrottleChannel, base);
+
+    base->submit = base->driver_submit = throttle_submit;
+    channel->group = group;
+    for (size_t i = 0; i < G_N_ELEMENTS(channel->queues); i++) {
+        STAILQ_INIT(&channel->queues[i].waiting);
+        channel->queues[i].timer.fn = timer_expired;
+        channel->queues[i].below = base->file;
+    }
+}
+
+NodeChannel *throttle_channel_new(ThrottleGroup *group, NodeChannel *below)
+{
+    NodeChannel *channel =
+        g_aligned_alloc0(1, ALIGN_UP(sizeof(ThrottleChannel), CACHE_LINE), CACHE_LINE);
+
+    channel->thread = below->thread;
+    channel->file = below;
+    init_channel(channel, group);
+    return channel;
+}
+
+/* ---- The driver ---- */
+
+static const Prop throttle_props[] = {
+    PROP(STRING, "throttle-group", ThrottleState, group_name, NULL,
+         "the id of a -object throttle-group", .required = true),
+    {},
+};
+
+ThrottleGroup *throttle_node_group(const BlockNode *node)
+{
+    const ThrottleState *s = node->state;
+
+    return node->driver == &block_driver_throttle ? s->group : NULL;
+}
+
+static bool throttle_open(BlockNode *node, Error **errp)
+{
+    ThrottleState *s = node->state;
+
+    s->group = throttle_group_ref(throttle_group_find(s->group_name));
+    if (!s->group) {
+        error_setg(errp, "there is no throttle group '%s'", s->group_name);
+        error_append_hint(errp, "add -object throttle-group,id=%s,limits.iops-total=N",
+                          s->group_name);
+        return false;
+    }
+    node->discard = block_file_child(node)->discard;
+    return true;
+}
+
+static void throttle_close(BlockNode *node)
+{
+    throttle_group_unref(throttle_node_group(node));
+}
+
+static uint64_t throttle_size(const BlockNode *node)
+{
+    return block_node_size(block_file_child(node));
+}
+
+static bool throttle_resize(BlockNode *node, uint64_t size, Error **errp)
+{
+    BlockNode *file = block_file_child(node);
+
+    return file->driver->resize(file, size, errp);
+}
+
+/* A format's metadata and the control plane's work are not limited. */
+static int throttle_execute(BlockNode *node, BlockRequest *req)
+{
+    return block_execute(block_file_child(node), req);
+}
+
+static bool throttle_channel_open(NodeChannel *channel, Error **errp)
+{
+    init_channel(channel, throttle_node_group(channel->node));
+    return true;
+}
+
+const BlockDriver block_driver_throttle = {
+    .name = "throttle",
+    .props = throttle_props,
+    .state_size = sizeof(ThrottleState),
+    .channel_size = sizeof(ThrottleChannel),
+    .has_child[BLOCK_CHILD_FILE] = true,
+    .is_filter = true,
+    .open = throttle_open,
+    .close = throttle_close,
+    .set_perm = block_pass_perm,
+    .size = throttle_size,
+    .resize = throttle_resize,
+    .execute = throttle_execute,
+    .channel_open = throttle_channel_open,
+};

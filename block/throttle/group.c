@@ -1,0 +1,196 @@
+/*
+ * Throttle groups, and which disks are in them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/graph.h"
+#include "block/throttle/throttle.h"
+
+const Prop throttle_group_props[] = {
+    PROP(STRING, "id", ThrottleGroupConf, id, NULL, "its name", .required = true),
+    PROP(JSON, "limits", ThrottleGroupConf, limits, NULL,
+         "limits.iops-total, limits.bps-write-max and so on"),
+    {},
+};
+
+static GSList *groups;
+
+ThrottleGroup *throttle_group_find(const char *name)
+{
+    for (GSList *item = groups; item; item = item->next) {
+        ThrottleGroup *group = item->data;
+
+        if (g_str_equal(group->name, name)) {
+            return group;
+        }
+    }
+    return NULL;
+}
+
+ThrottleGroup *throttle_group_get(const char *name)
+{
+    ThrottleGroup *group = throttle_group_find(name);
+
+    if (!group) {
+        group = g_new0(ThrottleGroup, 1);
+        group->name = g_strdup(name);
+        pthread_mutex_init(&group->lock, NULL);
+        groups = g_slist_prepend(groups, group);
+    }
+    return throttle_group_ref(group);
+}
+
+ThrottleGroup *throttle_group_ref(ThrottleGroup *group)
+{
+    if (group) {
+        group->refs++;
+    }
+    return group;
+}
+
+void throttle_group_unref(ThrottleGroup *group)
+{
+    if (group && !--group->refs) {
+        groups = g_slist_remove(groups, group);
+        g_free(group->name);
+        g_free(group);
+    }
+}
+
+ThrottleGroup *throttle_group_of(ThrottleGroup *own, const BlockNode *node)
+{
+    return own ?: throttle_node_group(node);
+}
+
+static void reset_meter(ThrottleGroup *group, const ThrottleLimits *limits)
+{
+    MUTEX_GUARD(&group->lock);
+
+    group->meter = (ThrottleMeter){ *limits };
+}
+
+static void set_limits(ThrottleGroup *group, const ThrottleLimits *limits)
+{
+    BlockBackend *blk;
+
+    reset_meter(group, limits);
+    /* What waits now has its time from the old limits. */
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (throttle_group_of(blk->throttle, blk_node(blk)) == group && !blk->hurried) {
+            blk_hurry(blk, true);
+            blk_hurry(blk, false);
+        }
+    }
+}
+
+static bool parse_limits(const ThrottleGroupConf *conf, ThrottleLimits *limits, Error **errp)
+{
+    if (conf->limits && !json_is_object(conf->limits)) {
+        error_setg(errp, "'limits' takes no value of its own");
+        error_append_hint(errp, "write limits.iops-total=N, and so on");
+        return false;
+    }
+    return props_parse(throttle_limit_props, limits, conf->limits, errp) &&
+           throttle_limits_check(limits, errp);
+}
+
+bool throttle_group_check(const ThrottleGroupConf *conf, Error **errp)
+{
+    return parse_limits(conf, &(ThrottleLimits){ 0 }, errp);
+}
+
+bool throttle_group_add(const ThrottleGroupConf *conf, Error **errp)
+{
+    ThrottleLimits limits = { 0 };
+
+    if (!parse_limits(conf, &limits, errp)) {
+        return false;
+    }
+    set_limits(throttle_group_get(conf->id), &limits);
+    return true;
+}
+
+void throttle_group_describe(const ThrottleGroup *group, json_t *info)
+{
+    static const ThrottleLimits none;
+
+    for (const Prop *prop = throttle_qmp_props; prop->name; prop++) {
+        g_autoptr(json_t) value = prop_get(prop, group ? &group->meter.limits : &none);
+
+        /* Only the plain rates are always there. */
+        if (json_integer_value(value) ||
+            (!strstr(prop->name, "max") && !strstr(prop->name, "size"))) {
+            json_object_set(info, prop->name, value);
+        }
+    }
+    if (group) {
+        json_object_set_new(info, "group", json_text(group->name));
+    }
+}
+
+/* ---- The limits of one disk ---- */
+
+/* One of the two may be NULL. */
+typedef struct Disk {
+    BlockDrive *drive;
+    BlockBackend *blk;
+} Disk;
+
+static bool find_disk(const char *name, bool is_drive, Disk *disk, Error **errp)
+{
+    BlockBackend *blk;
+
+    if (is_drive && (disk->drive = block_drive_find(name))) {
+        disk->blk = disk->drive->blk;
+        return true;
+    }
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (!is_drive && *name && g_str_equal(blk->user.name, name)) {
+            *disk = (Disk){ blk->drive, blk };
+            return true;
+        }
+    }
+    error_setg(errp, "there is no %s '%s'", is_drive ? "drive" : "disk or export", name);
+    error_append_hint(errp, "'device' takes a drive's id, and 'id' a device's or an export's");
+    if (errp) {
+        (*errp)->code = ENODEV;
+    }
+    return false;
+}
+
+static void join_group(const Disk *disk, ThrottleGroup *group)
+{
+    if (disk->blk && disk->blk->throttle != group) {
+        blk_set_throttle(disk->blk, group);
+    }
+    if (disk->drive) {
+        throttle_group_ref(group);
+        throttle_group_unref(disk->drive->throttle);
+        disk->drive->throttle = group;
+    }
+}
+
+bool block_set_throttle(const char *name, bool is_drive, const char *group_name,
+                        const ThrottleLimits *limits, Error **errp)
+{
+    ThrottleGroup *own, *of_node, *group;
+    Disk disk;
+
+    if (!throttle_limits_check(limits, errp) || !find_disk(name, is_drive, &disk, errp)) {
+        return false;
+    }
+    own = disk.drive ? disk.drive->throttle : disk.blk->throttle;
+    of_node = throttle_node_group(disk.drive ? disk.drive->edge.node : blk_node(disk.blk));
+    group = throttle_group_get(group_name ?: own ? own->name : of_node ? of_node->name : name);
+    if (group == of_node) {
+        join_group(&disk, NULL);
+        set_limits(group, limits);
+    } else if (throttle_limits_any(limits)) {
+        set_limits(group, limits);
+        join_group(&disk, group);
+    } else {
+        join_group(&disk, NULL);
+    }
+    throttle_group_unref(group);
+    return true;
+}

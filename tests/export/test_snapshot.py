@@ -1,0 +1,328 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Snapshots and commits over QMP, and what a server finds after one that died in between."""
+
+import contextlib
+import os
+import random
+import shutil
+import time
+
+import pytest
+
+from lib.backup import (MARKER, SIZE, Image, both_formats, commit, complete_commit, content,
+                        inserted, snapshot, start_commit, verified_load, wait_for_writes)
+from lib.blk import SECTOR, pattern
+from lib.blk_export import BlkServer, export_option
+from lib.blk_machine import BlkMachine
+from lib.memory import KIB, MIB
+from lib.process import refused
+from lib.qcow2 import Qcow2, qemu_img
+from lib.storage import SmallFs, is_locked
+
+
+@pytest.fixture
+def overlay(tmp_path):
+    return tmp_path / "over lay,1.qcow2"
+
+
+def read_all(disk, size=SIZE):
+    return b"".join(disk.read(at // SECTOR, 256 * KIB) for at in range(0, size, 256 * KIB))
+
+
+def change(disk, model, seed):
+    """Write, zero and discard on both queues."""
+    rng = random.Random(seed)
+    for _ in range(20):
+        sector, count = rng.randrange(SIZE // SECTOR - 300), rng.randrange(1, 300)
+        data = rng.choice([rng.randbytes, bytes])(count * SECTOR)
+        if any(data):
+            disk.write(sector, data, queue=rng.randrange(2))
+        else:
+            disk.discard(sector, count)
+            disk.write_zeroes(sector, count, rng.randrange(2))
+        model[sector * SECTOR:(sector + count) * SECTOR] = data
+
+
+def served(tmp_path, node):
+    with BlkServer(tmp_path, node) as server, server.disk() as disk:
+        return read_all(disk.start())
+
+
+def refusal(tmp_path, node):
+    return refused("--blockdev", f"{node},node-name=disk", *export_option("disk", tmp_path / "s"))
+
+
+def die_with_overlay(tmp_path, image, overlay):
+    """Returns what the disk holds."""
+    model = bytearray(image.data)
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        snapshot(server.qmp, overlay)
+        change(disk.start(queues=2), model, 1)
+        server.kill()
+    return model
+
+
+@both_formats
+def test_the_three_steps(tmp_path, fmt, overlay):
+    image = Image(tmp_path, fmt)
+    model = bytearray(image.data)
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        qmp = server.qmp
+        change(disk.start(queues=2), model, 0)
+        frozen = bytes(model)
+        snapshot(qmp, overlay)
+        change(disk, model, 1)
+        assert image.content() == frozen
+        assert "lock" in qemu_img("resize", "-f", fmt, image.path, "8M", status=1).stderr
+
+        nbd = tmp_path / "nbd.sock"
+        qmp("nbd-server-start", addr={"type": "unix", "data": {"path": str(nbd)}})
+        qmp("block-export-add", {"type": "nbd", "id": "frozen", "node-name": "disk"})
+        qemu_img("convert", "-f", "raw", f"nbd+unix:///disk?socket={nbd}", tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == frozen
+        top = inserted(qmp)["node-name"]
+        assert "in use by 'frozen'" in qmp.error("block-commit", {"device": top, "job-id": "j"}).desc
+        qmp("block-export-del", id="frozen", mode="hard")
+
+        start_commit(qmp)
+        server.wait_until(lambda: qmp("query-jobs") == [
+            {"id": "job", "type": "commit", "status": "ready", "current-progress": SIZE,
+             "total-progress": SIZE}])
+        change(disk, model, 2)
+        assert "no longer the snapshot" in qmp.error(
+            "block-export-add", {"type": "nbd", "id": "late", "node-name": "disk"}).desc
+        assert "job" in qmp.error("block_resize", {"node-name": top, "size": 2 * SIZE}).desc
+        complete_commit(qmp)
+        assert qmp("query-jobs") == [] and inserted(qmp)["node-name"] == "disk"
+        assert [event["data"]["status"] for event in qmp.events
+                if event["event"] == "JOB_STATUS_CHANGE"] == [
+            "created", "running", "ready", "waiting", "pending", "concluded", "null"]
+        assert not is_locked(overlay) and MARKER not in os.listxattr(image.path)
+        change(disk, model, 3)
+        assert read_all(disk) == model
+    assert image.content() == model
+    image.check()
+    qemu_img("check", overlay)
+
+
+def test_a_machine_with_an_overlay_of_its_own_making(tmp_path):
+    image = Image(tmp_path)
+    overlay = Qcow2(tmp_path / "overlay", "-u", "-b", image.path, "-F", "raw")
+    small = Qcow2(tmp_path / "small", size="1M")
+    model = bytearray(image.data)
+    with BlkMachine(image.path, drive="discard=unmap,throttling.iops-total=1000000") as vm:
+        disk, qmp = vm.disk.start(queues=2), vm.qmp
+        for name, file in ("top", overlay), ("small", small):
+            qmp("blockdev-add", {"driver": "qcow2", "node-name": name, "backing": None,
+                                 "file": {"driver": "file", "filename": str(file.path)}})
+        assert "bytes" in qmp.error("blockdev-snapshot", node="d0", overlay="small").desc
+        qmp("blockdev-snapshot", node="d0", overlay="top")
+        assert inserted(qmp)["node-name"] == "top" and inserted(qmp)["iops"] == 1000000
+        change(disk, model, 0)
+        qmp("block_resize", device="d0", size=SIZE + MIB)
+        disk.write(SIZE // SECTOR, pattern(0, 4096))
+        model += pattern(0, 4096).ljust(MIB, b"\0")
+        assert image.content() == image.data
+        qmp("block-commit", device="d0")
+        qmp.wait_event("BLOCK_JOB_READY", {"device": "d0", "type": "commit"})
+        qmp("job-complete", id="d0")
+        qmp.wait_event("BLOCK_JOB_COMPLETED")
+        qmp("blockdev-del", {"node-name": "top"})
+        assert read_all(disk, len(model)) == model
+    assert image.content() == model
+
+
+def test_a_cancelled_commit_can_be_repeated(tmp_path, overlay):
+    image = Image(tmp_path, "qcow2")
+    model = bytearray(image.data)
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        qmp = server.qmp
+        snapshot(qmp, overlay)
+        change(disk.start(queues=2), model, 0)
+        start_commit(qmp, speed=1, **{"auto-dismiss": False})
+        change(disk, model, 1)
+        assert "running" in qmp.error("job-complete", id="job").desc
+        assert "running" in qmp.error("job-dismiss", id="job").desc
+        qmp("job-cancel", id="job")
+        qmp.wait_event("BLOCK_JOB_CANCELLED")
+        assert [(job["status"], "error" in job) for job in qmp("query-jobs")] == [
+            ("concluded", True)]
+        qmp("job-dismiss", id="job")
+        change(disk, model, 2)
+        commit(qmp)
+    assert image.content() == model
+
+
+def test_a_full_base_fails_the_job_and_not_the_guest(tmp_path, overlay):
+    with SmallFs() as small:
+        base = small.path / "base.raw"
+        base.touch()
+        os.truncate(base, SIZE)
+        with BlkServer(tmp_path, f"file,filename={base}") as server, server.disk() as disk:
+            snapshot(server.qmp, overlay)
+            start_commit(server.qmp)
+            server.qmp.wait_event("BLOCK_JOB_READY")
+            small.fill()
+            disk.start().write(0, pattern(0, 4096))
+            assert "space" in server.qmp.wait_event("BLOCK_JOB_COMPLETED")["error"]
+            assert disk.read(0, 4096) == pattern(0, 4096)
+            small.make_room()
+            commit(server.qmp)
+        assert base.read_bytes()[:4096] == pattern(0, 4096)
+
+
+def test_snapshots_stack_below_a_throttle(tmp_path):
+    image = Image(tmp_path)
+    model = bytearray(image.data)
+    options = ("throttle,throttle-group=g,file=image", "--object", "throttle-group,id=g",
+               "--blockdev", image.node("node-name=image"))
+    with BlkServer(tmp_path, *options) as server, server.disk() as disk:
+        disk.start(queues=2)
+        for layer in range(2):
+            snapshot(server.qmp, tmp_path / f"overlay{layer}")
+            change(disk, model, layer)
+        server.kill()
+    with BlkServer(tmp_path, *options) as server, server.disk() as disk:
+        assert read_all(disk.start()) == model and inserted(server.qmp)["drv"] == "throttle"
+        assert "below it" in server.qmp.error("block-commit", device="disk").desc
+        commit(server.qmp, base=str(tmp_path / "overlay0"))
+        commit(server.qmp)
+    assert image.content() == model
+
+
+def test_bad_requests_change_nothing(tmp_path, overlay):
+    image = Image(tmp_path, "qcow2")
+    overlay.write_text("precious")
+    with BlkServer(tmp_path, image.node("file.node-name=file")) as server:
+        for node, path, cause in [("disk", overlay, "exists"), ("disk", image.path, "exists"),
+                                  ("disk", tmp_path / "no" / "x", "No such"),
+                                  ("file", tmp_path / "x", "in use by the node"),
+                                  ("other", tmp_path / "x", "not a whole image")]:
+            assert cause in server.qmp.error(
+                "blockdev-snapshot-sync", {"node-name": node, "snapshot-file": str(path)}).desc
+        assert "taken" in server.qmp.error("blockdev-snapshot-sync", {
+            "node-name": "disk", "snapshot-file": str(tmp_path / "x"),
+            "snapshot-node-name": "other"}).desc
+        assert "in use" in server.qmp.error("blockdev-snapshot", node="disk", overlay="disk").desc
+        assert "no backing" in server.qmp.error("block-commit", device="disk").desc
+        assert overlay.read_text() == "precious" and not (tmp_path / "x").exists()
+        server.check_disk_works()
+
+
+@both_formats
+def test_every_name_of_the_base_leads_to_the_overlay(tmp_path, fmt, overlay):
+    image = Image(tmp_path, fmt)
+    model = die_with_overlay(tmp_path, image, overlay)
+    assert content(overlay) == model
+    (tmp_path / "symbolic").symlink_to(image.path)
+    os.link(image.path, tmp_path / "hard")
+    for path in image.path, tmp_path / "symbolic", tmp_path / "hard":
+        assert served(tmp_path, image.node(path=path)) == model
+    assert served(tmp_path, image.node("active=off")) == model
+    if fmt == "raw":
+        with BlkMachine(image.path, "-snapshot") as vm:
+            assert read_all(vm.disk.start()) == model
+
+
+def test_a_base_that_cannot_have_its_overlay_is_refused(tmp_path, overlay):
+    image = Image(tmp_path, "qcow2")
+    die_with_overlay(tmp_path, image, overlay)
+    shutil.copy2(image.path, tmp_path / "copy")
+    assert "copied" in refusal(tmp_path, image.node(path=tmp_path / "copy"))
+    assert "another format" in refusal(tmp_path, f"file,filename={image.path}")
+    overlay.rename(tmp_path / "away")
+    message = refusal(tmp_path, image.node())
+    assert str(overlay) in message and f"setfattr -x {MARKER}" in message
+    Qcow2(overlay)
+    assert "no longer the same" in refusal(tmp_path, image.node())
+    os.setxattr(image.path, MARKER, b"2 frozen")
+    assert "newer" in refusal(tmp_path, image.node())
+    os.removexattr(image.path, MARKER)
+    assert served(tmp_path, image.node()) == image.data
+
+
+def test_the_released_format_of_the_marker(tmp_path, overlay):
+    """Also the two last steps of a commit, and a file system without attributes."""
+    image = Image(tmp_path)
+    model = die_with_overlay(tmp_path, image, overlay)
+    base_inode, inode = image.path.stat().st_ino, overlay.stat().st_ino
+    text = f"1 frozen raw {base_inode} {inode} {overlay}"
+    assert os.getxattr(image.path, MARKER).decode() == text
+    os.removexattr(image.path, MARKER)
+    sidecar = tmp_path / "base.img.virtlane-marker"
+    sidecar.write_text(text.replace("frozen", "merging"))
+    assert served(tmp_path, image.node()) == model
+    os.setxattr(overlay, MARKER, f"1 merged qcow2 {inode} {base_inode} {image.path}".encode())
+    assert served(tmp_path, image.node()) == image.data and not sidecar.exists()
+
+
+@both_formats
+def test_a_committed_overlay_is_never_served_again(tmp_path, fmt):
+    image = Image(tmp_path, fmt)
+    overlay = Qcow2(tmp_path / "overlay", "-b", image.path, "-F", fmt)
+    model = bytearray(image.data)
+    with BlkServer(tmp_path, overlay.node()) as server, server.disk() as disk:
+        change(disk.start(queues=2), model, 0)
+        commit(server.qmp)
+        assert "lock" in qemu_img("resize", "-f", fmt, image.path, "8M", status=1).stderr
+        change(disk, model, 1)
+        server.kill()
+    assert "committed into" in refusal(tmp_path, overlay.node())
+    assert served(tmp_path, image.node()) == model
+
+
+def test_a_hand_over_in_the_middle(tmp_path, overlay):
+    image = Image(tmp_path, "qcow2")
+    model = bytearray(image.data)
+    with BlkServer(tmp_path / "a", image.node()) as source, \
+            BlkServer(tmp_path / "b", image.node("active=off")) as destination:
+        with source.disk() as disk:
+            snapshot(source.qmp, overlay)
+            change(disk.start(queues=2), model, 0)
+            start_commit(source.qmp, speed=1)
+            disk.transport.start_logging()
+            disk.transport.pause()
+            source.qmp.wait_event("BLOCK_JOB_CANCELLED")
+            assert not is_locked(image.path) and not is_locked(overlay)
+        with destination.disk() as disk:
+            assert read_all(disk.start(queues=2)) == model
+            commit(destination.qmp)
+            change(disk, model, 1)
+        destination.wait_until(lambda: not is_locked(image.path))
+        assert "no longer the overlay" in source.qmp.error("blockdev-set-active", active=True).desc
+    assert image.content() == model
+
+
+@both_formats
+@pytest.mark.parametrize("kills", [12, pytest.param(100, marks=pytest.mark.full)])
+def test_kills_in_every_step(tmp_path, fmt, kills):
+    image = Image(tmp_path, fmt)
+    rng = random.Random(kills)
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(BlkServer(tmp_path, image.node()))
+        with verified_load(server.socket):
+            for kill in range(kills):
+                qmp, step = server.qmp, kill % 4
+                overlaid = inserted(qmp)["node-name"] != "disk"
+                arguments = {"node-name": "disk", "snapshot-file": str(tmp_path / f"o{kill}")}
+                wait_for_writes(server)
+                if step == 0 and overlaid:
+                    commit(qmp)
+                if step == 0:
+                    qmp.send("blockdev-snapshot-sync", arguments)
+                elif not overlaid:
+                    qmp("blockdev-snapshot-sync", arguments)
+                    wait_for_writes(server)
+                if step >= 2:
+                    start_commit(qmp)
+                if step == 3:
+                    qmp.wait_event("BLOCK_JOB_READY")
+                    wait_for_writes(server)
+                    qmp.send("job-complete", {"id": "job"})
+                time.sleep(rng.uniform(0, 0.2) ** 2)
+                server.kill()
+                server = stack.enter_context(BlkServer(tmp_path, image.node()))
+            if inserted(server.qmp)["node-name"] != "disk":
+                commit(server.qmp)
+            wait_for_writes(server)
+    image.check(leaks=True)
