@@ -17,6 +17,7 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
+    { "backup", backup_main, "copy a disk that is in use, as it is at one moment" },
     { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
     { "doctor", doctor_main, "say what this host can do, and how to mend what it cannot" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },

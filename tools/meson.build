@@ -2,6 +2,8 @@ tool_sources += files(
   'audit-diff.c',
   'audit.c',
   'doctor.c',
+  'backup-copy.c',
+  'backup.c',
   'explain.c',
   'main.c',
   'qmp-client.c',
