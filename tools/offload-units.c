@@ -108,6 +108,8 @@ static char *service_text(const OffloadResult *result, const char *name, const c
     append_command(unit, result, program);
     g_string_append(unit, "Restart=on-failure\n"
                           "RestartSec=1\n"
+                          "# For the markers of a backup.\n"
+                          "StateDirectory=virtlane\n"
                           "UMask=0077\n"
                           "NoNewPrivileges=yes\n");
     return g_string_free(unit, false);

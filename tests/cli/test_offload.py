@@ -6,6 +6,7 @@ import re
 import shlex
 import socket
 import stat
+from contextlib import closing, contextmanager
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
@@ -159,17 +160,17 @@ def odd_domain(tmp_path):
     image = tmp_path / ODD
     image.write_bytes(b"x" * 64 * SECTOR)
     (tmp_path / "other").write_bytes(b"y" * 64 * SECTOR)
-    text = domain(disk(source=image,
-                       more=f"<serial>{escape(ODD[:20])}</serial>"),
-                  disk("vdb", source=tmp_path / "other", more="<readonly/>"), name=ODD)
+    limits = f"<iotune><total_iops_sec>900</total_iops_sec><group_name>{escape(ODD)}</group_name>" \
+             "</iotune>"
+    text = domain(disk(source=image, driver="detect_zeroes='on'",
+                       more=f"<serial>{escape(ODD[:20])}</serial>{limits}"),
+                  disk("vdb", source=tmp_path / "other", more=f"<readonly/>{limits}"), name=ODD)
     return text, Offloaded(tmp_path, text, sockets="r,'\" %i$x")
 
 
-def test_odd_text_reaches_a_running_server(tmp_path):
-    text, result = odd_domain(tmp_path)
-    assert re.fullmatch(r"virtlane-[\w.-]+\.service", result.service.name, re.ASCII)
-    assert canonical(undo(result.text)) == canonical(text)
-    assert result.options("--export")[0]["serial"] == ODD[:20]
+@contextmanager
+def serving(result):
+    """Run the service's command on its two sockets. Yields it and its monitor's path."""
     directory = Path(result.sockets[0]).parent
     directory.mkdir()
     with socket.socket(socket.AF_UNIX) as first, socket.socket(socket.AF_UNIX) as second:
@@ -178,13 +179,37 @@ def test_odd_text_reaches_a_running_server(tmp_path):
             listener.listen()
         with Process("-c", 'exec "$@" 3<&0 4<&1 >/dev/null </dev/null', "sh", *result.command,
                      program="sh", stdin=first, stdout=second, umask=0o077) as server:
-            for name, byte in ("vda", b"x"), ("vdb", b"y"):
-                with connected_disk(result.disk(name).find("source").get("path")) as served:
-                    assert served.start(1, size=16).read(0, SECTOR) == byte * SECTOR
-            monitor = Qmp(server.connect(directory / "qmp.sock"))
-            assert [export["id"] for export in monitor("query-block-exports")] == ["vda", "vdb"]
-            monitor.close()
-            assert not (directory / "qmp.sock").stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+            server.wait_for_socket(directory / "qmp.sock")
+            yield server, directory / "qmp.sock"
+
+
+def test_odd_text_reaches_a_running_server(tmp_path):
+    text, result = odd_domain(tmp_path)
+    assert re.fullmatch(r"virtlane-[\w.-]+\.service", result.service.name, re.ASCII)
+    assert canonical(undo(result.text)) == canonical(text)
+    assert result.options("--export")[0]["serial"] == ODD[:20]
+    group, = result.options("--object")
+    assert group["limits"] == {"iops-total": 900}
+    assert [node["throttle-group"] for node in result.options("--blockdev")] == [group["id"]] * 2
+    with serving(result) as (_, monitor):
+        for name, byte in ("vda", b"x"), ("vdb", b"y"):
+            with connected_disk(result.disk(name).find("source").get("path")) as served:
+                assert served.start(1, size=16).read(0, SECTOR) == byte * SECTOR
+        assert not monitor.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+def test_the_replacements_for_libvirts_commands_work(tmp_path):
+    _, result = odd_domain(tmp_path)
+    with serving(result) as (server, monitor), connected_disk(result.sockets[0]) as served:
+        served.start(1, size=16).read(0, SECTOR)
+        assert "vda" in run("top", "--prometheus", monitor).stdout
+        run("backup", "--qmp", monitor, "--disk", "vda", tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == (tmp_path / ODD).read_bytes()
+        with closing(Qmp(server.connect(monitor))) as qmp:
+            qmp("block_set_io_throttle", id="vda", iops=5, iops_rd=0, iops_wr=0,
+                bps=0, bps_rd=0, bps_wr=0)
+            qmp("block_resize", **{"node-name": "vda", "size": 128 * SECTOR})
+        assert (tmp_path / ODD).stat().st_size == 128 * SECTOR
 
 
 @pytest.mark.full

@@ -30,10 +30,11 @@ DOMAIN = """<domain type='qemu'>
     <emulator>{home}/emulator</emulator>
     <disk type='file' device='disk'>
       <driver name='qemu' type='raw' cache='writeback' io='threads' discard='unmap'
-              error_policy='stop' iothread='1' ioeventfd='on'/>
+              detect_zeroes='on' error_policy='stop' iothread='1' ioeventfd='on'/>
       <source file="{image}"/>
       <backingStore/>
       <target dev='vda' bus='virtio'/>
+      <iotune><total_iops_sec>5000</total_iops_sec></iotune>
       <serial>one two</serial>
       <blockio physical_block_size='4096'/>
       <boot order='1'/>
