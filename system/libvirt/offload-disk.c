@@ -314,6 +314,9 @@ static const char *move_disk(Offload *offload, xmlNode *disk)
     const char *obstacle = device_obstacle(&offload->dom, disk);
     json_t *node;
 
+    if (!obstacle && xml_peek(disk, "transient")) {
+        obstacle = "a server would keep the writes of a transient disk from one boot to the next";
+    }
     obstacle = obstacle ?: translate(&offload->dom, disk, opts);
     if (obstacle || xml->error) {
         return obstacle;

@@ -145,7 +145,6 @@ static void refuse_transforms(Storage *storage, xmlNode *parent)
         { "encryption", "an encrypted image" },
         { "slices", "a slice of an image" },
         { "dataStore", "an external data file" },
-        { "transient", "a transient disk" },
         { "throttlefilters", "a chain of throttle filters" },
     };
 
@@ -267,8 +266,11 @@ bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts)
     const char *discard = driver_setting(xml, driver, "discard", discards);
     const char *detect = driver_setting(xml, driver, "detect_zeroes", zeroes);
     const char *name = xml_printf(xml, "libvirt-%u-format", ++dom->nodes);
-    json_t *node = format_opts(&storage, disk, xml_text(xml, driver, "type") ?: "raw",
-                               xml_child(xml, disk, "readonly"));
+    bool read_only = xml_child(xml, disk, "readonly");
+    /* Only a drive has a temporary overlay, which makes no difference to what the guest sees. */
+    bool transient = xml_child(xml, disk, "transient") && !read_only && xml->import->will_run;
+    json_t *node =
+        format_opts(&storage, disk, xml_text(xml, driver, "type") ?: "raw", read_only || transient);
 
     if (!g_strcmp0(detect, "unmap") && g_strcmp0(discard, "unmap") != 0) {
         detect = "on";
@@ -280,8 +282,12 @@ bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts)
         json_decref(node);
         return false;
     }
-    opts_set_text(node, "node-name", name);
-    xml_add(xml, disk, SECTION_BLOCKDEV, node);
+    opts_set_text(node, transient ? "id" : "node-name", name);
+    if (transient) {
+        json_object_update_new(
+            node, json_pack("{s:s, s:b, s:b}", "if", "none", "snapshot", true, "read-only", false));
+    }
+    xml_add(xml, disk, transient ? SECTION_DRIVE : SECTION_BLOCKDEV, node);
     opts_set_text(opts, "drive", name);
     opts_set_text(opts, "write-cache", cache_modes[cache].write_cache);
     return true;

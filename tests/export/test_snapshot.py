@@ -81,7 +81,8 @@ def test_the_three_steps(tmp_path, fmt, overlay):
         qemu_img("convert", "-f", "raw", f"nbd+unix:///disk?socket={nbd}", tmp_path / "copy")
         assert (tmp_path / "copy").read_bytes() == frozen
         top = inserted(qmp)["node-name"]
-        assert "in use by 'frozen'" in qmp.error("block-commit", {"device": top, "job-id": "j"}).desc
+        assert "in use by 'frozen'" in qmp.error(
+            "block-commit", {"device": top, "job-id": "job"}).desc
         qmp("block-export-del", id="frozen", mode="hard")
 
         start_commit(qmp)

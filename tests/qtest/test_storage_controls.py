@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """detect-zeroes, snapshot=on and throttling. A limit here is so low that a request waits hours."""
 
+import contextlib
 import os
 import time
 
@@ -37,7 +38,8 @@ def test_detected_zeroes_take_no_clusters(tmp_path, mode):
     image = Qcow2(tmp_path / "disk")
     with BlkMachine(None, "-blockdev", image.node(f"node-name=d0,detect-zeroes={mode}")) as vm:
         vm.disk.start().write(0, bytes(128 * KIB))
-    assert ('"data": true' in qemu_img("map", "--output=json", image.path).stdout) == (mode == "off")
+    extents = qemu_img("map", "--output=json", image.path).stdout
+    assert ('"data": true' in extents) == (mode == "off")
 
 
 @pytest.mark.parametrize("args, drive", [(["-snapshot"], ""), ([], "snapshot=on")])
@@ -78,7 +80,8 @@ def test_a_drive_is_limited_across_its_queues_and_can_be_stopped(tmp_path):
     with BlkMachine(new_image(tmp_path / "disk"), drive="throttling.bps-read=1") as vm:
         disk = vm.disk.start(queues=4)
         disk.read(0, 64 * KIB)
-        for command, arguments in [("stop", {}), ("block_resize", {"device": "d0", "size": 1 << 23}),
+        for command, arguments in [("stop", {}),
+                                   ("block_resize", {"device": "d0", "size": 1 << 23}),
                                    ("block_set_io_throttle", {"device": "d0", **NO_LIMITS})]:
             reads = [held_read(disk, queue) for queue in (1, 2)]
             disk.write(0, pattern(0, SECTOR), queue=3)
@@ -126,23 +129,40 @@ def test_exports_share_a_group_and_a_ring_stop_does_not_wait(tmp_path):
         assert server.stop() == 0 and read.done
 
 
-def test_the_controls_of_a_domain(tmp_path):
-    image = Image(tmp_path, "qcow2")
+@contextlib.contextmanager
+def domain_with(tmp_path, image, more=""):
+    """A machine with one disk and every control. Yields its monitor."""
     domain = tmp_path / "domain.xml"
     domain.write_text(f"""<domain type='kvm'><name>a</name><memory unit='MiB'>128</memory>
         <vcpu>2</vcpu><os><type arch='x86_64' machine='q35'>hvm</type></os><devices>
-        <disk type='file' device='disk'><source file='{image.path}'/><target dev='vda' bus='virtio'/>
+        <disk type='file' device='disk'><source file='{image.path}'/>
           <driver name='qemu' type='qcow2' discard='unmap' detect_zeroes='unmap'/>
           <iotune><total_iops_sec>70</total_iops_sec><total_iops_sec_max>90</total_iops_sec_max>
-          </iotune></disk></devices></domain>""")
-    with Process("-accel", "qtest", "-domain", domain, "-skip-unsupported", "-qmp",
-                 f"unix:{tmp_path / 'qmp'},server=on,wait=off") as vm:
-        with Qmp(vm.connect(tmp_path / "qmp")) as qmp:
-            disk, = qmp("query-block")
-            assert (disk["inserted"]["iops"], disk["inserted"]["iops_max"]) == (70, 90)
-            qmp("block_set_io_throttle", id=disk["qdev"], iops=80)
-            assert inserted(qmp, disk["qdev"])["iops"] == 80
-            assert [node["detect_zeroes"] for node in qmp("query-named-block-nodes")
-                    if node["drv"] == "qcow2"] == ["unmap"]
-        run("backup", "--qmp", tmp_path / "qmp", tmp_path / "backup.raw")
+          </iotune><target dev='vda' bus='virtio'/>{more}</disk></devices></domain>""")
+    monitors = [word for name in ("qmp", "tool")
+                for word in ("-qmp", f"unix:{tmp_path / name},server=on,wait=off")]
+    with Process("-accel", "qtest", "-domain", domain, "-skip-unsupported", *monitors) as vm, \
+            Qmp(vm.connect(tmp_path / "qmp")) as qmp:
+        yield qmp
+
+
+def test_the_controls_of_a_domain(tmp_path):
+    image = Image(tmp_path, "qcow2")
+    with domain_with(tmp_path, image) as qmp:
+        disk, = qmp("query-block")
+        assert (disk["inserted"]["iops"], disk["inserted"]["iops_max"]) == (70, 90)
+        qmp("block_set_io_throttle", id=disk["qdev"], iops=80)
+        run("backup", "--qmp", tmp_path / "tool", tmp_path / "backup.raw")
+        assert inserted(qmp, disk["qdev"])["iops"] == 80
+        assert [node["detect_zeroes"] for node in qmp("query-named-block-nodes")
+                if node["drv"] == "qcow2"] == ["unmap"]
     assert (tmp_path / "backup.raw").read_bytes() == image.data
+
+
+def test_a_transient_disk_of_a_domain(tmp_path):
+    image = Image(tmp_path, "qcow2")
+    with domain_with(tmp_path, image, "<transient/>") as qmp:
+        disk = qmp("query-block")[0]["inserted"]
+        assert not disk["ro"] and disk["iops"] == 70 and disk["file"] != str(image.path)
+        assert {node["ro"] for node in qmp("query-named-block-nodes")
+                if node["file"] == str(image.path)} == {True}
