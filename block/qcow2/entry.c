@@ -87,8 +87,8 @@ const char *qcow2_entry_fault(Qcow2 *s, Qcow2Entry entry)
     if (fault || !extent.count) {
         return fault;
     }
-    /* The last cluster may be incomplete. */
-    if (extent.first + extent.count > qcow2_clusters(s, block_node_size(s->file))) {
+    /* The last cluster may be incomplete, and a compressed one's length is only an upper bound. */
+    if (extent.first >= qcow2_clusters(s, block_node_size(s->file))) {
         return "points outside the file, which may be truncated";
     }
     return qcow2_is_metadata(s, extent) ? "points into the metadata" : NULL;

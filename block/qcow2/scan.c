@@ -53,9 +53,16 @@ static bool scan_l2(Scan *scan, uint64_t offset, Error **errp)
 /* The active L2 tables are among the metadata, which are counted apart. */
 static bool scan_l1(Scan *scan, const uint64_t *l1, uint32_t entries, Error **errp)
 {
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+
     for (uint32_t i = 0; i < entries; i++) {
         uint64_t offset = l1[i] & ~QCOW2_COPIED;
 
+        /* Else a small file could keep the scan busy for days. */
+        if (offset && !g_hash_table_add(seen, GSIZE_TO_POINTER(offset))) {
+            return qcow2_damaged(errp, "an L1 table has the L2 table at %#" PRIx64 " twice",
+                                 offset);
+        }
         if (offset && !scan_l2(scan, offset, errp)) {
             return false;
         }

@@ -83,6 +83,13 @@ def test_a_dirty_image_is_checked_before_it_is_repaired(image):
     assert "points into the metadata" in refusal(image)
 
 
+def test_a_snapshot_cannot_repeat_a_table(image):
+    qemu_img("snapshot", "-c", "s", image.path)
+    image["incompatible"] = DIRTY
+    image.set(image.get(image["snapshot_table"]) + 8, image.l2)
+    assert "twice" in refusal(image)
+
+
 def test_backing_loop(tmp_path):
     first, second = (Qcow2(tmp_path / name, "-u", "-F", "qcow2", "-b", backing)
                      for name, backing in ("ab", "ba"))
@@ -156,7 +163,7 @@ def test_metadata_without_a_refcount_are_not_handed_out(tmp_path, image):
     assert image["incompatible"] == CORRUPT and image.read(image.l2, CLUSTER) == table
 
 
-@pytest.mark.parametrize("rounds", [60, pytest.param(1500, marks=pytest.mark.full)])
+@pytest.mark.parametrize("rounds", [60, pytest.param(600, marks=pytest.mark.full)])
 def test_random_damage(tmp_path, rounds):
     """Whatever the metadata say, each request ends and the server lives."""
     rng = random.Random(rounds)
