@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Boots are slow, so each has many disks, and the tests of a class share one."""
 
+import contextlib
 import string
 from pathlib import Path
 
@@ -136,20 +137,32 @@ class TestBzimageBootWithoutMsi:
         assert "IO-APIC" in lines and "MSI" not in lines
 
 
-@pytest.mark.emulated_host
-def test_one_flush_syncs_the_writes_of_every_queue(tmp_path):
-    """The images are loop devices, whose files show only what has left the page cache."""
-    engines = ["io_uring", "threads"]
-    Path("/proc/sys/vm/dirty_expire_centisecs").write_text("100000")
-    run("loop", program="modprobe")
-    media = [new_image(tmp_path / engine) for engine in engines]
-    options = []
-    for engine, medium in zip(engines, media):
+@pytest.fixture
+def volatile_device(tmp_path):
+    """Makes a block device, and a file that shows only what has left that device's page cache."""
+    def create(name):
+        medium = new_image(tmp_path / name)
         device = run("--find", "--show", medium, program="losetup").stdout.strip()
+        stack.callback(run, "--detach", device, program="losetup")
+        return device, medium
+
+    run("loop", program="modprobe")
+    with contextlib.ExitStack() as stack:
+        expiry = Path("/proc/sys/vm/dirty_expire_centisecs")
+        stack.callback(expiry.write_text, expiry.read_text())
+        expiry.write_text("100000")
+        yield create
+
+
+@pytest.mark.emulated_host
+def test_one_flush_syncs_the_writes_of_every_queue(volatile_device):
+    options, media = [], {}
+    for name, engine in {"vda": "io_uring", "vdb": "threads"}.items():
+        device, media[name] = volatile_device(name)
         options += ["-drive", f"if=virtio,format=raw,aio={engine},file={device}"]
 
     with VirtlaneGuest(*options) as guest:
-        for name, medium in zip(["vda", "vdb"], media):
+        for name, medium in media.items():
             result = guest.disk(name).verify(flush=False)
             assert not medium.read_bytes().strip(b"\0"), "the writes were synced too early"
             guest.run(f"taskset -c 3 sync /dev/{name}")
