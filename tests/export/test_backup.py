@@ -186,3 +186,21 @@ def test_a_block_device_under_another_name(tmp_path):
     assert (tmp_path / "backup.raw").read_bytes() == image.data and not os.listdir(state)
     assert (tmp_path / "second").read_bytes() == pattern(0, 4096) + image.data[4096:] \
         == image.content()
+
+
+def test_a_network_image(tmp_path):
+    image = Image(tmp_path)
+    env = {**os.environ, "VIRTLANE_STATE_DIR": str(tmp_path)}
+    socket = tmp_path / "storage.sock"
+    node = f"nbd,server.type=unix,server.path={socket}"
+    with Process("-t", "-e", 8, "-f", "raw", "-k", socket, image.path, program="qemu-nbd") as nbd:
+        nbd.wait_for_socket(socket)
+        with BlkServer(tmp_path, node, env=env) as server, server.disk() as disk:
+            snapshot(server.qmp, tmp_path / "x.virtlane-backup.qcow2")
+            disk.start().write(0, pattern(0, 4096))
+            server.kill()
+        with BlkServer(tmp_path, node, *monitor(tmp_path), env=env):
+            run(*command(tmp_path))
+    assert (tmp_path / "backup.raw").read_bytes() == image.data
+    assert image.content() == pattern(0, 4096) + image.data[4096:]
+    assert not list(tmp_path.glob("*.virtlane-marker"))
