@@ -20,13 +20,13 @@ def reconnect_option():
 class ExportedDisk:
     """A virtlane that serves one raw image; use it in a `with` block.
 
-    `node` adds options to the block node.
+    `node` adds options to the block node, or with no image is the whole of it.
     """
 
     def __init__(self, image, socket, node=""):
         self.image = image
         self.socket = socket
-        self._args = ["--blockdev", f"{file_node(image, node)},node-name=disk",
+        self._args = ["--blockdev", f"{file_node(image, node) if image else node},node-name=disk",
                       *export_option("disk", socket)]
         self.start()
 
