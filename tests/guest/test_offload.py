@@ -60,7 +60,9 @@ exec qemu-system-x86_64 "$@"
 """
 
 # "virsh reboot" presses the power button, and resets the machine once it is off.
-POWER_BUTTON = "for e in /dev/input/event*; do (head -c 1 $e >/dev/null && poweroff -f) & done"
+POWER_BUTTON = """for e in /dev/input/event*; do
+    (dd if=$e of=/dev/null bs=24 count=1 2>/dev/null && poweroff -f) &
+done"""
 
 
 def define(session, text):
