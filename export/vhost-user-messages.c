@@ -17,6 +17,7 @@
 /* QEMU passes on some bits that it offered the guest by itself. None changes how a ring works. */
 #define FRONTEND_FEATURES ((BIT(VIRTIO_F_NOTIFY_ON_EMPTY) - 1) | BIT(VIRTIO_F_RING_RESET))
 #define CONFIG_HEADER offsetof(VhostUserConfig, bytes)
+#define CONFIG_MMIO_OFFSET 0x100
 
 static bool reply_u64(VhostUserMsg *msg, uint64_t value)
 {
@@ -98,12 +99,18 @@ static bool set_backend_req_fd(VhostUserSession *s, VhostUserMsg *msg, Error **e
     return true;
 }
 
+/* Cloud Hypervisor and Firecracker count from 0x100, where virtio-mmio has the space. */
+static uint32_t config_offset(const VhostUserConfig *config)
+{
+    return config->offset - (config->offset >= CONFIG_MMIO_OFFSET ? CONFIG_MMIO_OFFSET : 0);
+}
+
 static bool check_config(const VhostUserMsg *msg, Error **errp)
 {
     const VhostUserConfig *config = &msg->config;
 
     if (config->size != msg->hdr.size - CONFIG_HEADER ||
-        config->offset > VHOST_USER_MAX_CONFIG - config->size) {
+        config_offset(config) > VHOST_USER_MAX_CONFIG - config->size) {
         return error_setg(errp,
                           "%" PRIu32 " bytes at %" PRIu32 " do not fit the message or the space",
                           config->size, config->offset);
@@ -119,7 +126,7 @@ static bool get_config(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
         return false;
     }
     s->vdev->ops->read_config(s->vdev, space);
-    memcpy(msg->config.bytes, space + msg->config.offset, msg->config.size);
+    memcpy(msg->config.bytes, space + config_offset(&msg->config), msg->config.size);
     return true;
 }
 

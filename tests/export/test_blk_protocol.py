@@ -247,6 +247,13 @@ def test_config_is_read_in_parts_and_cannot_be_written(disk):
     assert disk.transport.read_config(0, 57) == whole
 
 
+def test_config_is_also_where_cloud_hypervisor_asks_for_it(disk):
+    header = struct.pack("<III", 0x100, 60, 1)
+    reply = disk.transport.conn.call(Msg.GET_CONFIG, header + bytes(60))
+    assert reply == header + disk.transport.read_config(0, 60)
+    assert struct.unpack_from("<Q", reply, len(header)) == (8192,)
+
+
 def test_messages_may_arrive_in_any_pieces(server):
     message = vhost_user.HEADER.pack(Msg.GET_VRING_BASE, vhost_user.VERSION, 8) + bytes(8)
     with Connection(server.socket) as conn:
