@@ -5,6 +5,7 @@
  */
 #include "export/ublk.h"
 
+#include "block/drive.h"
 #include "util/fd-limit.h"
 
 #include <fcntl.h>
@@ -47,10 +48,13 @@ static int command(UblkExport *ublk, unsigned op)
     return ublk_command(ublk->control, UBLK_ENCODE(op), ublk->info.dev_id, NULL, 0, getpid());
 }
 
-/* The kernel keeps this with the device, and so a successor knows which is its image's. */
-static uint64_t image_tag(const BlockBackend *blk)
+/*
+ * The kernel keeps this with the device, and so a successor knows which is its image's. It is of
+ * the node that the options name: during a backup the one that is served is an overlay.
+ */
+static uint64_t image_tag(const ExportConf *conf)
 {
-    const char *name = block_node_filename(blk_node(blk));
+    const char *name = block_node_filename(block_lookup(conf->node_name, NULL));
     char *real = realpath(name, NULL);
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, real ?: name, -1);
 
@@ -106,7 +110,7 @@ static bool claim_device(UblkExport *ublk, const BlockConf *conf, Error **errp)
         .max_io_buf_bytes = UBLK_MAX_REQUEST_BYTES,
         .dev_id = ublk->dev_id,
         .flags = UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE,
-        .ublksrv_flags = image_tag(ublk->blk),
+        .ublksrv_flags = image_tag(&ublk->export.conf),
     };
     if (!ublk_claim(ublk->control, &ublk->info, &params, &ublk->recovering, errp)) {
         return false;
