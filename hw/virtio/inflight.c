@@ -57,6 +57,21 @@ void inflight_split_published(VirtQueueRing *ring, unsigned count)
     store_release(&record->used_idx, ring->next_used);
 }
 
+/* Make ring->replays the record's requests, and count them. */
+static unsigned split_list(VirtQueueRing *ring)
+{
+    const InflightSplit *record = ring->inflight;
+
+    g_clear_pointer(&ring->replays, g_array_unref);
+    for (unsigned head = 0; head < ring->size; head++) {
+        if (record->entries[head].inflight) {
+            add_replay(ring, head, record->entries[head].order);
+        }
+    }
+    sort_replays(ring);
+    return ring->replays ? ring->replays->len : 0;
+}
+
 const char *inflight_split_begin(VirtQueueRing *ring)
 {
     InflightSplit *record = ring->inflight;
@@ -77,15 +92,22 @@ const char *inflight_split_begin(VirtQueueRing *ring)
     inflight_split_published(ring, not_struck_off);
 
     /* Requests complete out of order, so the used index alone does not say where to go on. */
-    ring->next_avail = ring->next_used;
-    for (unsigned head = 0; head < ring->size; head++) {
-        if (record->entries[head].inflight) {
-            add_replay(ring, head, record->entries[head].order);
-            ring->next_avail++;
-        }
-    }
-    sort_replays(ring);
+    ring->next_avail = ring->next_used + split_list(ring);
     return NULL;
+}
+
+void inflight_split_give_back(VirtQueueRing *ring)
+{
+    struct vring_avail *avail = ring->area[RING_DRIVER];
+    unsigned count = split_list(ring);
+
+    /* The driver never reads these slots, and cannot need them while the requests are out. */
+    for (unsigned i = 0; i < count; i++) {
+        uint16_t *slot = &avail->ring[--ring->next_avail & (ring->size - 1)];
+
+        store_relaxed(slot, g_array_index(ring->replays, RingReplay, i).record);
+        ring_log(ring, RING_DRIVER, slot, sizeof(*slot));
+    }
 }
 
 /* ---- Packed rings ---- */
@@ -202,6 +224,23 @@ static bool packed_settle(VirtQueueRing *ring)
     return true;
 }
 
+/* Make ring->replays the record's requests, and count their descriptors. */
+static uint32_t packed_list(VirtQueueRing *ring)
+{
+    const InflightPacked *record = ring->inflight;
+    uint32_t descs = 0;
+
+    g_clear_pointer(&ring->replays, g_array_unref);
+    for (unsigned i = 0; i < ring->size; i++) {
+        if (record->entries[i].inflight) {
+            add_replay(ring, i, record->entries[i].order);
+            descs += record->entries[i].num;
+        }
+    }
+    sort_replays(ring);
+    return descs;
+}
+
 const char *inflight_packed_begin(VirtQueueRing *ring)
 {
     InflightPacked *record = ring->inflight;
@@ -214,17 +253,41 @@ const char *inflight_packed_begin(VirtQueueRing *ring)
     if (record->version != INFLIGHT_VERSION || record->size != ring->size || !packed_settle(ring)) {
         return corrupt;
     }
-    ring->descs_out = 0;
-    for (unsigned i = 0; i < ring->size; i++) {
-        if (record->entries[i].inflight) {
-            add_replay(ring, i, record->entries[i].order);
-            ring->descs_out += record->entries[i].num;
-        }
-    }
+    ring->descs_out = packed_list(ring);
     if (ring->descs_out > ring->size) {
         return corrupt;
     }
     ring->next_avail = packed_advance(ring, ring->next_used, ring->descs_out);
-    sort_replays(ring);
     return NULL;
+}
+
+/* Write the request at entry @index back to the ring, at next_avail. */
+static void packed_offer(VirtQueueRing *ring, uint16_t index)
+{
+    const InflightPackedEntry *entries = ((InflightPacked *)ring->inflight)->entries;
+    unsigned left = load_relaxed(&entries[index].num);
+
+    for (left = MIN(left, ring->size); left && index < ring->size; left--) {
+        const InflightPackedEntry *entry = &entries[index];
+        struct vring_packed_desc *slot = packed_slot(ring, ring->next_avail);
+        uint16_t flags = (entry->flags & ~(PACKED_F_AVAIL | PACKED_F_USED)) |
+                         (packed_wrap(ring, ring->next_avail) ? PACKED_F_AVAIL : PACKED_F_USED);
+
+        *slot = (struct vring_packed_desc){ entry->addr, entry->len, entry->id, flags };
+        ring_log(ring, RING_DESC, slot, sizeof(*slot));
+        ring->next_avail = packed_advance(ring, ring->next_avail, 1);
+        index = load_relaxed(&entry->next);
+    }
+}
+
+void inflight_packed_give_back(VirtQueueRing *ring)
+{
+    if (packed_list(ring) != ring->descs_out || !ring->replays) {
+        return; /* the frontend has written to the record */
+    }
+    ring->next_avail = ring->next_used;
+    for (unsigned i = ring->replays->len; i-- > 0;) {
+        packed_offer(ring, g_array_index(ring->replays, RingReplay, i).record);
+    }
+    ring->next_avail = ring->next_used;
 }

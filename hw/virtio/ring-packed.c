@@ -197,6 +197,7 @@ const RingLayout ring_packed = {
     .area_align = { RING_DESC_SIZE, sizeof(uint32_t), sizeof(uint32_t) },
     .begin = packed_begin,
     .base = packed_base,
+    .give_back = inflight_packed_give_back,
     .ready = packed_ready,
     .pop = packed_pop,
     .replay = packed_replay,

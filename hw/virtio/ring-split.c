@@ -212,6 +212,7 @@ const RingLayout ring_split = {
     .area_align = { VRING_DESC_ALIGN_SIZE, VRING_AVAIL_ALIGN_SIZE, VRING_USED_ALIGN_SIZE },
     .begin = split_begin,
     .base = split_base,
+    .give_back = inflight_split_give_back,
     .ready = split_ready,
     .pop = split_pop,
     .replay = split_replay,

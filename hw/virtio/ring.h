@@ -73,6 +73,8 @@ typedef struct RingLayout {
     /* Take up the ring at @base, or where the inflight record says. NULL, or what is wrong. */
     const char *(*begin)(VirtQueueRing *ring, uint32_t base);
     uint32_t (*base)(const VirtQueueRing *ring);
+    /* Of a ring that stops: make its base include the requests of the inflight record. */
+    void (*give_back)(VirtQueueRing *ring);
 
     /* How many requests may be waiting, @most at most. 0 is exact. */
     unsigned (*ready)(VirtQueueRing *ring, unsigned most);

@@ -227,6 +227,9 @@ static void ring_stop(void *opaque)
 
     assert(ring->state == RING_DRAINED);
     ring_publish(ring);
+    if (ring->inflight && (ring->num_held || ring->replays)) {
+        ring->layout->give_back(ring);
+    }
     ring->layout->set_kicks(ring, true); /* for whoever serves it next */
     vq->base = ring->layout->base(ring);
     if (vq->kick_fd >= 0) {

@@ -101,6 +101,24 @@ def test_a_held_write_that_nothing_can_carry_fails(server, fs, packed, why):
 
 
 @both_layouts
+@pytest.mark.parametrize("reads", [0, 41])
+def test_held_writes_follow_a_guest_that_is_migrated_while_paused(server, fs, packed, reads):
+    with server.disk() as disk:
+        requests = [held_write(server, disk.start(packed=packed, size=16))]
+        requests.append(disk.submit(blk.T_OUT, 16, DATA[::-1], indirect=True))
+        for _ in range(1 + reads):  # the ring's slots for the writes are used again
+            disk.serial()
+        disk.transport.pause()
+        assert not any(request.done for request in requests)
+        fs.make_room()
+        disk.transport.migrate(server.socket)  # the inflight region stays behind
+        for request in requests:
+            request.result()
+        assert disk.read(8, 2 * len(DATA)) == DATA + DATA[::-1]
+        disk.check_io()
+
+
+@both_layouts
 def test_a_reset_forgets_a_held_write(server, fs, packed):
     with server.disk() as disk:
         request = held_write(server, disk.start(packed=packed))
