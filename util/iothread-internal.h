@@ -40,6 +40,7 @@ struct IOThread {
     TAILQ_HEAD(IOTimerList, IOTimer) timers; /* by deadline */
     TAILQ_HEAD(, IOPoller) pollers;
     unsigned num_pollers;
+    unsigned first_event; /* which of the events of a wake-up is served first */
 
     uint64_t now_ns;     /* when this turn of the loop began */
     uint64_t worked_ns;  /* when there last was work */

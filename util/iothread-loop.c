@@ -143,8 +143,11 @@ static bool check_descriptors(IOThread *thread, int timeout_ms)
         thread->now_ns = clock_ns();
     }
     thread->checked_ns = thread->now_ns;
+    /* A driver kicks its queues in the same order each time, and storage favours what comes first.
+     */
+    thread->first_event += count > 1;
     for (int i = 0; i < count; i++) {
-        IOWatch *watch = events[i].data.ptr;
+        IOWatch *watch = events[(thread->first_event + i) % count].data.ptr;
 
         if (watch) { /* the others only wake the loop */
             watch->fn(watch);
