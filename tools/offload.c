@@ -93,8 +93,10 @@ static const char *qemu_user(const char *given, Error **errp)
         given = getpwnam(usual[i]) ? usual[i] : NULL;
     }
     if (!given) {
-        error_setg(errp, "this host has neither of libvirt's usual users, libvirt-qemu and qemu");
-        error_append_hint(errp, "say with --qemu-user who has to open the sockets");
+        note_report("this host has no user of libvirt's, so the sockets are for Debian's %s; "
+                    "--qemu-user names another",
+                    usual[0]);
+        return usual[0];
     }
     return given;
 }
