@@ -145,12 +145,12 @@ void block_drain_begin(const BlockNode *node)
 {
     BlockBackend *blk;
 
-    while (block_file_child(node)) {
+    while (node && block_file_child(node)) {
         node = block_file_child(node);
     }
     TAILQ_FOREACH (blk, &block_backends, link) {
         assert(!blk->drained);
-        if (block_node_reaches(blk->edge.node, node)) {
+        if (!node || block_node_reaches(blk->edge.node, node)) {
             blk->drained = true;
             close_channels(blk);
         }

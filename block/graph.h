@@ -100,7 +100,10 @@ void block_drive_remove_all(void);
 
 /* ---- backend.c ---- */
 
-/* Park the requests of every backend that shares storage with @node, and wait for the others. */
+/*
+ * Park the requests of every backend that shares storage with @node, or of all with NULL, and wait
+ * for the others.
+ */
 void block_drain_begin(const BlockNode *node);
 /* Let them go on, and tell those whose size has changed. */
 void block_drain_end(void);

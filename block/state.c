@@ -143,6 +143,18 @@ static bool reload_tree(BlockNode *node, Error **errp)
            (!node->driver->activate || node->driver->activate(node, errp));
 }
 
+static bool reload_waking(Error **errp)
+{
+    BlockNode *node;
+
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (node->waking && !active_parent(node) && !reload_tree(node, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Whoever had the images meanwhile may have taken a snapshot, or committed one. */
 static bool follow_waking(Error **errp)
 {
@@ -179,17 +191,19 @@ static void undo_waking(void)
     }
 }
 
+/* With no @top, every node. No image is read or written unless all the locks are had. */
 static bool activate_tree(BlockNode *top, Error **errp)
 {
     BlockNode *node;
     bool ok;
 
-    if (top->active) {
-        return true;
-    }
     block_drain_begin(top);
-    mark_waking(top);
-    ok = lock_waking(errp) && reload_tree(top, errp) && follow_waking(errp);
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (!top || node == top) {
+            mark_waking(node);
+        }
+    }
+    ok = lock_waking(errp) && reload_waking(errp) && follow_waking(errp);
     if (!ok) {
         undo_waking();
     }
@@ -211,7 +225,7 @@ bool block_node_set_active(BlockNode *node, bool active, Error **errp)
     const BlockNode *parent = active_parent(node);
 
     if (active) {
-        return activate_tree(node, errp);
+        return node->active || activate_tree(node, errp);
     }
     if (parent) {
         error_setg(errp, "the node '%s' is in use by the active node '%s'", node->name,
@@ -226,9 +240,12 @@ bool block_set_all_active(bool active, Error **errp)
 {
     BlockNode *node;
 
-    /* Parents first. Nodes that an activation opens are appended, and are active already. */
+    /* Parents first. */
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        if (!(active ? activate_tree(node, errp) : deactivate_tree(node, errp))) {
+        if (active && !node->active) {
+            return activate_tree(NULL, errp);
+        }
+        if (!active && !deactivate_tree(node, errp)) {
             return false;
         }
     }

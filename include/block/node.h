@@ -43,6 +43,7 @@ bool block_node_resize(BlockNode *node, uint64_t size, Error **errp);
  */
 bool block_node_set_active(BlockNode *node, bool active, Error **errp);
 bool block_node_is_active(const BlockNode *node);
+/* Going active, it takes every image or none. */
 bool block_set_all_active(bool active, Error **errp);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);

@@ -261,6 +261,22 @@ def test_only_one_side_holds_the_image(hosts):
     disk.check_io()
 
 
+def active_nodes(vm):
+    return [node["node-name"] for node in vm.qmp("query-named-block-nodes") if node["active"]]
+
+
+@pytest.mark.parametrize("locking", [("on", "off"), ("off", "on")])
+def test_a_cont_that_is_refused_takes_no_image(hosts, tmp_path, locking):
+    """The disk with no locks stands for one on the network, which nothing else would guard."""
+    second = new_image(tmp_path / "second.raw")
+    source, destination = hosts.pair(
+        "-drive", f"if=none,id=d1,format=raw,file={second},file.locking={locking[1]}",
+        "-device", "virtio-blk-pci,drive=d1", drive=f"file.locking={locking[0]}")
+    hosts.migrate(source, destination)
+    assert "lock" in source.qmp.error("cont").desc
+    assert active_nodes(source) == []
+
+
 def test_paused_guest_arrives_paused(hosts):
     source, destination = hosts.pair()
     disk = start_disk(source)
