@@ -133,12 +133,9 @@ static bool check_devices(Config *config, Error **errp)
 
 static bool start_destination(Setup *setup, Error **errp)
 {
-    bool opened;
-
-    block_set_start_inactive(true);
-    opened = check_devices(setup->config, errp) && open_storage(setup, errp);
-    block_set_start_inactive(false);
-    return opened && start_board(setup, errp) && start_qtest(setup, errp) &&
+    block_set_start_inactive(true); /* until the guest has arrived: for blockdev-add too */
+    return check_devices(setup->config, errp) && open_storage(setup, errp) &&
+           start_board(setup, errp) && start_qtest(setup, errp) &&
            (migration_expect(setup->process.incoming, make_devices, setup, errp) ||
             config_blame(setup->config, SECTION_PROCESS, "incoming", errp));
 }

@@ -5,6 +5,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/node.h"
 #include "migration-internal.h"
 #include "ram.h"
 #include "sections.h"
@@ -110,6 +111,7 @@ static bool take_over(Destination *dest, Error **errp)
         return false;
     }
     bql_lock();
+    block_set_start_inactive(false);
     ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
     bql_unlock();
     return ok;

@@ -277,6 +277,18 @@ def test_a_cont_that_is_refused_takes_no_image(hosts, tmp_path, locking):
     assert active_nodes(source) == []
 
 
+def test_a_node_that_is_added_to_a_destination_waits_for_go(hosts):
+    def add(name):
+        destination.qmp("blockdev-add", {"driver": "null-co", "node-name": name})
+
+    source, destination = hosts.pair()
+    add("early")
+    assert active_nodes(destination) == []
+    hosts.migrate(source, destination)
+    add("late")
+    assert {"early", "late"} <= set(active_nodes(destination))
+
+
 def test_paused_guest_arrives_paused(hosts):
     source, destination = hosts.pair()
     disk = start_disk(source)
