@@ -280,6 +280,18 @@ static bool check_layers(const BlockNode *top, const BlockNode *base, const Bloc
     return true;
 }
 
+/* A node that no disk uses has not followed its marker. */
+static bool check_top_current(const BlockNode *top, Error **errp)
+{
+    g_auto(Marker) marker = { 0 };
+
+    if (!marker_read(top, &marker, errp)) {
+        return false;
+    }
+    return !marker.state || error_setg(errp, "'%s' is out of date: the disk goes on in '%s'",
+                                       block_node_filename(top), marker.peer);
+}
+
 static bool check_base_free(const BlockNode *top, const BlockNode *base, Error **errp)
 {
     g_auto(Marker) marker = { 0 };
@@ -308,6 +320,6 @@ bool block_commit_start(const BlockCommitConf *conf, Error **errp)
     top = block_skip_filters(top);
     base = top->children[BLOCK_CHILD_BACKING].node;
     return job_check_id(id, errp) && block_check_live(top, errp) &&
-           check_layers(top, base, conf, errp) && check_base_free(top, base, errp) &&
-           start(top, base, conf, id, errp);
+           check_layers(top, base, conf, errp) && check_top_current(top, errp) &&
+           check_base_free(top, base, errp) && start(top, base, conf, id, errp);
 }

@@ -269,6 +269,8 @@ def test_a_committed_overlay_is_never_served_again(tmp_path, fmt):
         change(disk, model, 1)
         server.kill()
     assert "committed into" in refusal(tmp_path, overlay.node())
+    with BlkServer(tmp_path, "null-co", "--blockdev", overlay.node("node-name=old")) as server:
+        assert "out of date" in server.qmp.error("block-commit", device="old").desc
     assert served(tmp_path, image.node()) == model
 
 
