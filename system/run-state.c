@@ -99,6 +99,9 @@ void vm_stop(RunState state)
 {
     bool was_running = pause_machine();
 
+    if (vm.state == RUN_STATE_FINISH_MIGRATE) {
+        main_loop_post(&vm.work); /* for the requests that had to wait */
+    }
     vm.state = state;
     if (was_running) {
         event_emit("STOP", NULL);
@@ -148,6 +151,7 @@ bool vm_end_handover(VmHandover handover, bool take_images, Error **errp)
     bool was_running = handover.state == RUN_STATE_RUNNING;
 
     vm.state = was_running ? RUN_STATE_PAUSED : handover.state;
+    main_loop_post(&vm.work); /* for the requests that had to wait */
     if (handover.wants_reset) {
         post_request(RUN_REQUEST_RESET);
     }
@@ -220,6 +224,10 @@ static void handle_requests(Work *work)
     }
     if (take_request(RUN_REQUEST_QUIT)) {
         run_state_quit("host-ui");
+    }
+    /* Any other state would let "cont" run the guest beside the destination's. */
+    if (vm.state == RUN_STATE_FINISH_MIGRATE) {
+        return;
     }
     if (take_request(RUN_REQUEST_INTERNAL_ERROR)) {
         vm_stop(RUN_STATE_INTERNAL_ERROR);

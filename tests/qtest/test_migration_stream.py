@@ -20,6 +20,7 @@ from lib.scsi import Scsi
 from lib.storage import new_image
 
 RAM_MIB = 2
+RESET_REGISTER = 0x606
 
 
 class Rig:
@@ -224,7 +225,9 @@ def test_destination_that_talks_nonsense(rig, reply, cause):
     rig.check_io(1)
 
 
-def test_cancel_while_the_destination_keeps_the_guest_waiting(rig):
+@contextlib.contextmanager
+def kept_waiting(rig):
+    """Yields the stream after its last section, to which no reply comes."""
     with rig.connection_from_source() as connection, connection.makefile("rb") as incoming:
         connection.sendall(frame(Section(migration.ACCEPTED, b"")))
         incoming.read(migration.HEADER_SIZE)
@@ -232,6 +235,21 @@ def test_cancel_while_the_destination_keeps_the_guest_waiting(rig):
         while kind != migration.END:
             kind, size = struct.unpack_from("<II", incoming.read(migration.SECTION_HEADER_SIZE))
             incoming.read(size)
+        yield incoming
+
+
+def test_a_reset_waits_for_the_end_of_the_hand_over(rig):
+    with kept_waiting(rig):
+        rig.source.qtest.port_out(RESET_REGISTER, 1, 1)
+        rig.source.qtest.sync()
+        assert run_state(rig.source) == "finish-migrate"
+        assert "being migrated" in rig.source.qmp.error("cont").desc
+    rig.source.qmp.wait_event("RESET")
+    assert run_state(rig.source) == "running"
+
+
+def test_cancel_while_the_destination_keeps_the_guest_waiting(rig):
+    with kept_waiting(rig) as incoming:
         assert run_state(rig.source) == "finish-migrate"
         assert "being migrated" in rig.source.qmp.error("cont").desc
         rig.source.qmp("migrate_cancel")
