@@ -354,13 +354,15 @@ static bool commit(Backup *b, Error **errp)
 
 /* ---- The steps ---- */
 
-static bool freeze_base(Backup *b, Error **errp)
+/* Without our unfinished copy, the snapshot is that of another backup, and may be of any age. */
+static bool settle_old_snapshot(Backup *b, Error **errp)
 {
-    if (b->base && json_is_true(json_object_get(b->base, "frozen"))) {
+    if (json_is_true(json_object_get(b->base, "frozen")) &&
+        g_file_test(b->partial, G_FILE_TEST_EXISTS)) {
         note_report("going on with the snapshot of an interrupted backup");
         return true;
     }
-    return (!b->base || commit(b, errp)) && take_snapshot(b, errp);
+    return !b->base || commit(b, errp);
 }
 
 /* What can fail without the snapshot comes before it. */
@@ -373,9 +375,10 @@ static bool make_copy(Backup *b, Error **errp)
     if (fd < 0) {
         return error_setg_errno(errp, errno, "cannot create '%s'", b->partial);
     }
-    ok = start_own_server(b, errp) && freeze_base(b, errp) && copy_base(b, fd, errp);
+    ok = start_own_server(b, errp) && (b->base || take_snapshot(b, errp)) && copy_base(b, fd, errp);
     stop_own_server(b);
-    if (!ok) {
+    /* An empty one takes no room, and tells the next run whose the snapshot is. */
+    if (!ok && (!b->base || ftruncate(fd, 0) < 0)) {
         unlink(b->partial);
     }
     return ok;
@@ -411,7 +414,7 @@ static bool run(Backup *b, Error **errp)
     }
     if (g_file_test(b->copied, G_FILE_TEST_EXISTS)) {
         note_report("going on after the copy of an interrupted backup, '%s'", b->copied);
-    } else if (!make_copy(b, errp)) {
+    } else if (!settle_old_snapshot(b, errp) || !make_copy(b, errp)) {
         return false;
     }
     if (b->base && !commit(b, errp)) {

@@ -26,6 +26,12 @@ def command(tmp_path, *options, name="backup.raw"):
     return "backup", "--qmp", tmp_path / "tool.sock", "--disk", "disk", *options, tmp_path / name
 
 
+def begin_backup(server, tmp_path):
+    """Leave what a backup leaves that is interrupted in its copy."""
+    (tmp_path / "backup.raw.part").touch()
+    snapshot(server.qmp, tmp_path / "x.virtlane-backup.qcow2")
+
+
 def assert_tidy(tmp_path, server, image):
     assert inserted(server.qmp)["file"].endswith(image.path.name)
     assert MARKER not in os.listxattr(image.path) and server.qmp("query-jobs") == []
@@ -45,7 +51,7 @@ def test_a_backup_is_the_disk_at_the_moment_of_the_snapshot(tmp_path, fmt):
             moment = None
             while moment != (moment := read_shared(image)):
                 time.sleep(0.2)
-            snapshot(server.qmp, tmp_path / "x.virtlane-backup.qcow2")
+            begin_backup(server, tmp_path)
             load.send_signal(signal.SIGCONT)
             wait_for_writes(server)
             done = run(*command(tmp_path, "--progress"))
@@ -110,10 +116,19 @@ def test_a_machine_with_a_relative_path_and_its_own_nbd_server(tmp_path):
     assert allocated_bytes(tmp_path / "backup.raw") < SIZE
 
 
+def test_the_snapshot_of_another_backup_is_not_copied(tmp_path):
+    image = Image(tmp_path)
+    with BlkServer(tmp_path, image.node(), *monitor(tmp_path)) as server, server.disk() as disk:
+        begin_backup(server, tmp_path)
+        disk.start().write(0, pattern(0, 4096))
+        run(*command(tmp_path, name="next-day.raw"))
+    assert (tmp_path / "next-day.raw").read_bytes() == pattern(0, 4096) + image.data[4096:]
+
+
 def test_a_base_that_a_commit_has_touched_is_not_copied(tmp_path):
     image = Image(tmp_path)
     with BlkServer(tmp_path, image.node(), *monitor(tmp_path)) as server, server.disk() as disk:
-        snapshot(server.qmp, tmp_path / "x.virtlane-backup.qcow2")
+        begin_backup(server, tmp_path)
         disk.start().write(0, pattern(0, 4096))
         disk.write(4096, pattern(0, 4096))
         start_commit(server.qmp, speed=1)
@@ -170,7 +185,7 @@ def test_a_block_device_under_another_name(tmp_path):
                 "blockdev-snapshot-sync", {"node-name": "disk", "snapshot-file": str(overlay)}).desc
             disk.start().write(0, image.data[:4096])
             state.mkdir()
-            snapshot(server.qmp, overlay)
+            begin_backup(server, tmp_path)
             disk.write(0, pattern(0, 4096))
             server.kill()
         alias = tmp_path / "alias"
@@ -196,7 +211,7 @@ def test_a_network_image(tmp_path):
     with Process("-t", "-e", 8, "-f", "raw", "-k", socket, image.path, program="qemu-nbd") as nbd:
         nbd.wait_for_socket(socket)
         with BlkServer(tmp_path, node, env=env) as server, server.disk() as disk:
-            snapshot(server.qmp, tmp_path / "x.virtlane-backup.qcow2")
+            begin_backup(server, tmp_path)
             disk.start().write(0, pattern(0, 4096))
             server.kill()
         with BlkServer(tmp_path, node, *monitor(tmp_path), env=env):
