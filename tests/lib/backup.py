@@ -24,7 +24,7 @@ class Image:
     def __init__(self, directory, fmt="raw"):
         self.fmt = fmt
         self.path = directory / "base.img"
-        self.data = random.Random(0).randbytes(SIZE // 2) + bytes(SIZE // 2)
+        self.data = random.Random("image").randbytes(SIZE // 2) + bytes(SIZE // 2)
         seed = directory / "seed"
         seed.write_bytes(self.data)
         qemu_img("convert", "-f", "raw", "-O", fmt, seed, self.path)
