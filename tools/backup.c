@@ -10,6 +10,7 @@
 #include "system/config.h"
 #include "tools/backup-copy.h"
 #include "tools/qmp-client.h"
+#include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/socket.h"
 
@@ -63,19 +64,18 @@ static bool parse_options(Backup *b, int argc, char **argv, Error **errp)
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &b->files, NULL, "FILE" },
         { 0 },
     };
-    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
-    g_autoptr(GError) problem = NULL;
+    const ToolUsage usage = { "backup", NULL,
+                              "Copy a disk that is in use, as it is now, into the new raw FILE.\n"
+                              "If that is interrupted, run the same command again.",
+                              entries };
 
-    g_set_prgname("virtlane backup");
-    g_option_context_set_summary(
-        context, "Copy a disk that is in use, as it is now, into the new raw FILE.\n"
-                 "If that is interrupted, run the same command again.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (g_option_context_parse(context, &argc, &argv, &problem) && b->qmp && b->files &&
-        !b->files[1]) {
+    if (!tool_parse_options(&usage, &argc, &argv, errp)) {
+        return false;
+    }
+    if (b->qmp && b->files && !b->files[1]) {
         return true;
     }
-    error_setg(errp, "backup: %s", problem ? problem->message : "it needs --qmp and one file");
+    error_setg(errp, "backup: it needs --qmp and one file");
     error_append_hint(errp, "usage: virtlane backup --qmp PATH [--disk ID] FILE; --help has more");
     return false;
 }

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "accel/accel.h"
+#include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/iothread.h"
 #include "util/linux-compat.h"
@@ -143,16 +144,15 @@ int doctor_main(int argc, char **argv)
         { "json", 0, 0, G_OPTION_ARG_NONE, &json, "Print a JSON list" },
         { 0 },
     };
-    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
-    g_autoptr(GError) problem = NULL;
+    const ToolUsage usage = { "doctor", NULL,
+                              "Say what this host can do, and how to mend what it cannot.",
+                              entries };
     g_autoptr(json_t) results = json_array();
+    Error *err = NULL;
 
-    g_set_prgname("virtlane doctor");
-    g_option_context_set_summary(context,
-                                 "Say what this host can do, and how to mend what it cannot.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (!g_option_context_parse(context, &argc, &argv, &problem) || argc > 1) {
-        error_report("doctor: %s", problem ? problem->message : "it takes no argument");
+    if (!tool_parse_options(&usage, &argc, &argv, &err) || argc > 1) {
+        error_setg(&err, "doctor: it takes no argument");
+        error_report_err(err);
         return EXIT_FAILURE;
     }
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {

@@ -61,6 +61,12 @@ static bool answer_request(char **words)
     return false;
 }
 
+/* GLib would convert its help text to the C locale, and mangle it. */
+static void print_as_is(const char *text)
+{
+    fputs(text, stdout);
+}
+
 static int run_command(int argc, char **argv)
 {
     const char *names[G_N_ELEMENTS(commands) + 1] = { NULL };
@@ -68,6 +74,7 @@ static int run_command(int argc, char **argv)
 
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (!strcmp(argv[0], commands[i].name)) {
+            g_set_print_handler(print_as_is);
             return commands[i].main(argc, argv);
         }
         names[i] = commands[i].name;

@@ -11,6 +11,7 @@ tool_sources += files(
   'report.c',
   'serve-advice.c',
   'serve.c',
+  'tool-options.c',
   'top/main.c',
   'top/prometheus.c',
   'top/rates.c',

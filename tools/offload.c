@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/offload-units.h"
+#include "tools/tool-options.h"
 #include "tools/tools.h"
 
 #include <pwd.h>
@@ -63,19 +64,20 @@ static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->files, NULL, "DOMAIN.xml" },
         { 0 },
     };
-    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
-    g_autoptr(GError) problem = NULL;
-
-    g_set_prgname("virtlane offload");
-    g_option_context_set_summary(
-        context,
+    const ToolUsage usage = {
+        "offload", NULL,
         "Print the domain with its virtio disks as vhostuser disks, and write the systemd\n"
-        "units that serve them. The input is never changed; - is standard input.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (g_option_context_parse(context, &argc, &argv, &problem) && o->files && !o->files[1]) {
+        "units that serve them. The input is never changed; - is standard input.",
+        entries
+    };
+
+    if (!tool_parse_options(&usage, &argc, &argv, errp)) {
+        return false;
+    }
+    if (o->files && !o->files[1]) {
         return check_options(o, errp);
     }
-    error_setg(errp, "offload: %s", problem ? problem->message : "give one domain");
+    error_setg(errp, "offload: give one domain");
     error_append_hint(errp,
                       "usage: virtlane offload [--undo] DOMAIN.xml >NEW.xml; --help has more");
     return false;

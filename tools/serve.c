@@ -7,6 +7,7 @@
 #include "export/export.h"
 #include "system/vm.h"
 #include "tools/serve-advice.h"
+#include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/socket.h"
 
@@ -49,20 +50,21 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images, NULL, "IMAGE..." },
         { 0 },
     };
-    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
-    g_autoptr(GError) problem = NULL;
+    const ToolUsage usage = {
+        "serve", NULL, "Serve images to QEMU or libvirt over vhost-user-blk, or to this host.",
+        entries
+    };
 
-    g_set_prgname("virtlane serve");
-    g_option_context_set_summary(
-        context, "Serve images to QEMU or libvirt over vhost-user-blk, or to this host.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (g_option_context_parse(context, &argc, &argv, &problem) && o->images) {
+    if (!tool_parse_options(&usage, &argc, &argv, errp)) {
+        return false;
+    }
+    if (o->images) {
         return !o->ublk || !(o->socket || o->owner || o->group || o->mode || o->standby) ||
                error_setg(
                    errp,
                    "serve: --ublk takes none of --socket, --owner, --group, --mode and --standby");
     }
-    error_setg(errp, "serve: %s", problem ? problem->message : "no image is given");
+    error_setg(errp, "serve: no image is given");
     error_append_hint(errp, "usage: virtlane serve [--socket PATH] IMAGE...; --help has more");
     return false;
 }

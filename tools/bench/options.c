@@ -24,12 +24,6 @@ typedef struct RawOptions {
     char *pattern, *block_size, *span, *queues;
 } RawOptions;
 
-/* GLib would convert its help text to the C locale, and mangle it. */
-static void print_as_is(const char *text)
-{
-    fputs(text, stdout);
-}
-
 /* @word is what GLib has left over. */
 static bool refuse_option(const char *word, const GOptionEntry *entries, Error **errp)
 {
@@ -89,7 +83,6 @@ static bool parse_words(BenchOptions *opts, RawOptions *raw, int argc, char **ar
     g_autoptr(GError) err = NULL;
 
     g_set_prgname("virtlane bench");
-    g_set_print_handler(print_as_is);
     g_option_context_set_ignore_unknown_options(context, true);
     g_option_context_set_summary(context, "Measure a vhost-user disk, without a virtual machine.");
     g_option_context_add_main_entries(context, entries, NULL);

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/qmp-client.h"
+#include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "tools/top/top.h"
 
@@ -44,15 +45,15 @@ static bool parse_options(Top *top, int argc, char **argv, Error **errp)
           "Print the counters for Prometheus" },
         { 0 },
     };
-    g_autoptr(GOptionContext) context = g_option_context_new("QMP-SOCKET");
-    g_autoptr(GError) problem = NULL;
+    const ToolUsage usage = { "top", "QMP-SOCKET",
+                              "Watch the disks, queues and iothreads of a machine or a server.",
+                              entries };
 
-    g_set_prgname("virtlane top");
-    g_option_context_set_summary(context,
-                                 "Watch the disks, queues and iothreads of a machine or a server.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (!g_option_context_parse(context, &argc, &argv, &problem) || argc != 2) {
-        error_setg(errp, "top: %s", problem ? problem->message : "give one QMP socket");
+    if (!tool_parse_options(&usage, &argc, &argv, errp)) {
+        return false;
+    }
+    if (argc != 2) {
+        error_setg(errp, "top: give one QMP socket");
         error_append_hint(
             errp,
             "the server has one with -qmp unix:PATH,server=on,wait=off, or serve's --qmp PATH");
