@@ -9,6 +9,8 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#define SETTLE_NS (20 * NS_PER_MS)
+
 /* Context: a signal handler, on any thread. */
 static void file_truncated(void *opaque)
 {
@@ -96,9 +98,20 @@ static bool commit_regions(VhostUserSession *s, Error **errp)
     if (!memory) {
         return false;
     }
-    virtio_set_memory(s->vdev, memory);
+    if (s->settle_ns) {
+        s->settle_ns = clock_ns() + SETTLE_NS;
+    }
+    virtio_set_memory(s->vdev, s->settle_ns ? NULL : memory);
     guest_memory_unref(memory);
     return true;
+}
+
+void session_settle_memory(VhostUserSession *s)
+{
+    if (s->settle_ns) {
+        s->settle_ns = 0;
+        commit_regions(s, NULL); /* it has been checked */
+    }
 }
 
 bool session_set_mem_table(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
@@ -135,6 +148,7 @@ bool session_rem_mem_reg(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
         if (wire->guest_addr == gone->guest_addr && wire->size == gone->size &&
             wire->user_addr == gone->user_addr) {
             remove_region(s, i);
+            s->settle_ns = clock_ns();
             return commit_regions(s, errp);
         }
     }

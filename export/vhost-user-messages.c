@@ -226,6 +226,9 @@ bool session_dispatch(VhostUserSession *s, VhostUserMsg *msg, bool *reply, Error
         return error_setg(
             errp, "message %" PRIu32 " is unknown, or of a feature that was not offered", request);
     }
+    if (request != VHOST_USER_ADD_MEM_REG && request != VHOST_USER_REM_MEM_REG) {
+        session_settle_memory(s);
+    }
     bool ok = check_shape(s, type, msg, &err) && type->handler(s, msg, &err);
 
     if (type->flags & ONE_FD || !(type->flags & REPLIES)) {

@@ -70,17 +70,21 @@ const VirtIOTransportOps vhost_user_transport = {
     .notify = session_interrupt,
     .notify_config = notify_config,
     .broken = broken,
-
     .active_changed = active_changed,
 };
 
 /* ---- The loop ---- */
 
+static bool is_due(uint64_t deadline_ns)
+{
+    return deadline_ns && deadline_ns <= clock_ns();
+}
+
 static int timeout_ms(const VhostUserSession *s)
 {
-    uint64_t now = clock_ns();
+    uint64_t next = s->settle_ns ?: s->take_image_ns, now = clock_ns();
 
-    return s->take_image_ns ? (int)DIV_ROUND_UP(MAX(s->take_image_ns, now) - now, NS_PER_MS) : -1;
+    return next ? (int)DIV_ROUND_UP(MAX(next, now) - now, NS_PER_MS) : -1;
 }
 
 /* The table is full, so the need is the limit and what this frontend may still bring. */
@@ -203,7 +207,10 @@ void session_run(VhostUserExport *vu, int sock)
 
     vu->session = s;
     while (!vu->export.stopping && !load_relaxed(&s->truncated) && serve_one(s)) {
-        if (timeout_ms(s) == 0) {
+        if (is_due(s->settle_ns)) {
+            session_settle_memory(s);
+        }
+        if (is_due(s->take_image_ns) && !s->settle_ns) {
             s->take_image_ns = 0;
             if (!session_start_rings(s, &s->failure)) {
                 break;

@@ -37,6 +37,11 @@ struct VhostUserSession {
     bool truncated; /* set in a signal handler */
 
     GArray *regions; /* SessionRegion */
+    /*
+     * QEMU changes a region by removing it and adding its parts, while the guest still uses it. So
+     * after a removal the rings have no memory, and wait, until this time or another message; or 0.
+     */
+    uint64_t settle_ns;
     HostMapping *log_mapping;
     DirtyLog *log;
     HostMapping *inflight_mapping;
@@ -83,6 +88,8 @@ MessageHandler session_set_mem_table, session_add_mem_reg, session_rem_mem_reg,
 
 /* From an address in the frontend's process to one in the guest. */
 bool session_translate(const VhostUserSession *s, uint64_t user_addr, uint64_t *guest_addr);
+/* Give the rings their memory back, if they wait for it. */
+void session_settle_memory(VhostUserSession *s);
 /* Log if the frontend has asked for it and given a log. */
 void session_update_log(VhostUserSession *s);
 /* The rings are stopped. */

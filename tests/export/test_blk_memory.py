@@ -2,6 +2,7 @@
 """Guest memory behind the export: regions that come and go, and the dirty log."""
 
 import os
+import signal
 
 import pytest
 
@@ -14,7 +15,7 @@ from lib.memory import KIB, MIB, PAGE, Region, SharedMemory
 from lib.process import wait_until
 from lib.ring import Buffer
 from lib.storage import new_image
-from lib.vhost_user import USUAL_PROTOCOL, Msg
+from lib.vhost_user import USUAL_PROTOCOL, Msg, region_entry, u64
 
 HIGH = 1 << 32
 CONTENT = pattern("content", 64 * KIB)
@@ -83,6 +84,23 @@ def test_memory_is_added_and_removed(server, protocol):
         Transfer(disk, blk.T_IN, HIGH, PAGE)
         wait_until(frontend.vrings[0].err.take, "the ring's error eventfd")
         assert dimm.view[:PAGE] == bytes(PAGE)
+
+
+def test_a_request_waits_while_its_region_is_replaced(server):
+    """QEMU does this to the RAM of a running guest, when its chipset moves a window."""
+    with server.disk() as disk:
+        frontend = disk.start().transport
+        frontend.add_region(dimm := Region(HIGH, MIB))
+        # Stopped, the server finds the removal, the kick and the addition all at once.
+        for _ in range(20):
+            server.send_signal(signal.SIGSTOP)
+            entry = u64(0) + region_entry(dimm)
+            frontend.conn.send(Msg.REM_MEM_REG, entry)
+            frontend.conn.send(Msg.ADD_MEM_REG, entry, [dimm.fd])
+            transfer = Transfer(disk, blk.T_IN, HIGH, PAGE)
+            server.send_signal(signal.SIGCONT)
+            transfer.finish()
+            frontend.conn.get(Msg.GET_FEATURES)
 
 
 def test_every_slot_that_is_offered_works(server):
