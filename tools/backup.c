@@ -421,6 +421,10 @@ static bool run(Backup *b, Error **errp)
         return false;
     }
     tidy_up(b);
+    if (g_file_test(b->destination, G_FILE_TEST_EXISTS)) {
+        return error_setg(errp, "'%s' has appeared meanwhile, so the backup stays in '%s'",
+                          b->destination, b->copied);
+    }
     return rename_durably(b->copied, b->destination, errp);
 }
 
