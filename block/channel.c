@@ -70,6 +70,11 @@ void blk_submit(BlockChannel *channel, BlockRequest *req)
     channel->top->submit(channel->top, req);
 }
 
+bool blk_channel_is_active(const BlockChannel *channel)
+{
+    return channel->active;
+}
+
 static void submit_deferred(Work *work)
 {
     BlockRequest *req = container_of(work, BlockRequest, work);

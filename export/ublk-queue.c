@@ -100,10 +100,11 @@ static void request_done(BlockRequest *req, int ret)
 {
     UblkTag *tag = container_of(req, UblkTag, request);
     UblkQueue *queue = tag->queue;
-    /* An inactive node refuses with EPERM: wait until the image is ours again. */
-    BlockErrorAction action = !ret            ? BLOCK_ERROR_IGNORE
-                              : ret == -EPERM ? BLOCK_ERROR_STOP
-                                              : blk_handle_error(queue->channel, req, ret);
+    /* Wait until the image is ours again. */
+    BlockErrorAction action = !ret ? BLOCK_ERROR_IGNORE
+                              : !blk_channel_is_active(queue->channel)
+                                  ? BLOCK_ERROR_STOP
+                                  : blk_handle_error(queue->channel, req, ret);
 
     if (action == BLOCK_ERROR_IGNORE) {
         complete(tag, req->op <= BLOCK_OP_WRITE ? (int)req->bytes : 0);

@@ -66,6 +66,9 @@ void blk_submit_later(BlockChannel *channel, BlockRequest *req);
 /* For tools, which have no iothreads: carry out a valid @req on @node, and return its result. */
 int block_node_execute(BlockNode *node, BlockRequest *req);
 
+/* False while requests fail because the node is inactive. */
+bool blk_channel_is_active(const BlockChannel *channel);
+
 /* ---- Error policies ---- */
 
 typedef enum BlockOnError {
