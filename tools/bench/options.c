@@ -5,6 +5,7 @@
  */
 #include "bench.h"
 #include "hw/virtio/vhost-user-proto.h"
+#include "tools/tool-options.h"
 #include "util/props.h"
 
 #define MAX_BLOCK_SIZE (16 * MiB)
@@ -23,21 +24,6 @@ static const BenchPattern patterns[] = {
 typedef struct RawOptions {
     char *pattern, *block_size, *span, *queues;
 } RawOptions;
-
-/* @word is what GLib has left over. */
-static bool refuse_option(const char *word, const GOptionEntry *entries, Error **errp)
-{
-    g_autofree char *name = g_strndup(word, strcspn(word, "="));
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-
-    for (; entries->long_name; entries++) {
-        g_ptr_array_add(names, g_strconcat("--", entries->long_name, NULL));
-    }
-    g_ptr_array_add(names, NULL);
-    error_set(errp, 0, "bench has no option '%s'", name);
-    error_suggest(errp, name, (const char *const *)names->pdata);
-    return false;
-}
 
 static bool parse_words(BenchOptions *opts, RawOptions *raw, int argc, char **argv, Error **errp)
 {
@@ -79,20 +65,11 @@ static bool parse_words(BenchOptions *opts, RawOptions *raw, int argc, char **ar
           "show progress even if standard error is no terminal" },
         G_OPTION_ENTRY_NULL,
     };
-    g_autoptr(GOptionContext) context = g_option_context_new("SOCKET");
-    g_autoptr(GError) err = NULL;
+    const ToolUsage usage = { "bench", "SOCKET",
+                              "Measure a vhost-user disk, without a virtual machine.", entries };
 
-    g_set_prgname("virtlane bench");
-    g_option_context_set_ignore_unknown_options(context, true);
-    g_option_context_set_summary(context, "Measure a vhost-user disk, without a virtual machine.");
-    g_option_context_add_main_entries(context, entries, NULL);
-    if (!g_option_context_parse(context, &argc, &argv, &err)) {
-        return error_setg(errp, "%s", err->message);
-    }
-    for (int i = 1; i < argc; i++) {
-        if (argv[i][0] == '-') {
-            return refuse_option(argv[i], entries, errp);
-        }
+    if (!tool_parse_options(&usage, &argc, &argv, errp)) {
+        return false;
     }
     if (argc != (opts->file ? 1 : 2)) {
         return error_setg(errp, "name one socket, or else --file");
