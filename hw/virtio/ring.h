@@ -103,7 +103,8 @@ typedef struct RingReplay {
 #define LATENCY_BUCKETS ((LATENCY_MAX_BITS - LATENCY_FINE_BITS + 1) * LATENCY_FINE)
 
 typedef struct RingStats {
-    uint64_t requests, bytes; /* the bytes are of whole buffers, with headers */
+    uint64_t popped;
+    uint64_t bytes; /* of the requests that were pushed: whole buffers, with headers */
     /* Reading the clock for each request would cost more than serving it, so one is timed at a
      * time. */
     const VirtQueueElement *sampled;

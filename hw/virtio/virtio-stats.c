@@ -70,7 +70,8 @@ static json_t *describe_ring(VirtQueueRing *ring)
 {
     const VirtIODevice *vdev = ring->vq->vdev;
     const RingStats *stats = &ring->stats;
-    uint64_t headers = stats->requests * vdev->ops->request_overhead;
+    uint64_t requests = MAX(stats->popped, ring->elements) - ring->elements;
+    uint64_t headers = requests * vdev->ops->request_overhead;
 
     collect_kicks(ring);
     const struct {
@@ -78,7 +79,7 @@ static json_t *describe_ring(VirtQueueRing *ring)
         uint64_t value;
     } counters[] = {
         { "index", ring->vq->index - vdev->plan.fixed },
-        { "requests", stats->requests },
+        { "requests", requests },
         { "bytes", MAX(stats->bytes, headers) - headers },
         { "kicks", stats->kicks },
         { "interrupts", stats->interrupts },

@@ -62,10 +62,27 @@ static bool sample_is_due(const VirtQueueRing *ring)
            iothread_turn_ns(ring->lane->thread) >= stats->sampled_ns + SAMPLE_INTERVAL_NS;
 }
 
+/* Takes one off *@left for a request. False if the batch has to end. */
+static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *left)
+{
+    VirtQueue *vq = ring->vq;
+    VirtQueueElement *elem = pop(ring);
+
+    if (!elem) {
+        return false;
+    }
+    if (sample) {
+        ring->stats.sampled = elem;
+        ring->stats.sampled_ns = clock_ns();
+    }
+    --*left;
+    vq->handle(elem);
+    return !load_relaxed(&vq->vdev->broken);
+}
+
 static bool ring_poll(IOPoller *poller)
 {
     VirtQueueRing *ring = container_of(poller, VirtQueueRing, poller);
-    VirtQueue *vq = ring->vq;
 
     if (unlikely(!ring_can_pop(ring))) {
         return false;
@@ -81,23 +98,15 @@ static bool ring_poll(IOPoller *poller)
         ring->kicks_on = false;
         ring->layout->set_kicks(ring, false);
     }
-    unsigned depth = ring->elements, most = depth + count;
-    bool sample = sample_is_due(ring);
+    unsigned before = ring->elements, left = count;
+    bool more = !sample_is_due(ring) || serve_one(ring, true, &left);
 
-    for (VirtQueueElement *elem; depth < most && (elem = pop(ring));) {
-        if (unlikely(sample)) {
-            sample = false;
-            ring->stats.sampled = elem;
-            ring->stats.sampled_ns = clock_ns();
-        }
-        depth++;
-        vq->handle(elem);
-        if (unlikely(load_relaxed(&vq->vdev->broken))) {
-            break;
-        }
+    while (more && left) {
+        more = serve_one(ring, false, &left);
     }
     ring->stats.batches++;
-    ring->stats.depth_sum += depth;
+    ring->stats.popped += count - left;
+    ring->stats.depth_sum += before + count - left;
     return true;
 }
 
@@ -183,7 +192,6 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written)
     if (unlikely(ring->lane->log)) {
         element_log(elem, ring->lane->log);
     }
-    ring->stats.requests++;
     ring->stats.bytes += elem->in_len + elem->out_len;
     if (unlikely(elem == ring->stats.sampled)) {
         ring->stats.sampled = NULL;
