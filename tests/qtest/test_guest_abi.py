@@ -98,13 +98,18 @@ def label(name, facts):
     return {f"{name} {key}": value for key, value in facts}
 
 
+def backend_socket(directory, driver):
+    """A socket's path has 107 bytes at most."""
+    return directory / driver.removeprefix("vhost-user-").replace("transitional", "t")
+
+
 def observe_x86(machine_type, directory):
     drivers = BRIDGES + OWN_PCI + VHOST_USER
     args = [*shared_ram(32), "-kernel", directory / "kernel", "-serial", "null"]
     for driver in MMIO + BRIDGES + OWN_PCI:
         args += device_options(driver, BRIDGE_OPTIONS.get(driver, ""))
     for driver in VHOST_USER:
-        args += vhost_user_device(directory / driver, driver, name=driver)
+        args += vhost_user_device(backend_socket(directory, driver), driver, name=driver)
     args += [*null_node("hd"), "-device", "scsi-hd,drive=hd",
              *device_options("virtio-blk-pci", ",bus=port")]
     with Machine("-M", machine_type, "-smp", VCPUS, *args, ram_mib=32) as vm:
@@ -161,7 +166,8 @@ def generous_backends(directory):
     """They offer all there is, so that the guest sees what the frontend lets through."""
     with contextlib.ExitStack() as stack:
         for driver in VHOST_USER:
-            backend = stack.enter_context(MockBackend(directory / driver, queues=256))
+            path = backend_socket(directory, driver)
+            backend = stack.enter_context(MockBackend(path, queues=256))
             backend.features = 2 ** 64 - 1
         yield
 
