@@ -174,7 +174,7 @@ bool bench_options_parse(BenchOptions *opts, int argc, char **argv, Error **errp
     };
     ok = parse_words(opts, &raw, argc, argv, errp) && convert(opts, &raw, errp) &&
          check_ranges(opts, errp);
-    if (!ok) {
+    if (!ok && !(*errp)->hint) {
         error_append_hint(errp, "see 'virtlane bench --help'");
     }
     g_free(raw.pattern);
