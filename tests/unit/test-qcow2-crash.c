@@ -119,11 +119,14 @@ static void observe(TestLoad *load, const BlockRequest *req, bool ended)
     }
 }
 
+/* NULL if qemu-img cannot read it. */
 static uint8_t *read_disk(const char *image, size_t *length)
 {
     char *content;
 
-    SHELL("qemu-img convert -f qcow2 -O raw %s content", image);
+    if (test_shell(record.lose_own_syncs, "qemu-img convert -f qcow2 -O raw %s content", image)) {
+        return NULL;
+    }
     g_assert_true(g_file_get_contents("content", &content, length, NULL));
     return (uint8_t *)content;
 }
@@ -134,6 +137,7 @@ static void record_load(uint32_t seed)
     TestLoad load = { model, SIZE, seed, 400, 40 * KiB, .flush_rate = 2, .observe = observe };
     TestDisk *disk;
 
+    g_assert_nonnull(model);
     record.changes = g_array_new(false, false, sizeof(Change));
     record.flushes = g_array_new(false, false, sizeof(Flush));
     record.flushing = g_hash_table_new(NULL, NULL);
@@ -258,6 +262,9 @@ static char *judge_state(unsigned time)
         flushed = flush.ended <= time ? MAX(flushed, flush.began) : flushed;
     }
     content = read_disk("state", &length);
+    if (!content) {
+        return g_strdup("qemu-img cannot read the disk");
+    }
     for (size_t i = 0; i < SIZE / SECTOR; i++) {
         if (!may_hold(record.versions[i], *(uint64_t *)(content + i * SECTOR), flushed, time)) {
             return g_strdup_printf("sector %zu has lost what was flushed", i);
