@@ -10,6 +10,8 @@
 #include <liburing.h>
 #include <semaphore.h>
 
+#define URING_SUBMIT_BATCH 32
+
 /* One thread's io_uring. */
 typedef struct Uring {
     struct io_uring ring;
@@ -25,6 +27,12 @@ void uring_exit(Uring *uring);
 struct io_uring_sqe *uring_get_sqe(Uring *uring, UringOp *op);
 /* Submit what is queued and complete what is done. True if the thread should not sleep yet. */
 bool uring_run(Uring *uring);
+
+/* A submission costs as much as several requests, so shallow queues share one. */
+static inline bool uring_is_gathering(const Uring *uring)
+{
+    return uring->last_sqe && io_uring_sq_ready(&uring->ring) < URING_SUBMIT_BATCH;
+}
 
 struct IOThread {
     IOThreadConf conf;

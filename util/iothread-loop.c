@@ -236,8 +236,10 @@ static bool run_pollers(IOThread *thread, bool arm_all)
         if (poller->poll(poller)) {
             poller->worked_ns = thread->now_ns;
             worked = true;
-            /* Now, so that the guest refills this queue while the next one is served. */
-            finish_batch(thread);
+            /* Soon, so that the guest refills this queue while the next ones are served. */
+            if (!uring_is_gathering(&thread->uring)) {
+                finish_batch(thread);
+            }
         } else if (arm_all || thread->num_pollers > POLLERS_MAX ||
                    thread->now_ns - poller->worked_ns > thread->conf.poll_max_ns) {
             if (poller->arm(poller)) {
