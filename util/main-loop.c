@@ -70,6 +70,25 @@ void bql_unlock(void)
     pthread_mutex_unlock(&bql);
 }
 
+bool bql_held(void)
+{
+    return bql_is_mine;
+}
+
+bool bql_set_held(bool held)
+{
+    bool was_held = bql_is_mine;
+    int saved = errno;
+
+    if (held && !was_held) {
+        bql_lock();
+    } else if (!held && was_held) {
+        bql_unlock();
+    }
+    errno = saved;
+    return was_held;
+}
+
 void bql_wait(pthread_cond_t *cond)
 {
     bool lent = bql_lend();

@@ -36,6 +36,25 @@ void bql_lock(void);
 void bql_unlock(void);
 /* Wait for @cond with the BQL released. */
 void bql_wait(pthread_cond_t *cond);
+/* Whether the calling thread holds the BQL. */
+bool bql_held(void);
+
+/* For the two macros below. Returns whether the BQL was held before. Keeps errno. */
+bool bql_set_held(bool held);
+
+static inline void bql_restore(const bool *was_held)
+{
+    bql_set_held(*was_held);
+}
+
+/*
+ * To the end of the scope, do not hold the BQL; or hold it. Both work on any thread but an
+ * iothread, whether it holds the BQL or not.
+ */
+#define WITHOUT_BQL()                                                                              \
+    const bool bql_was_held __attribute__((cleanup(bql_restore), unused)) = bql_set_held(false)
+#define WITH_BQL()                                                                                 \
+    const bool bql_was_held __attribute__((cleanup(bql_restore), unused)) = bql_set_held(true)
 
 /*
  * Storage may never answer, so whoever waits for it lends the BQL out. A borrower only looks, as
