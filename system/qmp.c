@@ -180,7 +180,7 @@ static json_t *run_command(const QmpCommand *command, json_t *arguments, Error *
     g_autofree void *args = g_malloc0(command->args_size);
     json_t *result = NULL;
 
-    if (command->raw_args) {
+    if (command->raw_args || (command->args && !command->args_size)) {
         g_autoptr(json_t) object = arguments ? json_incref(arguments) : json_object();
 
         return command->run(object, errp);

@@ -6,6 +6,25 @@
 #include "util/event.h"
 
 static EventSink *event_sink;
+static GSList *types;
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const EventType *)a)->name, ((const EventType *)b)->name);
+}
+
+void event_register(const EventType *table)
+{
+    for (const EventType *type = table; type->name; type++) {
+        assert(!g_slist_find_custom(types, type, compare_names));
+        types = g_slist_insert_sorted(types, (void *)type, compare_names);
+    }
+}
+
+const GSList *event_types(void)
+{
+    return types;
+}
 
 void event_set_sink(EventSink *sink)
 {

@@ -1,257 +1,44 @@
 /*
- * Typed properties.
+ * Parses an object by a table of properties, with its included tables and its unions.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "util/props.h"
+#include "props-internal.h"
 
-static const char *const on_off_auto_names[] = { "auto", "on", "off", NULL };
+static const Prop no_props[] = { {} };
 
-static void *field_of(const Prop *prop, const void *obj)
+static int compare_variants(const void *a, const void *b)
 {
-    return (char *)obj + prop->offset;
+    return strcmp(((const PropVariant *)a)->name, ((const PropVariant *)b)->name);
 }
 
-/* The host is little-endian, so the first bytes of a number are that number in a narrower type. */
-static void store_number(const Prop *prop, void *obj, uint64_t value)
+void prop_registry_add(PropRegistry *registry, const PropVariant *variant)
 {
-    memcpy(field_of(prop, obj), &value, prop->size);
+    registry->variants = g_renew(PropVariant, registry->variants, registry->count + 2);
+    registry->variants[registry->count++] = *variant;
+    registry->variants[registry->count] = (PropVariant){};
+    qsort(registry->variants, registry->count, sizeof(PropVariant), compare_variants);
 }
 
-static uint64_t load_number(const Prop *prop, const void *obj)
+const PropVariant *prop_variants(const Prop *prop)
 {
-    uint64_t value = 0;
-
-    memcpy(&value, field_of(prop, obj), prop->size);
-    return value;
+    return prop->registry ? prop->registry->variants : prop->variants;
 }
 
-static uint64_t field_max(const Prop *prop)
+const PropVariant *prop_chosen(const Prop *prop, const void *obj, void **data)
 {
-    return UINT64_MAX >> (64 - 8 * prop->size);
-}
+    const PropVariant *variant = NULL;
 
-static bool set_bool(const Prop *prop, void *obj, const char *text, Error **errp)
-{
-    bool value;
+    if (prop->kind == PROP_KIND_UNION) {
+        variant = &prop->variants[load_number(prop, obj)];
+        *data = (void *)obj;
+    } else if (prop->kind == PROP_KIND_REGISTRY) {
+        const PropChoice *choice = field_of(prop, obj);
 
-    if (!parse_bool(text, &value)) {
-        return error_setg(errp, "%s must be on or off, not '%s'", prop->name, text);
+        variant = choice->variant;
+        *data = choice->data;
     }
-    store_number(prop, obj, value);
-    return true;
-}
-
-static bool set_unsigned(const Prop *prop, void *obj, const char *text, Error **errp)
-{
-    uint64_t value, max = prop->max ? prop->max : field_max(prop);
-
-    if (prop->kind == PROP_KIND_SIZE && !parse_size(text, 1, &value)) {
-        error_setg(errp, "%s must be a size, not '%s'", prop->name, text);
-        error_append_hint(errp, "give bytes, or add one of the suffixes k, M, G, T, P and E");
-        return false;
-    }
-    if (prop->kind == PROP_KIND_UINT && !parse_uint(text, &value)) {
-        return error_setg(errp, "%s must be a number, 0 or more, not '%s'", prop->name, text);
-    }
-    if (value < prop->min || value > max) {
-        return error_setg(errp, "%s must be %" PRIu64 "..%" PRIu64, prop->name, prop->min, max);
-    }
-    store_number(prop, obj, value);
-    return true;
-}
-
-static bool set_signed(const Prop *prop, void *obj, const char *text, Error **errp)
-{
-    bool negative = *text == '-';
-    uint64_t magnitude;
-
-    if (!parse_uint(text + negative, &magnitude) || magnitude > field_max(prop) / 2 + negative) {
-        return error_setg(errp, "%s must be a %zu-bit number, not '%s'", prop->name, 8 * prop->size,
-                          text);
-    }
-    store_number(prop, obj, negative ? -magnitude : magnitude);
-    return true;
-}
-
-static const char *const *choices_of(const Prop *prop)
-{
-    return prop->kind == PROP_KIND_ENUM ? prop->choices : on_off_auto_names;
-}
-
-/* Any spelling of a boolean stands for "on" or "off". */
-static bool same_word(const char *a, const char *b)
-{
-    bool bool_a, bool_b;
-
-    return !strcmp(a, b) || (parse_bool(a, &bool_a) && parse_bool(b, &bool_b) && bool_a == bool_b);
-}
-
-static bool set_choice(const Prop *prop, void *obj, const char *text, Error **errp)
-{
-    const char *const *choices = choices_of(prop);
-
-    for (unsigned i = 0; choices[i]; i++) {
-        if (same_word(choices[i], text)) {
-            store_number(prop, obj, i);
-            return true;
-        }
-    }
-    g_autofree char *list = g_strjoinv(", ", (char **)choices);
-
-    error_setg(errp, "%s must be one of %s; not '%s'", prop->name, list, text);
-    error_suggest(errp, text, choices);
-    return false;
-}
-
-static bool check_fixed(const Prop *prop, const char *text, Error **errp)
-{
-    if (prop->def && same_word(prop->def, text)) {
-        return true;
-    }
-    error_setg(errp, "%s=%s is not supported: %s", prop->name, text, prop->help);
-    if (prop->def) {
-        error_append_hint(errp, "leave it out, or use %s=%s", prop->name, prop->def);
-    } else {
-        error_append_hint(errp, "leave it out");
-    }
-    return false;
-}
-
-static void replace_json(json_t **field, json_t *value)
-{
-    json_decref(*field);
-    *field = value;
-}
-
-static bool prop_set_text(const Prop *prop, void *obj, const char *text, Error **errp)
-{
-    switch (prop->kind) {
-    case PROP_KIND_BOOL:
-        return set_bool(prop, obj, text, errp);
-    case PROP_KIND_UINT:
-    case PROP_KIND_SIZE:
-        return set_unsigned(prop, obj, text, errp);
-    case PROP_KIND_INT:
-        return set_signed(prop, obj, text, errp);
-    case PROP_KIND_ENUM:
-    case PROP_KIND_ON_OFF_AUTO:
-        return set_choice(prop, obj, text, errp);
-    case PROP_KIND_STRING:
-        g_free(*(char **)field_of(prop, obj));
-        *(char **)field_of(prop, obj) = g_strdup(text);
-        return true;
-    case PROP_KIND_JSON:
-        replace_json(field_of(prop, obj), json_string_nocheck(text));
-        return true;
-    case PROP_KIND_FIXED:
-    default:
-        return check_fixed(prop, text, errp);
-    }
-}
-
-bool prop_set(const Prop *prop, void *obj, json_t *value, Error **errp)
-{
-    if (prop->kind == PROP_KIND_JSON) {
-        replace_json(field_of(prop, obj), json_incref(value));
-        return true;
-    }
-    if (json_is_string(value)) {
-        return prop_set_text(prop, obj, json_string_value(value), errp);
-    }
-
-    char *json = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
-    const char *text = json ? json : "...";
-    bool scalar = json_is_boolean(value) || json_is_integer(value);
-    bool ok;
-
-    if (prop->kind == PROP_KIND_FIXED || (scalar && prop->kind != PROP_KIND_STRING)) {
-        ok = prop_set_text(prop, obj, text, errp);
-    } else {
-        ok = error_setg(errp, "%s must be of type %s, not %s", prop->name, prop_type_name(prop),
-                        text);
-    }
-    free(json);
-    return ok;
-}
-
-json_t *prop_get(const Prop *prop, const void *obj)
-{
-    const char *text;
-    json_t *json;
-
-    switch (prop->kind) {
-    case PROP_KIND_BOOL:
-        return json_boolean(load_number(prop, obj));
-    case PROP_KIND_UINT:
-    case PROP_KIND_SIZE:
-        if (load_number(prop, obj) > INT64_MAX) { /* more than a JSON integer holds here */
-            return json_sprintf("%#" PRIx64, load_number(prop, obj));
-        }
-        return json_integer((json_int_t)load_number(prop, obj));
-    case PROP_KIND_INT:
-        return json_integer(prop->size == sizeof(int32_t) ? (int32_t)load_number(prop, obj)
-                                                          : (int64_t)load_number(prop, obj));
-    case PROP_KIND_ENUM:
-    case PROP_KIND_ON_OFF_AUTO:
-        return json_string(choices_of(prop)[load_number(prop, obj)]);
-    case PROP_KIND_JSON:
-        json = *(json_t **)field_of(prop, obj);
-        return json ? json_incref(json) : json_null();
-    case PROP_KIND_STRING:
-        text = *(char **)field_of(prop, obj);
-        return json_text(text ? text : "");
-    case PROP_KIND_FIXED:
-    default:
-        return json_text(prop->def ? prop->def : "");
-    }
-}
-
-const char *prop_type_name(const Prop *prop)
-{
-    static const char *const unsigned_names[] = {
-        [1] = "uint8", [2] = "uint16", [4] = "uint32", [8] = "uint64"
-    };
-    static const char *const names[] = {
-        [PROP_KIND_BOOL] = "bool",
-        [PROP_KIND_SIZE] = "size",
-        [PROP_KIND_STRING] = "str",
-        [PROP_KIND_ENUM] = "enum",
-        [PROP_KIND_ON_OFF_AUTO] = "OnOffAuto",
-        [PROP_KIND_JSON] = "any",
-        [PROP_KIND_FIXED] = "fixed",
-    };
-
-    if (prop->kind == PROP_KIND_INT) {
-        return prop->size == sizeof(int32_t) ? "int32" : "int64";
-    }
-    return prop->kind == PROP_KIND_UINT ? unsigned_names[prop->size] : names[prop->kind];
-}
-
-void props_print_help(const Prop *props, FILE *out)
-{
-    for (const Prop *prop = props; prop->name; prop++) {
-        bool fixed = prop->kind == PROP_KIND_FIXED;
-
-        if (fixed && !prop->def) {
-            continue;
-        }
-        g_autofree char *values = prop->kind == PROP_KIND_ENUM
-                                      ? g_strjoinv("|", (char **)prop->choices)
-                                      : g_strdup(prop_type_name(prop));
-        g_autofree char *left = fixed ? g_strdup_printf("%s=%s", prop->name, prop->def)
-                                      : g_strdup_printf("%s=<%s>", prop->name, values);
-
-        fprintf(out, "  %-30s - %s", left, prop->help);
-        if (fixed) {
-            fputs(" (no other value)", out);
-        } else if (prop->required) {
-            fputs(" (required)", out);
-        } else if (prop->def) {
-            fprintf(out, " (default: %s)", prop->def);
-        }
-        fputc('\n', out);
-    }
+    return variant && variant->props ? variant : NULL;
 }
 
 const Prop *props_find(const Prop *props, const char *name)
@@ -267,21 +54,74 @@ const Prop *props_find(const Prop *props, const char *name)
 void props_set_defaults(const Prop *props, void *obj)
 {
     for (const Prop *prop = props; prop->name; prop++) {
-        if (prop->def && !prop_set_text(prop, obj, prop->def, NULL)) {
+        bool embeds = prop->kind == PROP_KIND_STRUCT || prop->kind == PROP_KIND_INCLUDE;
+
+        if (prop->list || prop->pointer || prop_variants(prop)) {
+            continue;
+        }
+        if (embeds) {
+            props_set_defaults(prop->type->props, field_of(prop, obj));
+        } else if (prop->def && !prop_set_text(prop, obj, prop->def, NULL)) {
             g_error("the default of %s is not one of its values", prop->name);
         }
     }
 }
 
-void props_free(const Prop *props, void *obj)
+static bool report_missing(const Prop *prop, Error **errp)
 {
-    for (const Prop *prop = props; prop->name; prop++) {
-        if (prop->kind == PROP_KIND_STRING) {
-            g_clear_pointer((char **)field_of(prop, obj), g_free);
-        } else if (prop->kind == PROP_KIND_JSON) {
-            replace_json(field_of(prop, obj), NULL);
+    error_setg(errp, "parameter '%s' is missing", prop->name);
+    error_append_hint(errp, "%s: %s", prop->name, prop->help);
+    return false;
+}
+
+/* The variant that @opts name. A tag without a default is required. */
+static const PropVariant *find_variant(const Prop *tag, json_t *opts, Error **errp)
+{
+    json_t *value = json_object_get(opts, tag->name);
+    const char *text = value ? json_string_value(value) : tag->def;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    const PropVariant *variants = prop_variants(tag);
+
+    if (!text) {
+        value ? prop_refuse(tag, "a string", value, errp) : report_missing(tag, errp);
+        return NULL;
+    }
+    for (const PropVariant *variant = variants; variant->name; variant++) {
+        g_ptr_array_add(names, (char *)variant->name);
+    }
+    g_ptr_array_add(names, NULL);
+
+    int index = prop_choose(tag, (const char *const *)names->pdata, text, errp);
+
+    return index < 0 ? NULL : &variants[index];
+}
+
+/* The members that @opts may have, which depend on the tags in it. */
+static bool collect_names(const Prop *props, json_t *opts, GPtrArray *names, Error **errp)
+{
+    for (const Prop *prop = props; prop && prop->name; prop++) {
+        const Prop *more = NULL;
+
+        if (prop->kind == PROP_KIND_INCLUDE) {
+            more = prop->type->props;
+        } else {
+            g_ptr_array_add(names, (char *)prop->name);
+        }
+        if (prop->nested) {
+            g_ptr_array_add(names, (char *)prop->nested);
+        } else if (prop_variants(prop)) {
+            const PropVariant *variant = find_variant(prop, opts, errp);
+
+            if (!variant) {
+                return false;
+            }
+            more = variant->props;
+        }
+        if (!collect_names(more, opts, names, errp)) {
+            return false;
         }
     }
+    return true;
 }
 
 bool props_check_known(const Prop *const *tables, json_t *opts, Error **errp)
@@ -291,8 +131,8 @@ bool props_check_known(const Prop *const *tables, json_t *opts, Error **errp)
     json_t *value;
 
     for (; *tables; tables++) {
-        for (const Prop *prop = *tables; prop->name; prop++) {
-            g_ptr_array_add(names, (char *)prop->name);
+        if (!collect_names(*tables, opts, names, errp)) {
+            return false;
         }
     }
     g_ptr_array_add(names, NULL);
@@ -314,18 +154,59 @@ bool props_check_known(const Prop *const *tables, json_t *opts, Error **errp)
     return true;
 }
 
+static bool apply_nested(const Prop *tag, const Prop *props, void *data, json_t *opts, Error **errp)
+{
+    const PropType type = { .props = props };
+    const Prop member = { .name = tag->nested, .kind = PROP_KIND_STRUCT, .type = &type };
+    json_t *value = json_object_get(opts, tag->nested);
+    g_autoptr(json_t) empty = json_object();
+
+    return prop_set(&member, data, value ? value : empty, errp);
+}
+
+static bool apply_union(const Prop *tag, void *obj, json_t *opts, Error **errp)
+{
+    const PropVariant *variant = find_variant(tag, opts, errp);
+    void *data = obj;
+
+    if (!variant) {
+        return false;
+    }
+    if (tag->kind == PROP_KIND_REGISTRY) {
+        prop_free(tag, obj);
+        data = g_malloc0(variant->size);
+        *(PropChoice *)field_of(tag, obj) = (PropChoice){ variant, data };
+    } else {
+        store_number(tag, obj, variant - tag->variants);
+    }
+
+    const Prop *props = variant->props ? variant->props : no_props;
+
+    return tag->nested ? apply_nested(tag, props, data, opts, errp)
+                       : props_apply(props, data, opts, errp);
+}
+
+static bool apply_one(const Prop *prop, void *obj, json_t *opts, Error **errp)
+{
+    json_t *value = json_object_get(opts, prop->name);
+
+    if (prop->kind == PROP_KIND_INCLUDE) {
+        return props_apply(prop->type->props, field_of(prop, obj), opts, errp);
+    }
+    if (prop_variants(prop)) {
+        return apply_union(prop, obj, opts, errp);
+    }
+    if (value) {
+        return prop_set(prop, obj, value, errp);
+    }
+    return !prop->required || report_missing(prop, errp);
+}
+
 bool props_apply(const Prop *props, void *obj, json_t *opts, Error **errp)
 {
     props_set_defaults(props, obj);
     for (const Prop *prop = props; prop->name; prop++) {
-        json_t *value = json_object_get(opts, prop->name);
-
-        if (!value && prop->required) {
-            error_setg(errp, "parameter '%s' is missing", prop->name);
-            error_append_hint(errp, "%s: %s", prop->name, prop->help);
-            return false;
-        }
-        if (value && !prop_set(prop, obj, value, errp)) {
+        if (!apply_one(prop, obj, opts, errp)) {
             return false;
         }
     }
@@ -341,11 +222,13 @@ bool props_parse(const Prop *props, void *obj, json_t *opts, Error **errp)
 
 bool props_take(const Prop *props, void *obj, json_t *opts, Error **errp)
 {
-    if (!props_apply(props, obj, opts, errp)) {
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+
+    if (!collect_names(props, opts, names, errp) || !props_apply(props, obj, opts, errp)) {
         return false;
     }
-    for (const Prop *prop = props; prop->name; prop++) {
-        json_object_del(opts, prop->name);
+    for (unsigned i = 0; i < names->len; i++) {
+        json_object_del(opts, names->pdata[i]);
     }
     return true;
 }

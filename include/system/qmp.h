@@ -12,7 +12,11 @@
 
 typedef struct QmpCommand {
     const char *name;
-    /* The arguments are parsed into a struct of .args_size bytes. NULL: it takes none. */
+    /*
+     * The arguments are parsed into a struct of .args_size bytes. NULL: it takes none. Without a
+     * size, .run gets the JSON object, for a parser that the command line uses too and that works
+     * from the same table.
+     */
     const Prop *args;
     size_t args_size;
     /* @args is the JSON object itself, as for device_add and blockdev-add. */
@@ -21,7 +25,14 @@ typedef struct QmpCommand {
     json_t *(*run)(void *args, Error **errp);
     /* It needs no more than bql_borrow(), and so also runs while another command waits. */
     bool borrows;
+    const Prop *returns; /* NULL: the empty object */
+    const char *help;    /* what it does, as a sentence */
 } QmpCommand;
+
+/* For .returns: an object of the PropType @type_, a list of them, or a value of any kind. */
+#define QMP_STRUCT(type_) QMP_VALUE(STRUCT, .type = &(type_))
+#define QMP_LIST(type_) QMP_VALUE(STRUCT, .type = &(type_), .list = true)
+#define QMP_VALUE(kind_, ...) (&(const Prop)MEMBER_OPT(kind_, "return", NULL, __VA_ARGS__))
 
 /* @table ends with an empty entry. */
 void qmp_register(const QmpCommand *table);

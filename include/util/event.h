@@ -5,7 +5,20 @@
  */
 #pragma once
 
-#include "util/base.h"
+#include "util/props.h"
+
+typedef struct EventType {
+    const char *name;
+    const Prop *data; /* NULL: it has none */
+    const char *help; /* when it is sent, as a sentence */
+} EventType;
+
+/* The file that emits an event declares it. @table ends with an empty entry. */
+void event_register(const EventType *table);
+#define EVENT_REGISTER(events) AT_STARTUP(events, event_register(events))
+
+/* Every EventType, sorted by name. */
+const GSList *event_types(void);
 
 /* Called on the emitting thread, so it must neither block nor take the BQL. Borrows @data. */
 typedef void EventSink(const char *name, json_t *data);

@@ -7,6 +7,7 @@ unit_tests = [
   'msix',
   'state',
   'props',
+  'props-compound',
   'throttle',
 ]
 
