@@ -5,7 +5,7 @@
  */
 #include "block/driver.h"
 
-#include <fcntl.h>
+#include "util/file.h"
 
 #define MAGIC(format, offset, bytes)                                                               \
     {                                                                                              \
@@ -46,7 +46,7 @@ static const char *match(const char *header, ssize_t length)
 
 const char *block_probe_file(const char *path)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    AUTO_FILE_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, NULL);
     char header[BLOCK_SECTOR_SIZE];
 
     return match(header, fd < 0 ? -1 : pread(fd, header, sizeof(header), 0));

@@ -24,6 +24,7 @@ sources += files(
   'qmp-chardev.c',
   'qmp-device.c',
   'qmp-export.c',
+  'qmp-fds.c',
   'qmp-machine.c',
   'qmp-queues.c',
   'qmp-object.c',

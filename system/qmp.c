@@ -6,6 +6,7 @@
 #include "system/qmp.h"
 
 #include "system/json-stream.h"
+#include "system/qmp-fds.h"
 #include "util/chardev-service.h"
 #include "util/event.h"
 #include "util/main-loop.h"
@@ -263,6 +264,7 @@ static size_t monitor_input(void *opaque, const char *data, size_t size)
     } else if (err) {
         send_reply(mon, NULL, NULL, err);
     }
+    qmp_fds_advance(request || err, data + taken, size - taken);
     return taken;
 }
 
@@ -270,6 +272,31 @@ static json_t *qmp_query_version(void *args, Error **errp)
 {
     return json_pack("{s{sisisi}ss}", "qemu", "micro", 0, "minor", QEMU_MINOR, "major", QEMU_MAJOR,
                      "package", "virtlane " VIRTLANE_VERSION);
+}
+
+typedef struct DisconnectHook {
+    void (*fn)(void *opaque);
+    void *opaque;
+} DisconnectHook;
+
+static __thread GSList *disconnect_hooks;
+
+void qmp_on_disconnect(void (*fn)(void *opaque), void *opaque)
+{
+    DisconnectHook hook = { fn, opaque };
+
+    disconnect_hooks = g_slist_prepend(disconnect_hooks, g_memdup2(&hook, sizeof(hook)));
+}
+
+static void run_disconnect_hooks(void)
+{
+    while (disconnect_hooks) {
+        g_autofree DisconnectHook *hook = disconnect_hooks->data;
+        WITH_BQL();
+
+        disconnect_hooks = g_slist_remove(disconnect_hooks, hook);
+        hook->fn(hook->opaque);
+    }
 }
 
 static void monitor_connection(ChardevService *service, void *opaque, bool up)
@@ -289,11 +316,14 @@ static void monitor_connection(ChardevService *service, void *opaque, bool up)
     pthread_mutex_unlock(&listeners_lock);
     mon->negotiated = false;
     json_stream_reset(&mon->stream);
+    run_disconnect_hooks();
+    qmp_fds_disconnected();
 }
 
 bool qmp_monitor_add(const char *chardev, bool pretty, Error **errp)
 {
-    static const ChardevServiceOps ops = { "qmp", monitor_connection, monitor_input };
+    static const ChardevServiceOps ops = { "qmp", monitor_connection, monitor_input,
+                                           qmp_fds_received };
     Monitor *mon = g_new0(Monitor, 1);
 
     mon->pretty = pretty;

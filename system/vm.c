@@ -12,6 +12,7 @@
 #include "system/migration.h"
 #include "system/objects.h"
 #include "system/process.h"
+#include "system/qmp-fds.h"
 #include "system/qmp.h"
 #include "system/run-state.h"
 #include "util/chardev.h"
@@ -189,7 +190,8 @@ static bool start(Setup *setup, Error **errp)
     Machine *machine = setup->machine;
 
     run_state_attach(setup);
-    if (!process_catch_signals(terminate, errp) || !sandbox_begin(setup, errp) ||
+    if (!fdsets_add_inherited(config, errp) || !process_catch_signals(terminate, errp) ||
+        !sandbox_begin(setup, errp) ||
         (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
         !open_all(setup, errp) || !write_pidfile(setup, errp) || !sandbox_close(errp)) {
         return false;

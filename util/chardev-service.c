@@ -6,6 +6,7 @@
 #include "util/chardev-service.h"
 
 #include "util/main-loop.h"
+#include "util/socket.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -93,8 +94,14 @@ static void write_output(ChardevService *s)
 
 static void read_input(ChardevService *s)
 {
-    ssize_t done = read(s->in, s->input, sizeof(s->input));
+    int fd = -1;
+    ssize_t done = s->chr->backend == CHARDEV_SOCKET && s->ops->descriptor
+                       ? socket_read(s->in, s->input, sizeof(s->input), &fd)
+                       : read(s->in, s->input, sizeof(s->input));
 
+    if (fd >= 0) {
+        s->ops->descriptor(s->opaque, fd);
+    }
     s->input_pos = 0;
     s->input_end = MAX(done, 0);
     if (done == 0 || (done < 0 && errno != EAGAIN)) {

@@ -5,14 +5,13 @@
  */
 #include "util/chardev.h"
 
+#include "util/file.h"
 #include "util/keeper.h"
 #include "util/socket.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-
-#define FILE_MODE 0666
 
 static const char *const backend_names[] = { "null", "stdio", "file", "socket", NULL };
 
@@ -121,7 +120,7 @@ void chardev_free(Chardev *chr)
         keeper_remove(chr->path);
     }
     close_fd(&chr->listen_fd);
-    close_fd(&chr->file_fd);
+    file_close(&chr->file_fd);
     props_free(common_props, chr);
     props_free(backend_props[chr->backend], chr);
     g_free(chr->user);
@@ -147,8 +146,8 @@ static bool check_unique(const Chardev *chr, Error **errp)
 
 static bool open_file(Chardev *chr, const char *path, int flags, Error **errp)
 {
-    chr->file_fd = open(path, O_WRONLY | O_CLOEXEC | flags, FILE_MODE);
-    return chr->file_fd >= 0 || error_setg_errno(errp, errno, "cannot open '%s'", path);
+    chr->file_fd = file_open(path, O_WRONLY | flags, errp);
+    return chr->file_fd >= 0;
 }
 
 static bool open_server(Chardev *chr, Error **errp)

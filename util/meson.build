@@ -4,6 +4,8 @@ sources += files(
   'error.c',
   'event.c',
   'fd-limit.c',
+  'fdset.c',
+  'file.c',
   'inet.c',
   'iothread-loop.c',
   'iothread.c',

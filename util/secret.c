@@ -5,6 +5,8 @@
  */
 #include "util/secret.h"
 
+#include "util/file.h"
+
 #include <fcntl.h>
 #include <poll.h>
 
@@ -39,9 +41,10 @@ bool secret_check(const SecretConf *conf, Error **errp)
 static char *read_file(const SecretConf *conf, size_t *length, Error **errp)
 {
     g_autofree char *text = g_malloc0(MAX_FILE_BYTES + 1);
-    AUTO_CLOSE int fd = open(conf->file, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    g_autoptr(Error) err = NULL;
+    AUTO_FILE_CLOSE int fd = file_open(conf->file, O_RDONLY | O_NONBLOCK, &err);
     struct pollfd readable = { fd, POLLIN };
-    int error = fd < 0 ? errno : 0;
+    int error = fd < 0 ? err->code : 0;
     ssize_t count = 1;
 
     for (*length = 0; count && !error;) {

@@ -5,6 +5,7 @@
  */
 #include "util/socket.h"
 
+#include "util/fdset.h"
 #include "util/keeper.h"
 #include "util/props.h"
 
@@ -154,15 +155,25 @@ static int socket_option(int fd, int option)
     return getsockopt(fd, SOL_SOCKET, option, &value, &size) ? -1 : value;
 }
 
+bool socket_is_listening(int fd)
+{
+    return socket_option(fd, SO_ACCEPTCONN) == 1;
+}
+
 int fd_inherited(const char *name, Error **errp)
 {
     uint64_t number;
-    int fd = parse_uint(name, &number) && number <= INT_MAX ? (int)number : activated_fd(name);
+    int fd = named_fd_take(name);
 
+    if (fd >= 0) {
+        return fd;
+    }
+    fd = parse_uint(name, &number) && number <= INT_MAX ? (int)number : activated_fd(name);
     /* All that this process opens is close-on-exec, and nothing that it inherited can be. */
     if (fcntl(fd, F_GETFD) != 0) {
         error_setg(errp, "the process inherited no descriptor '%s'", name);
-        error_append_hint(errp, "give its number, or its FileDescriptorName= in the socket unit");
+        error_append_hint(errp, "give its number, its FileDescriptorName= in the socket unit, or "
+                                "a name from getfd on this connection");
         return -1;
     }
     fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -180,7 +191,7 @@ int socket_inherited(const char *name, Error **errp)
         return -1;
     }
     if (socket_option(fd, SO_DOMAIN) != AF_UNIX || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
-        socket_option(fd, SO_ACCEPTCONN) != 1) {
+        !socket_is_listening(fd)) {
         error_setg(errp, "descriptor '%s' is not a listening Unix stream socket", name);
         error_append_hint(errp, "in a socket unit, use ListenStream=PATH and Accept=no");
         return -1;
@@ -252,6 +263,30 @@ static bool collect_fds(struct msghdr *msg, int *fds, unsigned *nfds, Error **er
         return error_setg_errno(errp, EMFILE, "cannot receive a file descriptor");
     }
     return true;
+}
+
+ssize_t socket_read(int sock, void *buf, size_t size, int *fd)
+{
+    struct iovec iov = { buf, size };
+    FdControl control;
+    struct msghdr msg = {
+        .msg_iov = &iov,
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = sizeof(control),
+    };
+    ssize_t got = recvmsg(sock, &msg, MSG_CMSG_CLOEXEC);
+    int fds[SOCKET_MAX_FDS];
+    unsigned nfds = 0;
+
+    if (got > 0) {
+        collect_fds(&msg, fds, &nfds, NULL);
+    }
+    *fd = nfds ? fds[0] : -1;
+    while (nfds > 1) {
+        close(fds[--nfds]);
+    }
+    return got;
 }
 
 int socket_recv(int sock, void *buf, size_t size, int *fds, unsigned *nfds, SocketWaiter *waiter,

@@ -44,6 +44,7 @@ typedef struct FileState {
     uint32_t aio_max_batch;
 
     int fd;
+    GStringChunk *real_paths; /* those that a file from an fdset has had */
     const FileEngine *engine;
     bool is_device;
     uint64_t size;

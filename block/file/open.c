@@ -5,6 +5,8 @@
  */
 #include "block/file/file.h"
 #include "util/fd-limit.h"
+#include "util/file.h"
+#include "util/main-loop.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -44,15 +46,6 @@ static bool write_forbidden(int code)
     return code == EACCES || code == EROFS || code == EPERM;
 }
 
-static int try_open(const BlockNode *node)
-{
-    const FileState *s = node->state;
-
-    /* O_NONBLOCK keeps a FIFO from hanging the open; it is cleared once the type is known. */
-    return open(s->filename, (node->read_only ? O_RDONLY : O_RDWR) | (node->direct ? O_DIRECT : 0) |
-                                 O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-}
-
 /* A read-only block device opens for writing, and then fails each write. */
 static bool device_read_only(int fd)
 {
@@ -63,32 +56,41 @@ static bool device_read_only(int fd)
            read_only;
 }
 
+static int try_open(const BlockNode *node, const char *path, bool writable, Error **errp)
+{
+    /* O_NONBLOCK keeps a FIFO from hanging the open; it is cleared once the type is known. */
+    int fd = file_open(
+        path, (writable ? O_RDWR : O_RDONLY) | (node->direct ? O_DIRECT : 0) | O_NONBLOCK, errp);
+
+    if (fd >= 0 && writable && device_read_only(fd)) {
+        file_close(&fd);
+        error_set(errp, EROFS, "cannot open '%s'", path);
+    }
+    return fd;
+}
+
 static bool open_descriptor(BlockNode *node, Error **errp)
 {
     FileState *s = node->state;
-    int code;
+    Error *err = NULL;
 
-    s->fd = try_open(node);
-    if (s->fd >= 0 && !node->read_only && device_read_only(s->fd)) {
-        close_fd(&s->fd);
-        errno = EROFS;
-    }
-    if (s->fd < 0 && write_forbidden(errno) && !node->read_only && node->auto_read_only) {
+    s->fd = try_open(node, s->filename, !node->read_only, &err);
+    if (s->fd < 0 && write_forbidden(err->code) && !node->read_only && node->auto_read_only) {
+        g_clear_pointer(&err, error_free);
         node->read_only = true;
-        s->fd = try_open(node);
+        s->fd = try_open(node, s->filename, false, &err);
     }
     if (s->fd >= 0) {
         return true;
     }
-    code = errno;
-    error_setg_errno(errp, code, "cannot open '%s'", s->filename);
-    if (code == ENOENT) {
-        error_append_hint(errp, "check the path; 'qemu-img create' makes a new image");
-    } else if (code == EINVAL && node->direct) {
-        error_append_hint(errp, "its file system has no O_DIRECT: use cache.direct=off");
-    } else if (write_forbidden(code) && !node->read_only) {
-        error_append_hint(errp, "make it writable for this user, or add read-only=on");
+    if (err->code == ENOENT && !err->hint) {
+        error_append_hint(&err, "check the path; 'qemu-img create' makes a new image");
+    } else if (err->code == EINVAL && node->direct) {
+        error_append_hint(&err, "its file system has no O_DIRECT: use cache.direct=off");
+    } else if (write_forbidden(err->code) && !node->read_only) {
+        error_append_hint(&err, "make it writable for this user, or add read-only=on");
     }
+    error_propagate(errp, err);
     return false;
 }
 
@@ -163,7 +165,7 @@ static bool read_size(FileState *s, Error **errp)
     return true;
 }
 
-static bool file_open(BlockNode *node, Error **errp)
+static bool file_node_open(BlockNode *node, Error **errp)
 {
     FileState *s = node->state;
 
@@ -174,19 +176,21 @@ static bool file_open(BlockNode *node, Error **errp)
     range_lock_init(&s->writes);
     if (!open_descriptor(node, errp) || !check_type(node, errp) || !read_alignment(node, errp) ||
         !read_size(s, errp) || !file_start_engine(node, in_memory(s), errp)) {
-        close_fd(&s->fd);
+        file_close(&s->fd);
         fd_limit_release(1);
         return false;
     }
+    s->real_paths = file_is_fdset(s->filename) ? g_string_chunk_new(NAME_MAX) : NULL;
     return true;
 }
 
-static void file_close(BlockNode *node)
+static void file_node_close(BlockNode *node)
 {
     FileState *s = node->state;
 
     file_stop_engine(s);
-    close_fd(&s->fd);
+    g_clear_pointer(&s->real_paths, g_string_chunk_free);
+    file_close(&s->fd);
     fd_limit_release(1);
 }
 
@@ -247,20 +251,40 @@ static bool file_resize(BlockNode *node, uint64_t size, Error **errp)
     return !code || error_setg_errno(errp, code, "cannot resize '%s'", s->filename);
 }
 
+static int open_writable(const BlockNode *node, Error **errp)
+{
+    const FileState *s = node->state;
+    g_autofree char *link = file_proc_path(s->fd);
+    g_autoptr(Error) err = NULL;
+    int fd = file_is_fdset(s->filename) ? try_open(node, s->filename, true, NULL) : -1;
+    struct stat st;
+
+    if (fstat(fd, &st) || !file_is_same(s->fd, &st)) {
+        file_close(&fd);
+        fd = try_open(node, link, true, &err);
+    }
+    if (fd >= 0) {
+        fcntl(fd, F_SETFL, node->direct ? O_DIRECT : 0);
+        return fd;
+    }
+    error_set(errp, err->code, "cannot open '%s' for writing", s->filename);
+    if (file_is_fdset(s->filename)) {
+        error_append_hint(errp, "add a descriptor of the same file that can write to its set");
+    }
+    return -1;
+}
+
 /* The new description takes the locks before the old one drops them, and then takes its number. */
 static bool file_open_for_writing(BlockNode *node, Error **errp)
 {
     FileState *s = node->state;
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", s->fd);
-    AUTO_CLOSE int fd = open(link, O_RDWR | (node->direct ? O_DIRECT : 0) | O_CLOEXEC);
 
-    if (fd < 0 || device_read_only(fd)) {
-        return error_setg_errno(errp, fd < 0 ? errno : EROFS, "cannot open '%s' for writing",
-                                s->filename);
+    if ((fcntl(s->fd, F_GETFL) & O_ACCMODE) == O_RDWR && !device_read_only(s->fd)) {
+        return true;
     }
-    return file_copy_locks(s, fd, errp) &&
-           (dup3(fd, s->fd, O_CLOEXEC) >= 0 ||
-            error_setg_errno(errp, errno, "cannot reopen '%s'", s->filename));
+    AUTO_FILE_CLOSE int fd = open_writable(node, errp);
+
+    return fd >= 0 && file_copy_locks(s, fd, errp) && file_replace(s->fd, &fd, errp);
 }
 
 static int file_descriptor(const BlockNode *node)
@@ -270,11 +294,19 @@ static int file_descriptor(const BlockNode *node)
     return s->fd;
 }
 
+/* A file that was passed goes by the path that it has now: its sender may have renamed it. */
 static const char *file_filename(const BlockNode *node)
 {
-    const FileState *s = node->state;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    FileState *s = node->state;
+    g_autofree char *path = s->real_paths ? file_real_path(s->fd) : NULL;
 
-    return s->filename;
+    if (!path) {
+        return s->filename;
+    }
+    MUTEX_GUARD(&lock);
+
+    return g_string_chunk_insert_const(s->real_paths, path);
 }
 
 static void file_describe(const BlockNode *node, json_t *info, json_t *image)
@@ -291,8 +323,8 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
 #define FILE_DRIVER(name_)                                                                         \
     {                                                                                              \
         .name = (name_), .props = file_props, .state_size = sizeof(FileState),                     \
-        .channel_size = sizeof(FileChannel), .check = file_check, .open = file_open,               \
-        .close = file_close, .set_perm = file_set_perm, .activate = file_activate,                 \
+        .channel_size = sizeof(FileChannel), .check = file_check, .open = file_node_open,          \
+        .close = file_node_close, .set_perm = file_set_perm, .activate = file_activate,            \
         .size = file_size, .resize = file_resize, .execute = file_execute,                         \
         .channel_open = file_channel_open, .channel_close = file_channel_close,                    \
         .filename = file_filename, .describe = file_describe,                                      \

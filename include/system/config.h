@@ -20,6 +20,7 @@ typedef enum Section {
     SECTION_SANDBOX,
     SECTION_RUN_WITH,
     /* Each entry is a thing of its own. */
+    SECTION_ADD_FD,
     SECTION_NUMA,
     SECTION_GLOBAL,
     SECTION_OBJECT,

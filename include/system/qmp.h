@@ -45,6 +45,12 @@ static inline json_t *qmp_ok(bool succeeded)
     return succeeded ? json_object() : NULL;
 }
 
+/*
+ * Call @fn once, when the client of the running command has gone or its monitor closes: on that
+ * monitor's thread, with the BQL held, and the latest first. Context: a command's .run.
+ */
+void qmp_on_disconnect(void (*fn)(void *opaque), void *opaque);
+
 /* Serve QMP on the chardev @chardev. Commands run once the BQL is released. */
 bool qmp_monitor_add(const char *chardev, bool pretty, Error **errp);
 /* Send what is queued, and end every monitor. Releases the BQL while it waits. */

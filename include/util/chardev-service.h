@@ -19,6 +19,8 @@ typedef struct ChardevServiceOps {
     void (*connection)(ChardevService *service, void *opaque, bool up);
     /* Returns how many of the @size bytes it took: at least one. */
     size_t (*input)(void *opaque, const char *data, size_t size);
+    /* Optional. Takes a descriptor that came with the input that follows. */
+    void (*descriptor)(void *opaque, int fd);
 } ChardevServiceOps;
 
 /* A client that does not reconnect fails here if it cannot connect. Context: control. */

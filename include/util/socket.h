@@ -33,11 +33,13 @@ int unix_connect(const char *path, Error **errp);
 
 /*
  * A descriptor that the process inherited: @name is its number, or one of systemd's
- * LISTEN_FDNAMES. Returns a duplicate.
+ * LISTEN_FDNAMES. Returns a duplicate. In a QMP command, a name from getfd comes first, and is used
+ * up.
  */
 int fd_inherited(const char *name, Error **errp);
 /* The same for a listening socket. */
 int socket_inherited(const char *name, Error **errp);
+bool socket_is_listening(int fd);
 /* How many sockets systemd passed to this very process. */
 unsigned socket_activated_count(void);
 
@@ -54,6 +56,9 @@ struct SocketWaiter {
 /* Send all of @buf, with @nfds descriptors. Never raises SIGPIPE. */
 bool socket_send(int sock, const void *buf, size_t size, const int *fds, unsigned nfds,
                  SocketWaiter *waiter, Error **errp);
+
+/* As read(). *@fd is the first descriptor that came along, or -1; any others are closed. */
+ssize_t socket_read(int sock, void *buf, size_t size, int *fd);
 
 /*
  * Receive exactly @size bytes. Descriptors are appended to @fds (room for SOCKET_MAX_FDS; the

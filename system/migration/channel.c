@@ -4,10 +4,11 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "channel.h"
+#include "util/file.h"
 #include "util/inet.h"
 #include "util/keeper.h"
 
-#include <fcntl.h>
+#include <glib-unix.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -28,6 +29,21 @@ static bool parse_tcp(Channel *channel, const char *address, Error **errp)
     return true;
 }
 
+/* A socket leads to a peer that answers. Anything else only takes or gives saved state. */
+static bool take_descriptor(Channel *channel, const char *name, Error **errp)
+{
+    struct stat st;
+
+    channel->fd = fd_inherited(name, errp);
+    if (channel->fd < 0) {
+        return false;
+    }
+    channel->kind = !fstat(channel->fd, &st) && S_ISSOCK(st.st_mode) ? CHANNEL_FD : CHANNEL_FILE;
+    channel->path = g_strconcat("fd:", name, NULL);
+    g_unix_set_fd_nonblocking(channel->fd, true, NULL);
+    return true;
+}
+
 static bool parse_uri(Channel *channel, const char *uri, Error **errp)
 {
     const char *colon = strchr(uri, ':');
@@ -35,6 +51,9 @@ static bool parse_uri(Channel *channel, const char *uri, Error **errp)
 
     if (g_str_has_prefix(uri, "tcp:")) {
         return parse_tcp(channel, colon + 1, errp);
+    }
+    if (g_str_has_prefix(uri, "fd:")) {
+        return take_descriptor(channel, colon + 1, errp);
     }
     if ((!is_file && !g_str_has_prefix(uri, "unix:")) || !colon[1]) {
         return error_setg(errp, "'%s' is not a supported migration URI", uri);
@@ -62,7 +81,7 @@ Channel *channel_new(const char *uri, Error **errp)
     } else if (parse_uri(channel, uri, errp)) {
         return channel;
     } else {
-        error_append_hint(errp, "use unix:PATH, tcp:HOST:PORT or file:PATH");
+        error_append_hint(errp, "use unix:PATH, tcp:HOST:PORT, file:PATH or fd:NAME");
     }
     channel_free(channel);
     return NULL;
@@ -82,7 +101,7 @@ void channel_free(Channel *channel)
     if (channel->temporary) {
         unlink(channel->temporary);
     }
-    close_fd(&channel->fd);
+    file_close(&channel->fd);
     close_fd(&channel->cancel_fd);
     g_free(channel->temporary);
     g_free(channel->path);
@@ -176,22 +195,15 @@ static bool check_regular_if_there(const char *path, Error **errp)
     return true;
 }
 
-static int file_open(const Channel *channel, Error **errp)
-{
-    int fd = open(channel->path, O_RDONLY | O_CLOEXEC);
-
-    if (fd < 0) {
-        error_set(errp, errno, "cannot open '%s'", channel->path);
-    }
-    return fd;
-}
-
 /* It holds the guest's secrets, so only its owner may read it. */
 static int file_create(Channel *channel, Error **errp)
 {
     g_autofree char *target = realpath(channel->path, NULL);
     int fd;
 
+    if (file_is_fdset(channel->path)) {
+        return file_open(channel->path, O_WRONLY | O_TRUNC, errp);
+    }
     if (target) {
         g_free(channel->path);
         channel->path = g_steal_pointer(&target);
@@ -205,7 +217,7 @@ static int file_create(Channel *channel, Error **errp)
     return fd;
 }
 
-bool channel_commit_file(Channel *channel, Error **errp)
+static bool commit_temporary(Channel *channel, Error **errp)
 {
     g_autofree char *parent = g_path_get_dirname(channel->path);
     AUTO_CLOSE int directory = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -218,12 +230,29 @@ bool channel_commit_file(Channel *channel, Error **errp)
     return true;
 }
 
+bool channel_commit_file(Channel *channel, Error **errp)
+{
+    if (channel->temporary) {
+        return commit_temporary(channel, errp);
+    }
+    return !fsync(channel->fd) || errno == EINVAL /* a pipe */ ||
+           error_setg_errno(errp, errno, "cannot write '%s'", channel->path);
+}
+
 /* ---- All kinds ---- */
 
 bool channel_listen(Channel *channel, Error **errp)
 {
+    if (channel->fd >= 0) {
+        if (socket_is_listening(channel->fd)) {
+            channel->listen_fd = g_steal_fd(&channel->fd);
+        }
+        return true;
+    }
     if (channel->kind == CHANNEL_FILE) {
-        channel->fd = check_regular_if_there(channel->path, errp) ? file_open(channel, errp) : -1;
+        channel->fd = check_regular_if_there(channel->path, errp)
+                          ? file_open(channel->path, O_RDONLY, errp)
+                          : -1;
         return channel->fd >= 0;
     }
     channel->listen_fd = channel->kind == CHANNEL_TCP ? tcp_listen(channel, errp)
@@ -248,6 +277,9 @@ bool channel_accept(Channel *channel, Error **errp)
 
 bool channel_connect(Channel *channel, Error **errp)
 {
+    if (channel->fd >= 0) {
+        return true;
+    }
     if (channel->kind == CHANNEL_UNIX) {
         channel->fd = unix_connect(channel->path, errp);
     } else if (channel->kind == CHANNEL_TCP) {

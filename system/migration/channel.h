@@ -15,6 +15,7 @@
 typedef enum ChannelKind {
     CHANNEL_UNIX,
     CHANNEL_TCP,
+    CHANNEL_FD,
     CHANNEL_FILE,
 } ChannelKind;
 

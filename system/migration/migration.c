@@ -132,7 +132,7 @@ typedef struct MigrateArgs {
 } MigrateArgs;
 
 #define URI_ARGS                                                                                   \
-    PROP(STRING, "uri", MigrateArgs, uri, NULL, "unix:PATH, tcp:HOST:PORT or file:PATH",           \
+    PROP(STRING, "uri", MigrateArgs, uri, NULL, "unix:PATH, tcp:HOST:PORT, file:PATH or fd:NAME",  \
          .required = true),                                                                        \
         PROP_FIXED("channels", NULL, "give the address as 'uri'")
 
