@@ -1,13 +1,14 @@
 /*
- * Backends: attaching users to nodes, and draining them.
+ * Backends: attaching users to nodes, and their channels.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/graph.h"
 #include "block/throttle/throttle.h"
 
+#define DEPTH_WORKERS 4
+
 struct BlockBackendList block_backends = TAILQ_HEAD_INITIALIZER(block_backends);
-static GQueue drained_backends = G_QUEUE_INIT;
 
 static BlockOnError first_policy(BlockOnError user, BlockOnError drive, BlockOnError fallback)
 {
@@ -17,56 +18,33 @@ static BlockOnError first_policy(BlockOnError user, BlockOnError drive, BlockOnE
     return drive != BLOCK_ON_ERROR_AUTO ? drive : fallback;
 }
 
-/* Whether another user's locks have kept snapshots off the image since it looked for a marker. */
-static bool is_guarded_by_another(const BlockNode *node, const BlockBackend *blk)
-{
-    const BlockEdge *edge;
-
-    LIST_FOREACH (edge, &node->users, link) {
-        if (edge->blk && edge->blk != blk &&
-            ((edge->perm.use | edge->perm.forbid) & BLOCK_PERM_WRITE)) {
-            return true;
-        }
-        if (edge->parent && edge->parent->driver->is_filter &&
-            is_guarded_by_another(edge->parent, blk)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Only under the locks is it certain whether the image has an overlay. */
+/* Only under the locks is it certain whether the image still is the disk. */
 static bool take_image(BlockBackend *blk, Error **errp)
 {
-    BlockNode *node = block_skip_filters(blk_node(blk));
-    bool ok;
     BlockPerm perm = {
         .use = BLOCK_PERM_READ | (blk->user.read_only ? 0 : BLOCK_PERM_WRITE),
         .forbid = blk->user.share_rw ? 0 : BLOCK_PERM_WRITE,
     };
 
-    if (!block_edge_wait_for_perm(&blk->edge, perm, errp)) {
-        return false;
-    }
     /* Whoever activates the node will look. */
-    if (!node->active || node->overlaid || is_guarded_by_another(node, blk)) {
-        return true;
-    }
-    block_drain_begin(node); /* readers that share the image move to the overlay too */
-    ok = block_follow_markers(node, errp);
-    blk->size = block_node_size(blk_node(blk));
-    block_drain_end();
-    return ok;
+    return block_edge_wait_for_perm(&blk->edge, perm, errp) &&
+           (!blk_node(blk)->active || block_observer.taken(&blk->edge, errp));
+}
+
+static int find_depth(BlockNode *unused, BlockRequest *req)
+{
+    return block_execute_depth(blk_node(req->channel->blk), req);
 }
 
 BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
 {
+    BLOCK_SCOPE();
+    BlockNode *node = block_lookup(name, errp);
     BlockDrive *drive = block_drive_find(name);
     BlockDriveConf defaults = drive ? drive->conf : (BlockDriveConf){ 0 };
-    BlockNode *node = block_lookup(name, errp);
     BlockBackend *blk;
 
-    node = node ? block_node_to_serve(node, user->read_only, errp) : NULL;
+    node = node ? block_observer.resolve(node, user, errp) : NULL;
     if (!node) {
         return NULL;
     }
@@ -83,48 +61,84 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     blk->user.werror = first_policy(user->werror, defaults.werror, BLOCK_ON_ERROR_ENOSPC);
     blk->size = block_node_size(node);
     blk->discard = node->discard;
-    pthread_mutex_init(&blk->node_lock, NULL);
+    block_workers_init(&blk->depth_workers, DEPTH_WORKERS, find_depth);
     blk->drive = drive;
     if (drive) {
         drive->blk = blk;
         blk->throttle = throttle_group_ref(drive->throttle);
     }
     blk->edge.blk = blk;
-    block_edge_attach(&blk->edge, node, blk->user.name);
+    block_edge_attach(&blk->edge, block_above_implicit(node), blk->user.name);
     TAILQ_INSERT_TAIL(&block_backends, blk, link);
     if (!take_image(blk, errp)) {
         blk_detach(blk);
         return NULL;
     }
+    blk->attached = true;
     return blk;
 }
 
-static void close_channels(BlockBackend *blk)
+void blk_drain_begin(BlockBackend *blk)
+{
+    BlockChannel *channel;
+
+    if (!blk->drains++) {
+        LIST_FOREACH (channel, &blk->channels, link) {
+            channel->closing = true;
+            block_channel_close(channel);
+        }
+    }
+}
+
+void blk_drain_wait(BlockBackend *blk)
 {
     BlockChannel *channel;
 
     LIST_FOREACH (channel, &blk->channels, link) {
-        block_channel_close(channel);
+        if (channel->closing) {
+            channel->closing = false;
+            bql_sem_wait(&channel->drained);
+        }
     }
+}
+
+void blk_drain_end(BlockBackend *blk)
+{
+    uint64_t old_size = blk->size;
+    BlockChannel *channel;
+
+    if (--blk->drains) {
+        return;
+    }
+    store_relaxed(&blk->size, block_node_size(blk->edge.node));
     LIST_FOREACH (channel, &blk->channels, link) {
-        bql_lend_until(&channel->drained);
+        block_channel_open(channel);
+    }
+    if (blk->size != old_size && blk->attached && blk->user.resized) {
+        blk->user.resized(blk->user.opaque);
     }
 }
 
 void blk_detach(BlockBackend *blk)
 {
-    BlockChannel *next;
+    BLOCK_SCOPE();
+    BlockChannel *channel;
 
+    blk->attached = false;
+    blk_claim(blk);
     /* This also waits for the iothreads to return from their last completions. */
-    close_channels(blk);
-    for (BlockChannel *channel = LIST_FIRST(&blk->channels); channel; channel = next) {
-        next = LIST_NEXT(channel, link);
+    blk_drain_begin(blk);
+    blk_drain_wait(blk);
+    block_workers_destroy(&blk->depth_workers);
+    while ((channel = LIST_FIRST(&blk->channels))) {
+        LIST_REMOVE(channel, link);
         block_channel_free(channel);
     }
     if (blk->drive) {
         blk->drive->blk = NULL;
     }
     TAILQ_REMOVE(&block_backends, blk, link);
+    block_observer.leaving(blk);
     block_edge_detach(&blk->edge);
     throttle_group_unref(blk->throttle);
     g_free((char *)blk->user.name);
@@ -143,105 +157,66 @@ BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp)
     channel = block_channel_new(blk, thread, errp);
     if (channel) {
         LIST_INSERT_HEAD(&blk->channels, channel, link);
-        block_channel_open(channel);
+        if (!blk->drains) {
+            block_channel_open(channel);
+        }
     }
     return channel;
 }
 
-static void drain(BlockBackend *blk)
-{
-    if (!blk->drained) {
-        blk->drained = true;
-        g_queue_push_tail(&drained_backends, blk);
-        close_channels(blk);
-    }
-}
-
-static void drain_users(const BlockNode *node)
-{
-    const BlockEdge *edge;
-
-    LIST_FOREACH (edge, &node->users, link) {
-        if (edge->blk) {
-            drain(edge->blk);
-        } else if (edge->parent) {
-            drain_users(edge->parent);
-        }
-    }
-}
-
-void block_drain_begin(const BlockNode *node)
-{
-    BlockBackend *blk;
-
-    assert(g_queue_is_empty(&drained_backends));
-    if (!node) {
-        TAILQ_FOREACH (blk, &block_backends, link) {
-            drain(blk);
-        }
-        return;
-    }
-    while (block_file_child(node)) {
-        node = block_file_child(node);
-    }
-    drain_users(node);
-}
-
-void block_drain_end(void)
-{
-    BlockChannel *channel;
-    BlockBackend *blk;
-
-    while ((blk = g_queue_pop_head(&drained_backends))) {
-        uint64_t old_size = blk->size;
-
-        blk->drained = false;
-        store_relaxed(&blk->size, block_node_size(blk->edge.node));
-        LIST_FOREACH (channel, &blk->channels, link) {
-            block_channel_open(channel);
-        }
-        if (blk->size != old_size && blk->user.resized) {
-            blk->user.resized(blk->user.opaque);
-        }
-    }
-}
-
-void blk_unbind(BlockBackend *blk)
-{
-    BlockChannel *channel;
-
-    pthread_mutex_lock(&blk->node_lock);
-    LIST_FOREACH (channel, &blk->channels, link) {
-        block_channel_unbind(channel);
-    }
-}
-
-void blk_bind(BlockBackend *blk)
-{
-    BlockChannel *channel;
-
-    LIST_FOREACH (channel, &blk->channels, link) {
-        block_channel_bind(channel, NULL);
-        assert(channel->top);
-    }
-    pthread_mutex_unlock(&blk->node_lock);
-}
-
 void blk_set_throttle(BlockBackend *blk, ThrottleGroup *group)
 {
-    g_autoptr(GPtrArray) held =
-        g_ptr_array_new_with_free_func((GDestroyNotify)block_node_channel_put);
-    const BlockChannel *channel;
+    BLOCK_DRAIN(blk_node(blk));
+    BlockRewiring *rewiring = block_rewire_begin(blk_node(blk));
 
-    LIST_FOREACH (channel, &blk->channels, link) {
-        g_ptr_array_add(held, block_node_channel_get(blk_node(blk), channel->thread, NULL));
-    }
-    block_drain_begin(blk_node(blk));
-    blk_unbind(blk);
     throttle_group_unref(blk->throttle);
     blk->throttle = throttle_group_ref(group);
-    blk_bind(blk);
-    block_drain_end();
+    block_rewire_end(rewiring);
+}
+
+void blk_set_has_guest(BlockBackend *blk, bool has_guest)
+{
+    BLOCK_SCOPE();
+    BlockNode *node = block_skip_filters(blk_claim(blk));
+
+    blk->has_guest = has_guest;
+    blk->idle &= !has_guest;
+    block_observer.changed(node);
+}
+
+static BlockBackend *find_user(const char *name)
+{
+    BlockBackend *blk;
+
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        if (*name && g_str_equal(blk->user.name, name)) {
+            break;
+        }
+    }
+    return blk;
+}
+
+bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **drive,
+                     BlockBackend **blk, Error **errp)
+{
+    BlockClaim result;
+
+    do {
+        *drive = drives ? block_drive_find(name) : NULL;
+        *blk = *drive ? (*drive)->blk : users ? find_user(name) : NULL;
+        if (!*drive && !*blk) {
+            error_set(errp, 0, "there is no %s '%s'", users ? "disk or export" : "drive", name);
+            error_append_hint(errp,
+                              "'device' takes a drive's id, and 'id' a device's or an export's");
+            if (errp) {
+                (*errp)->code = ENODEV;
+            }
+            return false;
+        }
+        *drive = *blk ? (*blk)->drive : *drive;
+        result = block_try_claim(*blk ? blk_node(*blk) : (*drive)->edge.node, errp);
+    } while (result == BLOCK_WAITED);
+    return result == BLOCK_CLAIMED;
 }
 
 void blk_hurry(BlockBackend *blk, bool on)
@@ -288,11 +263,9 @@ bool block_node_flush(BlockNode *node, Error **errp)
     return ret == 0 || error_setg_errno(errp, -ret, "cannot flush '%s'", block_node_filename(node));
 }
 
-bool blk_flush(BlockBackend *blk, Error **errp)
+bool blk_is_active(const BlockBackend *blk)
 {
-    MUTEX_GUARD(&blk->node_lock);
-
-    return block_node_flush(blk_node(blk), errp);
+    return blk_node(blk)->active && !blk_node(blk)->leaving && !blk_node(blk)->waking;
 }
 
 uint64_t blk_size(const BlockBackend *blk)

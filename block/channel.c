@@ -51,6 +51,8 @@ static __attribute__((noinline)) void submit_checked(BlockChannel *channel, Bloc
     if ((req->op != BLOCK_OP_FLUSH && !req->bytes) ||
         (req->op == BLOCK_OP_DISCARD && !channel->discard)) {
         block_complete(req, 0);
+    } else if (req->op == BLOCK_OP_STATUS && (req->flags & BLOCK_WANT_DEPTH)) {
+        block_workers_submit(&channel->blk->depth_workers, channel->top, req);
     } else {
         channel->top->submit(channel->top, req);
     }

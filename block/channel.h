@@ -28,6 +28,7 @@ struct BlockChannel {
     IOThread *thread;
     uint64_t size;
     bool open, active, discard;
+    bool closing; /* control: .drained has yet to be waited for */
     bool hurried; /* it counts among those that hurry the throttles below */
     STAILQ_HEAD(, BlockRequest) parked;
     sem_t drained;

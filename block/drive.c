@@ -39,9 +39,17 @@ const char **block_names(void)
 BlockNode *block_lookup(const char *name, Error **errp)
 {
     BlockDrive *drive = block_drive_find(name);
-    BlockNode *node = drive ? drive->edge.node : block_node_find(name, errp);
+    BlockClaim result = BLOCK_WAITED;
+    BlockNode *node;
 
-    if (!node && errp) {
+    while (drive && result == BLOCK_WAITED) {
+        result = block_try_claim(drive->edge.node, errp);
+    }
+    if (drive) {
+        return result == BLOCK_CLAIMED ? drive->edge.node : NULL;
+    }
+    node = block_node_find(name, errp);
+    if (!node && errp && block_name_free(name, NULL)) {
         g_free((*errp)->message);
         (*errp)->message = g_strdup_printf("there is no drive or block node '%s'", name);
         (*errp)->code = ENODEV;
@@ -83,6 +91,7 @@ bool block_drive_check(const char *id, json_t *opts, Error **errp)
 
 bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, Error **errp)
 {
+    BLOCK_SCOPE();
     BlockNode *node = block_name_free(id, errp) ? parse_drive(id, opts, errp) : NULL;
     BlockDrive *drive;
 
@@ -96,6 +105,83 @@ bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, E
     g_queue_push_tail(&drives, drive);
     g_hash_table_insert(drives_by_id, drive->id, drive);
     return !conf->snapshot || block_add_temporary_overlay(&drive->edge, errp);
+}
+
+/* The lowest node that shows the same as @node. */
+static BlockNode *shown_by(BlockNode *node)
+{
+    while (node->driver->is_filter ||
+           (node->driver->transparent && node->driver->transparent(node) &&
+            block_node_size(node) == block_pass_size(node))) {
+        node = block_file_child(node);
+    }
+    return node;
+}
+
+static void doubt_bypassed(BlockNode *old, BlockNode *node)
+{
+    BlockBitmap *bitmap;
+
+    for (BlockNode *at = old; at != shown_by(old); at = block_file_child(at)) {
+        const BlockNode *passed = node;
+
+        while (passed && passed != at) {
+            passed = block_file_child(passed);
+        }
+        BLOCK_FOREACH_BITMAP (bitmap, at) {
+            if (!passed) {
+                block_bitmap_doubt(bitmap, "its disk was given a node below it");
+            }
+        }
+        block_observer.changed(at);
+    }
+}
+
+static bool change_node(BlockBackend *blk, BlockNode *node, Error **errp)
+{
+    g_autoptr(GPtrArray) edges = g_ptr_array_new();
+    BlockNode *old = blk_node(blk);
+    BLOCK_DRAIN(old, node);
+    bool ok;
+
+    g_ptr_array_add(edges, &blk->edge);
+    if (blk->drive) {
+        g_ptr_array_add(edges, &blk->drive->edge);
+    }
+    block_move_edges(edges, node);
+    ok = block_edge_set_perm(&blk->edge, blk->edge.perm, NULL);
+    /* A filter that is being left may stand in the way until it knows so. */
+    block_node_apply_perm(old, NULL);
+    if (!ok && !block_edge_set_perm(&blk->edge, blk->edge.perm, errp)) {
+        block_move_edges(edges, old);
+        block_node_apply_perm(node, NULL);
+        block_node_apply_perm(old, NULL);
+        return false;
+    }
+    doubt_bypassed(old, node);
+    return true;
+}
+
+bool block_change_node(const char *user, const char *name, Error **errp)
+{
+    BLOCK_SCOPE();
+    BlockDrive *drive;
+    BlockBackend *blk;
+    BlockNode *node =
+        block_find_disk(user, false, true, &drive, &blk, errp) ? block_node_find(name, errp) : NULL;
+
+    if (!node) {
+        return false;
+    }
+    if (shown_by(node) != shown_by(blk_node(blk))) {
+        error_setg(errp, "the node '%s' does not show the image that '%s' has", name, user);
+        error_append_hint(errp, "only filters can come and go; blockdev-mirror changes the image");
+        return false;
+    }
+    if (node->active != blk_node(blk)->active || (node->read_only && !blk_read_only(blk))) {
+        return error_setg(errp, "the node '%s' is inactive or read-only, unlike the disk", name);
+    }
+    return change_node(blk, block_above_implicit(node), errp);
 }
 
 static void free_drive(void *opaque)

@@ -11,9 +11,12 @@
 
 #include "block/backend.h"
 
+#include <sys/stat.h>
+
 typedef struct BlockDriver BlockDriver;
 typedef struct NodeChannel NodeChannel;
-typedef struct BlockJob BlockJob;
+typedef struct BlockBitmap BlockBitmap;
+typedef struct BlockTap BlockTap;
 typedef struct ThrottleGroup ThrottleGroup;
 
 /* Requests and changes recurse down the graph. The longest chain leaves room for filters. */
@@ -29,18 +32,25 @@ enum {
 };
 #define BLOCK_PERM_BITS 4
 
+/* The writes of a killed process can outlive it in io_uring, and its locks with them. */
+#define BLOCK_LOCK_WAIT_NS (5 * NS_PER_S)
+/* For fd_store_name(): an image's descriptor, for the sake of its locks. */
+#define BLOCK_KEPT_LOCK "lock"
+
 /* What a user does to a node, and what it lets nobody else do. */
 typedef struct BlockPerm {
     unsigned use, forbid;
 } BlockPerm;
 
-/* One use of a node: by a parent node, by a backend, or by a running command. */
+/* One use of a node: by a parent node, a backend, a tap, a drive or a running command. */
 typedef struct BlockEdge {
     BlockNode *node;   /* NULL while unattached */
     BlockNode *parent; /* NULL unless the user is a node */
     BlockBackend *blk; /* NULL unless it is a backend */
+    BlockTap *tap;     /* NULL unless it is a tap */
     const char *user;  /* for messages */
     BlockPerm perm;
+    const struct BlockEdge *despite; /* one whose user sees nothing of this one's writes, or NULL */
     LIST_ENTRY(BlockEdge) link;
 } BlockEdge;
 
@@ -85,19 +95,33 @@ struct BlockNode {
     bool active;
     BlockEdge children[BLOCK_CHILD_COUNT];
 
+    /* What a driver may tell. */
+    uint32_t cluster_size; /* the unit in which the image allocates, or 0 */
+    bool names_backing;    /* its header does, so what it lacks need not be zeroes to others */
+    bool fenced;           /* its lock keeps every other writer out */
+    bool inherited_lock;   /* and has done so without a gap since the last server held it */
+    struct stat found;     /* its file as it was when it was taken */
+    bool untouched;        /* since then, but for what a format writes as it opens the image */
+    /* What a driver is told. */
+    bool leave_locks; /* they stay with the descriptor, for the next server */
+
     /* The graph's own. */
     BlockChildConf child_conf[BLOCK_CHILD_COUNT];
-    bool owned;            /* by blockdev-add; other nodes go with their last user */
-    bool waking;           /* part of the activation that is under way */
-    bool opened_read_only; /* and not just frozen since */
-    bool overlaid;         /* an overlay has taken its place */
-    bool frozen;           /* and it still is the disk as it was then */
-    bool implicit;         /* an overlay that nobody added, and that goes when it is committed */
-    bool temporary;        /* the overlay of snapshot=on */
-    unsigned height;       /* the most nodes that there have been on one way down from it */
+    const BlockNode *opener; /* while it is being opened: the node that defines it, or NULL */
+    json_t *options;         /* the driver's, as they were given */
+    bool owned;              /* by blockdev-add; other nodes go with their last user */
+    bool unasked;            /* owned only until a job leaves it behind, since no user added it */
+    bool waking, leaving;    /* part of the activation that is under way, or of the opposite */
+    bool opened_read_only;   /* and not just made so since */
+    bool temporary;          /* no other process could open its image */
+    bool is_view, spoiled;   /* see block_set_view() */
+    unsigned height;         /* the most nodes that there have been on one way down from it */
     BlockDetectZeroes detect_zeroes;
-    BlockJob *job;
-    struct BlockWorkers *mirror; /* a job's, which carry out every change; may be NULL */
+    struct BlockScope *scope;   /* that has claimed it, or NULL */
+    void *note;                 /* the observer's */
+    GSList *bitmaps;            /* changed only while the node is drained */
+    LIST_HEAD(, BlockTap) taps; /* those that it feeds */
+    LIST_ENTRY(BlockNode) claim_link;
     LIST_HEAD(, BlockEdge) users;
     LIST_HEAD(, NodeChannel) channels;
     TAILQ_ENTRY(BlockNode) link;
@@ -113,17 +137,27 @@ struct NodeChannel {
     unsigned refs;
     /* The graph keeps the driver's .submit here, and may put its own in front. */
     void (*driver_submit)(NodeChannel *channel, BlockRequest *req);
-    BlockPool zero_requests;
+    NodeChannel *served;   /* what to call that with: this, or .file if the node is transparent */
+    const uint64_t *marks; /* the words of its one bitmap */
+    unsigned mark_shift;
+    BlockPool own_requests;
     LIST_ENTRY(NodeChannel) link;
 };
 
-/* Context: control, unless said. Only .size, .execute and .channel_open are required. */
+/*
+ * Only .size, .execute and .channel_open are required. The hooks that may wait for storage run
+ * without the BQL, on a thread that has claimed the node: .open, .close, .activate, .deactivate,
+ * .read_only_changed, .resize, .open_for_writing and .set_backing_name. The context of the others
+ * is control, unless said.
+ */
 struct BlockDriver {
     const char *name;
     const Prop *props;
     size_t state_size, channel_size;
     bool has_child[BLOCK_CHILD_COUNT];
-    bool is_filter; /* it shows its "file" child as it is, and stays on top of an overlay */
+    bool is_filter;   /* it shows its "file" child as it is, and stays on top of an overlay */
+    bool is_past;     /* it shows what that child once was, and so is no disk of its own */
+    bool is_implicit; /* a filter that no user adds, and that no writer may get past */
 
     /* Checks of the options that need no image. */
     bool (*check)(BlockNode *node, Error **errp);
@@ -150,7 +184,7 @@ struct BlockDriver {
 
     /* True if requests may go straight to the "file" child, so that the node needs no channel. */
     bool (*transparent)(const BlockNode *node);
-    /* Set .submit. */
+    /* Set .submit. Without @errp it must not fail, since a disk is being moved to it. */
     bool (*channel_open)(NodeChannel *channel, Error **errp);
     void (*channel_close)(NodeChannel *channel);
 
@@ -159,6 +193,12 @@ struct BlockDriver {
     /* And what the image itself has at @offset. Lowers *@bytes. Context: no iothread. */
     int (*layer_status)(BlockNode *node, uint64_t offset, uint64_t *bytes,
                         BlockLayerStatus *status);
+    /* Copy into the image what it has only from its backing child. Context: no iothread. */
+    int (*populate)(BlockNode *node, uint64_t offset, uint64_t bytes);
+    /* Write this to the header; NULL for no backing file. Drained, and writable. */
+    bool (*set_backing_name)(BlockNode *node, const char *name, const char *format, Error **errp);
+    /* Whether it could store @bitmap when it gives the image up. Without it, it can store none. */
+    bool (*can_store)(BlockNode *node, const BlockBitmap *bitmap, Error **errp);
     /* For protocols: get the right to write to an image that was opened read-only. Drained. */
     bool (*open_for_writing)(BlockNode *node, Error **errp);
     /* The descriptor of a local image. Never sync it: that could use up the news of a lost write.
@@ -169,18 +209,18 @@ struct BlockDriver {
 
     /* The name of the image's file. Without it, that of the "file" child is used. */
     const char *(*filename)(const BlockNode *node);
+    /* For network images: a name that no other has, and that no other spelling changes. */
+    const char *(*identity)(const BlockNode *node);
     /* Add to QMP's BlockDeviceInfo and its ImageInfo. A format's call follows its file's. */
     void (*describe)(const BlockNode *node, json_t *info, json_t *image);
 };
 
 extern const BlockDriver block_driver_file, block_driver_host_device, block_driver_raw;
-extern const BlockDriver block_driver_null_co, block_driver_null_aio, block_driver_qcow2;
-extern const BlockDriver block_driver_nbd, block_driver_rbd;
+extern const BlockDriver block_driver_qcow2, block_driver_throttle;
 
-extern const BlockDriver block_driver_throttle;
-
-/* Write an empty qcow2 image to the empty file @fd. @backing and its @format may be NULL. */
-bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp);
+/* Offer it to blockdev-add. */
+void block_driver_register(const BlockDriver *driver);
+#define BLOCK_DRIVER_REGISTER(driver) AT_STARTUP(driver, block_driver_register(&(driver)))
 
 /* ---- The graph ---- */
 
@@ -189,13 +229,24 @@ static inline BlockNode *block_file_child(const BlockNode *node)
     return node->children[BLOCK_CHILD_FILE].node;
 }
 
+static inline BlockNode *block_backing_child(const BlockNode *node)
+{
+    return node->children[BLOCK_CHILD_BACKING].node;
+}
+
+/* The last of its "file" children, or itself. */
+static inline BlockNode *block_protocol(const BlockNode *node)
+{
+    while (block_file_child(node)) {
+        node = block_file_child(node);
+    }
+    return (BlockNode *)node;
+}
+
 static inline uint64_t block_node_size(const BlockNode *node)
 {
     return node->driver->size(node);
 }
-
-/* A JSON string of any bytes, such as a file's name. */
-json_t *block_json_text(const char *bytes);
 
 /* Open a child that the image names, not the options. Context: the parent's open(). */
 bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp);
@@ -203,15 +254,24 @@ bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts,
 /* The error's code is EAGAIN if another process holds a lock. Context: control. */
 bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp);
 
-/* A .set_perm that asks the same of the "file" child. */
+/* For filters: these hooks pass all on to the "file" child. */
 bool block_pass_perm(BlockNode *node, BlockPerm perm, Error **errp);
+uint64_t block_pass_size(const BlockNode *node);
+bool block_pass_resize(BlockNode *node, uint64_t size, Error **errp);
 
 /* ---- Blocking I/O. Each returns 0 or -errno. Context: no iothread. ---- */
 
-static inline int block_execute(BlockNode *node, BlockRequest *req)
+static inline bool block_op_changes(BlockOp op)
 {
-    return node->driver->execute(node, req);
+    return op == BLOCK_OP_WRITE || op == BLOCK_OP_WRITE_ZEROES || op == BLOCK_OP_DISCARD;
 }
+
+/* The caller does not hold the BQL. The others release it. */
+int block_execute(BlockNode *node, BlockRequest *req);
+
+/* How far below @node the run at @offset is: 0 for @node itself, or -ENOENT from @base on. */
+int block_find_layer(BlockNode *node, const BlockNode *base, uint64_t offset, uint64_t *bytes,
+                     BlockLayerStatus *status);
 
 /* An operation without data. */
 int block_run(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes, unsigned flags);
@@ -230,6 +290,17 @@ int block_pwrite(BlockNode *node, uint64_t offset, const void *buf, size_t bytes
 static inline BlockRequest *block_request_of(void *scratch)
 {
     return container_of(scratch, BlockRequest, scratch);
+}
+
+/* Make @child ask for the same as @req. */
+static inline void block_request_copy(BlockRequest *child, const BlockRequest *req)
+{
+    child->op = req->op;
+    child->flags = req->flags;
+    child->offset = req->offset;
+    child->bytes = req->bytes;
+    child->iov = req->iov;
+    child->niov = req->niov;
 }
 
 /* Submit a driver's own request, which no backend counts. */

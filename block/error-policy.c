@@ -14,6 +14,21 @@ static const char *const op_names[BLOCK_OP_COUNT] = {
     "read", "write", "flush", "discard", "write of zeroes", "allocation query",
 };
 
+static const EventType events[] = {
+    { "BLOCK_IO_ERROR",
+      PROP_TABLE(MEMBER(STRING, "device", "the drive's id, or empty"),
+                 MEMBER(STRING, "qom-path", "the device or the export"),
+                 MEMBER(STRING, "node-name", "its node"),
+                 MEMBER(STRING, "operation", "read or write"),
+                 MEMBER(STRING, "action", "report, ignore or stop"),
+                 MEMBER(BOOL, "nospace", "the storage is full"),
+                 MEMBER(STRING, "reason", "the error, for people")),
+      "A request has failed in storage." },
+    {},
+};
+
+EVENT_REGISTER(events)
+
 static BlockErrorAction choose_action(BlockOnError policy, bool nospace)
 {
     switch (policy) {

@@ -13,11 +13,18 @@ AT_STARTUP(nodes_by_name, nodes_by_name = g_hash_table_new(g_str_hash, g_str_equ
 
 BlockNode *block_node_find(const char *name, Error **errp)
 {
-    BlockNode *node = g_hash_table_lookup(nodes_by_name, name);
     g_autofree const char **names = NULL;
+    BlockNode *node;
 
-    if (node || !errp) {
-        return node;
+    while ((node = g_hash_table_lookup(nodes_by_name, name))) {
+        BlockClaim result = block_try_claim(node, errp);
+
+        if (result != BLOCK_WAITED) {
+            return result == BLOCK_CLAIMED ? node : NULL;
+        }
+    }
+    if (!errp) {
+        return NULL;
     }
     names = block_names();
     error_setg(errp, "there is no block node '%s'", name);
@@ -31,7 +38,7 @@ BlockNode *block_node_find(const char *name, Error **errp)
 
 bool block_name_free(const char *name, Error **errp)
 {
-    if (block_node_find(name, NULL) || block_drive_find(name)) {
+    if (g_hash_table_contains(nodes_by_name, name) || block_drive_find(name)) {
         error_setg(errp, "the name '%s' is taken by another block node or drive", name);
         error_append_hint(errp, "give each node-name and each drive's id a name of its own");
         return false;
@@ -70,6 +77,44 @@ BlockNode *block_skip_filters(BlockNode *node)
     return node;
 }
 
+BlockNode *block_skip_implicit(const BlockNode *node)
+{
+    while (node->driver->is_implicit) {
+        node = block_file_child(node);
+    }
+    return (BlockNode *)node;
+}
+
+char *block_new_name(void)
+{
+    static unsigned unnamed;
+
+    return g_strdup_printf("#block%03u", unnamed++);
+}
+
+void block_node_list(BlockNode *node)
+{
+    TAILQ_INSERT_TAIL(&block_nodes, node, link);
+    g_hash_table_insert(nodes_by_name, node->name, node);
+}
+
+static void set_name(BlockNode *node, char *name)
+{
+    node->name = name;
+    for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
+        node->children[role].user = name;
+    }
+    g_hash_table_insert(nodes_by_name, name, node);
+}
+
+void block_node_swap_names(BlockNode *one, BlockNode *other)
+{
+    char *name = one->name;
+
+    set_name(one, other->name);
+    set_name(other, name);
+}
+
 /* ---- Opening and closing ---- */
 
 static void detach_children(BlockNode *node)
@@ -81,22 +126,44 @@ static void detach_children(BlockNode *node)
     }
 }
 
-static void close_node(BlockNode *node)
+/* Free a node that is not listed, and whose driver is closed. */
+static void discard_node(BlockNode *node)
+{
+    while (node->bitmaps) {
+        block_bitmap_detach(node->bitmaps->data);
+    }
+    detach_children(node);
+    block_unclaim(node);
+    block_node_free(node);
+}
+
+static void shut_node(BlockNode *node)
 {
     Error *err = NULL;
 
-    assert(LIST_EMPTY(&node->users) && LIST_EMPTY(&node->channels));
-    block_job_abort(node->job);
     if (node->active && !block_node_deactivate(node, &err)) {
         error_report_err(err);
     }
+    block_observer.closing(node);
+}
+
+static void close_driver(BlockNode *node)
+{
+    WITHOUT_BQL();
+
     if (node->driver->close) {
         node->driver->close(node);
     }
+}
+
+void block_node_close(BlockNode *node)
+{
+    assert(LIST_EMPTY(&node->users) && LIST_EMPTY(&node->channels));
+    shut_node(node);
     TAILQ_REMOVE(&block_nodes, node, link);
     g_hash_table_remove(nodes_by_name, node->name);
-    detach_children(node);
-    block_node_free(node);
+    close_driver(node);
+    discard_node(node);
 }
 
 void block_edge_attach(BlockEdge *edge, BlockNode *node, const char *user)
@@ -113,7 +180,7 @@ void block_edge_detach(BlockEdge *edge)
 
     LIST_REMOVE(edge, link);
     if (!node->owned && LIST_EMPTY(&node->users)) {
-        close_node(node);
+        block_node_close(node);
     } else {
         block_node_apply_perm(node, NULL);
     }
@@ -127,13 +194,13 @@ static bool check_child(BlockNode *parent, BlockChildRole role, Error **errp)
     if (parent->height >= BLOCK_MAX_DEPTH) {
         return error_setg(errp, "nodes are nested more than %d deep", BLOCK_MAX_DEPTH);
     }
-    if (child->job) {
-        return error_setg(errp, "the node '%s' is in use by a job", child->name);
-    }
-    if (role == BLOCK_CHILD_FILE && child->overlaid) {
-        error_setg(errp, "the node '%s' has an overlay, and so is not the whole disk", child->name);
-        error_append_hint(errp, "use the overlay's node");
+    if (role == BLOCK_CHILD_FILE && !block_observer.check_whole(child, errp)) {
         return false;
+    }
+    /* Neither would follow the parent as it grows the file. */
+    if (role == BLOCK_CHILD_FILE && parent->driver->backing_changed &&
+        (child->driver->is_implicit || child->bitmaps)) {
+        return error_setg(errp, "the node '%s' has a job or a bitmap", child->name);
     }
     if (parent->active && !child->active) {
         error_setg(errp, "an active node cannot use the inactive node '%s'", child->name);
@@ -155,7 +222,10 @@ static bool check_child(BlockNode *parent, BlockChildRole role, Error **errp)
 static bool attach_child(BlockNode *parent, BlockChildRole role, BlockNode *child, Error **errp)
 {
     parent->children[role].parent = parent;
-    block_edge_attach(&parent->children[role], child, parent->name);
+    block_edge_attach(&parent->children[role],
+                      role == BLOCK_CHILD_FILE ? block_above_implicit(child)
+                                               : block_skip_implicit(child),
+                      parent->name);
     return check_child(parent, role, errp);
 }
 
@@ -166,6 +236,7 @@ static bool apply_perm(void *node, Error **errp)
 
 bool block_node_open_child(BlockNode *parent, BlockChildRole role, json_t *opts, Error **errp)
 {
+    WITH_BQL();
     BlockNode *child = block_node_parse(opts, parent, role, errp);
 
     return child && block_node_open(child, errp) && attach_child(parent, role, child, errp) &&
@@ -191,24 +262,34 @@ static bool open_children(BlockNode *node, Error **errp)
     return true;
 }
 
+static bool open_driver(BlockNode *node, Error **errp)
+{
+    WITHOUT_BQL();
+
+    return !node->driver->open || node->driver->open(node, errp);
+}
+
 bool block_node_open(BlockNode *node, Error **errp)
 {
-    static unsigned unnamed;
-
-    if (!node->name) {
-        node->name = g_strdup_printf("#block%03u", unnamed++);
-    }
+    node->name = node->name ?: block_new_name();
+    block_try_claim(node, NULL);
     /* A format takes its locks before it reads the image. */
     if (!open_children(node, errp) || !block_name_free(node->name, errp) ||
         (block_file_child(node) && !block_wait_for_locks(apply_perm, node, errp)) ||
-        (node->driver->open && !node->driver->open(node, errp))) {
-        detach_children(node);
-        block_node_free(node);
+        !open_driver(node, errp)) {
+        discard_node(node);
+        return false;
+    }
+    /* Another thread may have taken it meanwhile. */
+    if (!block_name_free(node->name, errp)) {
+        shut_node(node);
+        close_driver(node);
+        discard_node(node);
         return false;
     }
     node->opened_read_only = node->read_only;
-    TAILQ_INSERT_TAIL(&block_nodes, node, link);
-    g_hash_table_insert(nodes_by_name, node->name, node);
+    node->opener = NULL;
+    block_node_list(node);
     return true;
 }
 
@@ -237,6 +318,7 @@ bool block_node_check(json_t *opts, Error **errp)
 
 BlockNode *block_node_add(json_t *opts, Error **errp)
 {
+    BLOCK_SCOPE();
     BlockNode *node = parse_named(opts, errp);
 
     if (!node || !block_node_open(node, errp)) {
@@ -248,35 +330,45 @@ BlockNode *block_node_add(json_t *opts, Error **errp)
 
 bool block_node_del(const char *name, Error **errp)
 {
+    BLOCK_SCOPE();
     BlockNode *node = block_node_find(name, errp);
 
     if (!node) {
         return false;
+    }
+    if (node->driver->is_implicit) {
+        return error_setg(errp, "the node '%s' belongs to a job", name);
     }
     if (!LIST_EMPTY(&node->users)) {
         error_setg(errp, "the node '%s' is in use by '%s'", name, LIST_FIRST(&node->users)->user);
         error_append_hint(errp, "remove that first");
         return false;
     }
-    close_node(node);
+    block_node_close(node);
     return true;
 }
 
 bool block_close_all(Error **errp)
 {
+    BLOCK_SCOPE();
     Error *first = NULL;
     BlockNode *node;
 
     assert(TAILQ_EMPTY(&block_backends));
-    block_job_remove_all();
+    block_claim_all();
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
         if (node->active && !block_node_deactivate(node, first ? NULL : &first)) {
             node->active = false;
         }
     }
     block_drive_remove_all();
-    while ((node = TAILQ_LAST(&block_nodes, BlockNodeList))) {
-        close_node(node);
+    while (!TAILQ_EMPTY(&block_nodes)) {
+        TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
+            if (LIST_EMPTY(&node->users)) {
+                break;
+            }
+        }
+        block_node_close(node);
     }
     if (first) {
         error_propagate(errp, first);
@@ -291,7 +383,7 @@ static void free_channel(NodeChannel *channel)
 {
     g_clear_pointer(&channel->file, block_node_channel_put);
     g_clear_pointer(&channel->backing, block_node_channel_put);
-    block_pool_destroy(&channel->zero_requests);
+    block_pool_destroy(&channel->own_requests);
     g_aligned_free(channel);
 }
 
@@ -308,8 +400,7 @@ static NodeChannel *new_channel(BlockNode *node, IOThread *thread, Error **errp)
         free_channel(channel);
         return NULL;
     }
-    channel->driver_submit = channel->submit;
-    block_node_route(node, channel);
+    block_node_route(channel);
     LIST_INSERT_HEAD(&node->channels, channel, link);
     return channel;
 }
@@ -318,7 +409,8 @@ NodeChannel *block_node_channel_get(BlockNode *node, IOThread *thread, Error **e
 {
     NodeChannel *channel;
 
-    while (!node->detect_zeroes && node->driver->transparent && node->driver->transparent(node)) {
+    while (node->driver->transparent && node->driver->transparent(node) &&
+           !block_node_intercepts(node)) {
         node = block_file_child(node);
     }
     LIST_FOREACH (channel, &node->channels, link) {

@@ -10,6 +10,8 @@ typedef struct NullState {
     bool read_zeroes;
 } NullState;
 
+static const BlockDriver block_driver_null_aio;
+
 static const Prop null_props[] = {
     PROP(SIZE, "size", NullState, size, "1G", "the size of the disk", .max = BIT(62)),
     PROP(BOOL, "read-zeroes", NullState, read_zeroes, "off", "fill the buffers of reads"),
@@ -110,5 +112,8 @@ static const char *null_filename(const BlockNode *node)
         .execute = null_execute, .channel_open = null_channel_open, .filename = null_filename,     \
     }
 
-const BlockDriver block_driver_null_co = NULL_DRIVER("null-co");
-const BlockDriver block_driver_null_aio = NULL_DRIVER("null-aio");
+static const BlockDriver block_driver_null_co = NULL_DRIVER("null-co");
+static const BlockDriver block_driver_null_aio = NULL_DRIVER("null-aio");
+
+BLOCK_DRIVER_REGISTER(block_driver_null_co)
+BLOCK_DRIVER_REGISTER(block_driver_null_aio)

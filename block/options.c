@@ -10,17 +10,7 @@
 const char *const block_child_names[BLOCK_CHILD_COUNT] = { "file", "backing" };
 const char *const block_detect_zeroes_names[] = { "off", "on", "unmap", NULL };
 
-static const BlockDriver *const drivers[] = {
-    &block_driver_file,    &block_driver_host_device, &block_driver_raw,      &block_driver_qcow2,
-    &block_driver_null_co, &block_driver_null_aio,    &block_driver_throttle,
-#ifdef CONFIG_LIBNBD
-    &block_driver_nbd,
-#endif
-#ifdef CONFIG_RBD
-    &block_driver_rbd,
-#endif
-};
-
+static PropRegistry drivers;
 static bool start_inactive;
 
 /* "off" and "on" are older spellings. */
@@ -32,11 +22,19 @@ enum {
     DISCARD_ON,
 };
 
+typedef struct CacheOptions {
+    bool direct, no_flush;
+} CacheOptions;
+
+static const PropType cache_type =
+    PROP_TYPE("BlockdevCacheOptions",
+              PROP(BOOL, "direct", CacheOptions, direct, NULL, "bypass the host's page cache"),
+              PROP(BOOL, "no-flush", CacheOptions, no_flush, NULL, "ignore flushes"));
+
 typedef struct NodeOptions {
     char *driver, *name;
-    json_t *cache;
     bool read_only, auto_read_only, force_share, active;
-    bool direct, no_flush;
+    CacheOptions cache;
     int discard;
     BlockDetectZeroes detect_zeroes;
 } NodeOptions;
@@ -45,7 +43,8 @@ typedef struct NodeOptions {
 static const Prop node_props[] = {
     PROP(STRING, "driver", NodeOptions, driver, NULL, "the block driver", .required = true),
     PROP(STRING, "node-name", NodeOptions, name, NULL, "the name that others refer to"),
-    PROP(JSON, "cache", NodeOptions, cache, NULL, "cache.direct and cache.no-flush"),
+    PROP(STRUCT, "cache", NodeOptions, cache, NULL, "cache.direct and cache.no-flush",
+         .type = &cache_type),
     PROP(BOOL, "read-only", NodeOptions, read_only, NULL, "never write"),
     PROP(BOOL, "auto-read-only", NodeOptions, auto_read_only, NULL,
          "be read-only if the image cannot be written"),
@@ -57,11 +56,38 @@ static const Prop node_props[] = {
     {},
 };
 
-static const Prop cache_props[] = {
-    PROP(BOOL, "direct", NodeOptions, direct, NULL, "bypass the host's page cache"),
-    PROP(BOOL, "no-flush", NodeOptions, no_flush, NULL, "ignore flushes"),
+/* For the schema: "file" and "backing" are not in a driver's own table. */
+static const PropType reference_type =
+    PROP_TYPE("BlockdevRef", MEMBER(STRUCT, "definition", "a new node", .type = &block_node_type),
+              MEMBER(STRING, "reference", "a node's name"), MEMBER(NIL, "null", "no backing file"));
+static const Prop child_props[] = {
+    MEMBER(ALTERNATE, "file", "the node that has its data", .type = &reference_type),
+    MEMBER_OPT(ALTERNATE, "backing", "its backing file; else the header's",
+               .type = &reference_type),
+};
+
+const Prop block_node_props[] = {
+    MEMBER(REGISTRY, "driver", "the block driver", .registry = &drivers),
+    PROP_BASE(node_props + 1),
     {},
 };
+const PropType block_node_type = { "BlockdevOptions", block_node_props };
+
+void block_driver_register(const BlockDriver *driver)
+{
+    GArray *props = g_array_new(true, true, sizeof(Prop));
+
+    for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
+        if (driver->has_child[role]) {
+            g_array_append_val(props, child_props[role]);
+        }
+    }
+    for (const Prop *prop = driver->props; prop->name; prop++) {
+        g_array_append_val(props, *prop);
+    }
+    prop_registry_add(&drivers, &(PropVariant){ driver->name, (Prop *)g_array_free(props, false),
+                                                driver->state_size, driver });
+}
 
 void block_set_start_inactive(bool inactive)
 {
@@ -83,13 +109,13 @@ bool block_name_check(const char *key, const char *name, Error **errp)
 
 static const BlockDriver *find_driver(const char *name, Error **errp)
 {
-    const char *names[G_N_ELEMENTS(drivers) + 1] = { NULL };
+    g_autofree const char **names = g_new0(const char *, drivers.count + 1);
 
-    for (size_t i = 0; i < G_N_ELEMENTS(drivers); i++) {
-        if (g_str_equal(name, drivers[i]->name)) {
-            return drivers[i];
+    for (size_t i = 0; i < drivers.count; i++) {
+        if (g_str_equal(name, drivers.variants[i].name)) {
+            return drivers.variants[i].opaque;
         }
-        names[i] = drivers[i]->name;
+        names[i] = drivers.variants[i].name;
     }
 
     g_autofree char *list = g_strjoinv(", ", (char **)names);
@@ -109,22 +135,17 @@ static NodeOptions inherited_options(const BlockNode *parent, BlockChildRole rol
         .auto_read_only = parent->auto_read_only,
         .force_share = parent->force_share,
         .active = parent->active,
-        .direct = parent->direct,
-        .no_flush = parent->no_flush,
+        .cache = { parent->direct, parent->no_flush },
         /* The parent passes on only the discards that it wants. */
         .discard = DISCARD_UNMAP,
     };
 }
 
-static bool parse_cache(NodeOptions *options, Error **errp)
+static bool check_cache(json_t *cache, Error **errp)
 {
-    if (options->cache && !json_is_object(options->cache)) {
+    if (cache && !json_is_object(cache)) {
         error_setg(errp, "'cache' takes no value of its own here");
         error_append_hint(errp, "write cache.direct=on|off and cache.no-flush=on|off");
-        return false;
-    }
-    if (!props_parse(cache_props, options, options->cache, errp)) {
-        error_prepend(errp, "cache: ");
         return false;
     }
     return true;
@@ -143,8 +164,8 @@ static bool apply_options(BlockNode *node, NodeOptions *options, Error **errp)
     node->auto_read_only = options->auto_read_only;
     node->force_share = options->force_share;
     node->active = options->active;
-    node->direct = options->direct;
-    node->no_flush = options->no_flush;
+    node->direct = options->cache.direct;
+    node->no_flush = options->cache.no_flush;
     node->discard = options->discard == DISCARD_UNMAP || options->discard == DISCARD_ON;
     node->detect_zeroes = options->detect_zeroes;
     if (node->detect_zeroes == BLOCK_DETECT_ZEROES_UNMAP && !node->discard) {
@@ -216,6 +237,7 @@ static bool parse_driver_options(BlockNode *node, json_t *opts, Error **errp)
             json_object_del(opts, key);
         }
     }
+    node->options = json_incref(opts);
     node->state = g_malloc0(driver->state_size);
     if (!props_parse(driver->props, node->state, opts, errp)) {
         error_prepend(errp, "driver '%s': ", driver->name);
@@ -228,9 +250,12 @@ static bool parse_driver_options(BlockNode *node, json_t *opts, Error **errp)
 BlockNode *block_node_parse(json_t *opts, const BlockNode *parent, BlockChildRole role,
                             Error **errp)
 {
-    static unsigned nesting;
+    unsigned nesting = 0;
 
-    if (nesting == BLOCK_MAX_DEPTH) {
+    for (const BlockNode *above = parent; above; above = above->opener) {
+        nesting++;
+    }
+    if (nesting >= BLOCK_MAX_DEPTH) {
         error_setg(errp, "nodes are nested more than %d deep", BLOCK_MAX_DEPTH);
         return NULL;
     }
@@ -239,12 +264,12 @@ BlockNode *block_node_parse(json_t *opts, const BlockNode *parent, BlockChildRol
     NodeOptions options = inherited_options(parent, role);
     BlockNode *node = g_new0(BlockNode, 1);
 
-    nesting++;
-    if (!props_take(node_props, &options, rest, errp) || !parse_cache(&options, errp) ||
-        !apply_options(node, &options, errp) || !parse_driver_options(node, rest, errp)) {
+    node->opener = parent;
+    if (!check_cache(json_object_get(rest, "cache"), errp) ||
+        !props_take(node_props, &options, rest, errp) || !apply_options(node, &options, errp) ||
+        !parse_driver_options(node, rest, errp)) {
         g_clear_pointer(&node, block_node_free);
     }
-    nesting--;
     props_free(node_props, &options);
     return node;
 }
@@ -259,6 +284,7 @@ void block_node_free(BlockNode *node)
         props_free(node->driver->props, node->state);
     }
     g_free(node->state);
+    json_decref(node->options);
     g_free(node->name);
     g_free(node);
 }

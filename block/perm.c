@@ -5,8 +5,6 @@
  */
 #include "block/graph.h"
 
-/* The writes of a killed process can outlive it in io_uring, and its locks with them. */
-#define LOCK_WAIT_NS (5 * NS_PER_S)
 /* The pause varies, so that two processes that start together do not keep colliding. */
 #define LOCK_RETRY_MIN_US 2000
 #define LOCK_RETRY_MAX_US 10000
@@ -16,7 +14,8 @@ static bool check_conflicts(const BlockEdge *edge, BlockPerm perm, Error **errp)
     const BlockEdge *other;
 
     LIST_FOREACH (other, &edge->node->users, link) {
-        if (other != edge && ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use))) {
+        if (other != edge && other != edge->despite && other->despite != edge &&
+            ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use))) {
             error_setg(errp, "the node '%s' is in use by '%s', and cannot be shared with '%s'",
                        edge->node->name, other->user, edge->user);
             error_append_hint(errp, "use another node, or give both disks share-rw=on");
@@ -64,7 +63,7 @@ bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp)
 
 bool block_wait_for_locks(bool (*attempt)(void *opaque, Error **errp), void *opaque, Error **errp)
 {
-    uint64_t deadline = clock_ns() + LOCK_WAIT_NS;
+    uint64_t deadline = clock_ns() + BLOCK_LOCK_WAIT_NS;
     Error *err = NULL;
 
     while (!attempt(opaque, &err)) {
@@ -73,6 +72,8 @@ bool block_wait_for_locks(bool (*attempt)(void *opaque, Error **errp), void *opa
             return false;
         }
         g_clear_pointer(&err, error_free);
+        WITHOUT_BQL();
+
         g_usleep(g_random_int_range(LOCK_RETRY_MIN_US, LOCK_RETRY_MAX_US));
     }
     return true;

@@ -7,18 +7,11 @@
 #include "block/graph.h"
 #include "block/throttle/throttle.h"
 
-static const char *const io_status_names[] = { "ok", "failed", "nospace" };
+const char *const block_io_status_names[] = { "ok", "failed", "nospace", NULL };
 
 static void set_uint(json_t *object, const char *key, uint64_t value)
 {
     json_object_set_new(object, key, json_integer((json_int_t)value));
-}
-
-json_t *block_json_text(const char *bytes)
-{
-    g_autofree char *valid = g_utf8_make_valid(bytes, -1);
-
-    return json_string(valid);
 }
 
 static void add_driver_info(const BlockNode *node, json_t *info, json_t *image)
@@ -50,7 +43,8 @@ static json_t *describe_node(const BlockNode *node, const ThrottleGroup *throttl
                              json_t *images)
 {
     const BlockNode *backing = node->children[BLOCK_CHILD_BACKING].node;
-    g_autoptr(json_t) filename = block_json_text(block_node_filename(node));
+    json_t *bitmaps = block_bitmaps_describe(node);
+    g_autoptr(json_t) filename = json_text(block_node_filename(node));
     json_t *image = json_pack("{sO ss sI}", "filename", filename, "format", node->driver->name,
                               "virtual-size", (json_int_t)block_node_size(node));
     json_t *info = json_pack("{sO ss ss sb sb sb ss s{sb sb sb} so so}", "file", filename,
@@ -62,12 +56,14 @@ static json_t *describe_node(const BlockNode *node, const ThrottleGroup *throttl
 
     set_uint(info, "write_threshold", 0);
     throttle_group_describe(throttle, info);
-    if (node->overlaid) {
-        json_object_set_new(info, "frozen", json_boolean(node->frozen));
+    json_object_set_new(info, "discard", json_string(node->discard ? "unmap" : "ignore"));
+    block_observer.describe(node, info);
+    if (bitmaps) {
+        json_object_set_new(info, "dirty-bitmaps", bitmaps);
     }
     add_driver_info(node, info, image);
     if (backing) {
-        json_object_set_new(info, "backing_file", block_json_text(block_node_filename(backing)));
+        json_object_set_new(info, "backing_file", json_text(block_node_filename(backing)));
     }
     if (backing && images) {
         if (!json_object_get(images, backing->name)) {
@@ -98,11 +94,12 @@ typedef json_t *Describe(const BlockNode *node, const BlockDrive *drive, const B
 static void append_disk(json_t *list, Describe *describe, const BlockDrive *drive,
                         const BlockBackend *blk)
 {
-    json_t *entry = describe(drive ? drive->edge.node : blk_node(blk), drive, blk);
+    json_t *entry =
+        describe(block_skip_implicit(drive ? drive->edge.node : blk_node(blk)), drive, blk);
 
     json_object_set_new(entry, "device", json_string(drive ? drive->id : ""));
     if (blk) {
-        json_object_set_new(entry, "qdev", block_json_text(blk->user.name));
+        json_object_set_new(entry, "qdev", json_text(blk->user.name));
     }
     json_array_append_new(list, entry);
 }
@@ -133,7 +130,7 @@ static json_t *describe_disk(const BlockNode *node, const BlockDrive *drive,
     g_autoptr(json_t) images = json_object();
 
     return json_pack("{ss sb sb ss so}", "type", "unknown", "removable", false, "locked", false,
-                     "io-status", io_status_names[blk ? load_relaxed(&blk->io_status) : 0],
+                     "io-status", block_io_status_names[blk ? load_relaxed(&blk->io_status) : 0],
                      "inserted",
                      describe_node(node, throttle, !drive || drive->conf.write_cache, images));
 }
@@ -215,7 +212,7 @@ static json_t *node_stats(const BlockNode *node)
     BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
     const BlockEdge *edge;
 
-    LIST_FOREACH (edge, &node->users, link) {
+    LIST_FOREACH (edge, &block_above_implicit((BlockNode *)node)->users, link) {
         if (edge->blk) {
             add_stats(totals, edge->blk);
         }

@@ -83,12 +83,8 @@ static bool raw_resize(BlockNode *node, uint64_t size, Error **errp)
 
 static void prepare_child(BlockRequest *child, const BlockRequest *req, const RawState *s)
 {
-    child->op = req->op;
-    child->flags = req->flags;
+    block_request_copy(child, req);
     child->offset = req->op == BLOCK_OP_FLUSH ? 0 : req->offset + s->offset;
-    child->bytes = req->bytes;
-    child->iov = req->iov;
-    child->niov = req->niov;
 }
 
 static void take_answer(BlockRequest *req, const BlockRequest *child)
@@ -167,3 +163,5 @@ const BlockDriver block_driver_raw = {
     .channel_open = raw_channel_open,
     .channel_close = raw_channel_close,
 };
+
+BLOCK_DRIVER_REGISTER(block_driver_raw)

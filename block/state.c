@@ -5,35 +5,72 @@
  */
 #include "block/graph.h"
 
-static bool resize_drained(BlockNode *node, uint64_t size, Error **errp)
+static bool resize_driver(BlockNode *node, uint64_t size, Error **errp)
 {
-    BlockEdge edge = { 0 };
-    bool ok;
+    WITHOUT_BQL();
 
-    block_edge_attach(&edge, node, "block_resize");
-    ok = block_edge_set_perm(&edge, (BlockPerm){ .use = BLOCK_PERM_RESIZE }, errp) &&
-         node->driver->resize(node, size, errp);
-    block_edge_detach(&edge);
+    return node->driver->resize(node, size, errp);
+}
+
+/* Tell @node, and the filters and raw nodes above it. */
+static void follow_size(BlockNode *node)
+{
+    const BlockEdge *edge;
+
+    block_bitmaps_resize(node);
+    block_observer.changed(node);
+    LIST_FOREACH (edge, &node->users, link) {
+        if (edge->parent && block_file_child(edge->parent) == node) {
+            follow_size(edge->parent);
+        }
+    }
+}
+
+static bool check_resizable(const BlockNode *node, uint64_t size, Error **errp)
+{
+    const BlockEdge *edge;
+
+    LIST_FOREACH (edge, &node->users, link) {
+        if (edge->parent && block_file_child(edge->parent) == node &&
+            !check_resizable(edge->parent, size, errp)) {
+            return false;
+        }
+    }
+    return block_check_untapped(node, errp) && block_bitmaps_check_resize(node, size, errp);
+}
+
+bool block_node_set_size(BlockNode *node, uint64_t size, Error **errp)
+{
+    bool ok = resize_driver(node, size, errp);
+
+    block_protocol(node)->untouched = false;
+    follow_size(block_protocol(node));
     return ok;
 }
 
 bool block_node_resize(BlockNode *node, uint64_t size, Error **errp)
 {
+    BLOCK_SCOPE();
+    BlockEdge edge = { 0 };
     bool ok;
 
+    block_claim_at(&node);
     if (node->read_only || !node->active) {
         return error_setg(errp, "the node '%s' is %s, so it cannot be resized", node->name,
                           node->active ? "read-only" : "inactive");
     }
-    if (block_skip_filters(node)->job) {
-        return error_setg(errp, "the node '%s' is in use by a job", node->name);
-    }
     if (size % BLOCK_SECTOR_SIZE || size > INT64_MAX) {
         return error_setg(errp, "the size must be a multiple of %d below 8 EiB", BLOCK_SECTOR_SIZE);
     }
-    block_drain_begin(node);
-    ok = resize_drained(node, size, errp);
-    block_drain_end();
+    if (!check_resizable(block_protocol(node), size, errp)) {
+        return false;
+    }
+    BLOCK_DRAIN(node);
+
+    block_edge_attach(&edge, node, "block_resize");
+    ok = block_edge_set_perm(&edge, (BlockPerm){ .use = BLOCK_PERM_RESIZE }, errp) &&
+         block_node_set_size(node, size, errp);
+    block_edge_detach(&edge);
     return ok;
 }
 
@@ -47,7 +84,7 @@ static void tell_users(const BlockNode *node, bool active)
     const BlockEdge *edge;
 
     LIST_FOREACH (edge, &node->users, link) {
-        if (edge->blk && edge->blk->user.active_changed) {
+        if (edge->blk && edge->blk->attached && edge->blk->user.active_changed) {
             edge->blk->user.active_changed(edge->blk->user.opaque, active);
         }
     }
@@ -55,19 +92,64 @@ static void tell_users(const BlockNode *node, bool active)
 
 /* ---- Going inactive ---- */
 
+static bool call_hook(bool (*hook)(BlockNode *, Error **), BlockNode *node, Error **errp)
+{
+    WITHOUT_BQL();
+
+    return !hook || hook(node, errp);
+}
+
+static void doubt_bitmaps(BlockNode *node)
+{
+    BlockBitmap *bitmap;
+
+    BLOCK_FOREACH_BITMAP (bitmap, node) {
+        block_bitmap_doubt(bitmap, "its image was handed over, and it was not stored");
+    }
+}
+
 bool block_node_deactivate(BlockNode *node, Error **errp)
 {
-    int ret = block_run(node, BLOCK_OP_FLUSH, 0, 0, 0);
-
-    if (ret < 0) {
-        return error_setg_errno(errp, -ret, "cannot flush '%s'", block_node_filename(node));
-    }
-    if (node->driver->deactivate && !node->driver->deactivate(node, errp)) {
+    if (!block_node_flush(node, errp) || !call_hook(node->driver->deactivate, node, errp)) {
         return false;
     }
+    block_observer.releasing(node);
+    doubt_bitmaps(node);
     node->active = false;
     block_node_apply_perm(node, NULL);
     return true;
+}
+
+static void cut_taps(const BlockNode *node)
+{
+    const BlockEdge *edge;
+
+    LIST_FOREACH (edge, &node->users, link) {
+        if (edge->tap) {
+            edge->tap->lost(edge->tap);
+            block_tap_cut(edge->tap);
+        }
+    }
+}
+
+static bool deactivate_used(BlockNode *node, Error **errp)
+{
+    bool ok;
+
+    node->leaving = true;
+    cut_taps(block_skip_filters(node));
+    cut_taps(node);
+    tell_users(node, false);
+    {
+        BLOCK_DRAIN(node);
+
+        ok = block_node_deactivate(node, errp);
+    }
+    node->leaving = false;
+    if (!ok) {
+        tell_users(node, true);
+    }
+    return ok;
 }
 
 static const BlockNode *active_parent(const BlockNode *node)
@@ -85,24 +167,14 @@ static const BlockNode *active_parent(const BlockNode *node)
 /* A child that another active node needs stays active. */
 static bool deactivate_tree(BlockNode *node, Error **errp)
 {
-    bool ok;
-
     if (!node || active_parent(node)) {
         return true;
     }
     if (node->temporary) {
         return error_setg(errp, "a disk with snapshot=on cannot be handed over to another process");
     }
-    if (node->active) {
-        block_job_abort(node->job);
-        tell_users(node, false);
-        block_drain_begin(node);
-        ok = block_node_deactivate(node, errp);
-        block_drain_end();
-        if (!ok) {
-            tell_users(node, true);
-            return false;
-        }
+    if (node->active && !deactivate_used(node, errp)) {
+        return false;
     }
     return deactivate_tree(block_file_child(node), errp) &&
            deactivate_tree(node->children[BLOCK_CHILD_BACKING].node, errp);
@@ -110,14 +182,9 @@ static bool deactivate_tree(BlockNode *node, Error **errp)
 
 /* ---- Going active ---- */
 
-static void mark_waking(BlockNode *node)
+static bool is_waking(const BlockNode *node)
 {
-    if (node && !node->active) {
-        node->active = node->waking = true;
-        for (BlockChildRole role = 0; role < BLOCK_CHILD_COUNT; role++) {
-            mark_waking(node->children[role].node);
-        }
-    }
+    return node->waking && block_is_mine(node);
 }
 
 static bool lock_waking(Error **errp)
@@ -125,7 +192,7 @@ static bool lock_waking(Error **errp)
     BlockNode *node;
 
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        if (node->waking && !block_node_apply_perm(node, errp)) {
+        if (is_waking(node) && !block_node_apply_perm(node, errp)) {
             return false;
         }
     }
@@ -138,9 +205,13 @@ static bool reload_tree(BlockNode *node, Error **errp)
     if (!node || (!node->waking && block_file_child(node))) {
         return true;
     }
-    return reload_tree(block_file_child(node), errp) &&
-           reload_tree(node->children[BLOCK_CHILD_BACKING].node, errp) &&
-           (!node->driver->activate || node->driver->activate(node, errp));
+    if (!reload_tree(block_file_child(node), errp) ||
+        !reload_tree(block_backing_child(node), errp) ||
+        !call_hook(node->driver->activate, node, errp)) {
+        return false;
+    }
+    block_bitmaps_resize(node);
+    return true;
 }
 
 static bool reload_waking(Error **errp)
@@ -148,7 +219,7 @@ static bool reload_waking(Error **errp)
     BlockNode *node;
 
     TAILQ_FOREACH (node, &block_nodes, link) {
-        if (node->waking && !active_parent(node) && !reload_tree(node, errp)) {
+        if (is_waking(node) && !active_parent(node) && !reload_tree(node, errp)) {
             return false;
         }
     }
@@ -159,16 +230,10 @@ static bool reload_waking(Error **errp)
 static bool follow_waking(Error **errp)
 {
     BlockBackend *blk;
-    BlockNode *node;
 
-    TAILQ_FOREACH (node, &block_nodes, link) {
-        if (node->waking && node->overlaid && !block_check_overlaid(node, errp)) {
-            return false;
-        }
-    }
     TAILQ_FOREACH (blk, &block_backends, link) {
-        node = block_skip_filters(blk_node(blk));
-        if (node->waking && !block_follow_markers(node, errp)) {
+        if (is_waking(block_skip_filters(blk_node(blk))) &&
+            !block_observer.taken(&blk->edge, errp)) {
             return false;
         }
     }
@@ -181,49 +246,64 @@ static void undo_waking(void)
     BlockNode *node;
 
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        if (node->waking) {
-            if (node->driver->deactivate) {
-                node->driver->deactivate(node, NULL);
-            }
+        if (is_waking(node)) {
+            call_hook(node->driver->deactivate, node, NULL);
+            block_observer.releasing(node);
             node->active = node->waking = false;
             block_node_apply_perm(node, NULL);
         }
     }
 }
 
-/* With no @top, every node. No image is read or written unless all the locks are had. */
-static bool activate_tree(BlockNode *top, Error **errp)
+static void add_inactive(BlockNode *node, GPtrArray *nodes)
 {
+    if (node && !node->active) {
+        g_ptr_array_add(nodes, node);
+        add_inactive(block_file_child(node), nodes);
+        add_inactive(block_backing_child(node), nodes);
+    }
+}
+
+/* No image is read or written unless all the locks are had. */
+static bool activate(const GPtrArray *nodes, Error **errp)
+{
+    BlockDrain *drain = block_drain_nodes((BlockNode **)nodes->pdata, nodes->len);
     BlockNode *node;
     bool ok;
 
-    block_drain_begin(top);
-    TAILQ_FOREACH (node, &block_nodes, link) {
-        if (!top || node == top) {
-            mark_waking(node);
-        }
+    for (unsigned i = 0; i < nodes->len; i++) {
+        node = nodes->pdata[i];
+        node->active = node->waking = true;
     }
     ok = lock_waking(errp) && reload_waking(errp) && follow_waking(errp);
     if (!ok) {
         undo_waking();
     }
-    block_drain_end();
+    block_drain_end(drain);
     TAILQ_FOREACH (node, &block_nodes, link) {
-        if (node->waking) {
+        if (is_waking(node)) {
             node->waking = false;
-            /* A node below may have users of its own, which must learn that it is back. */
-            block_drain_begin(node);
-            block_drain_end();
             tell_users(node, true);
         }
     }
     return ok;
 }
 
+static bool activate_tree(BlockNode *top, Error **errp)
+{
+    g_autoptr(GPtrArray) nodes = g_ptr_array_new();
+
+    add_inactive(top, nodes);
+    return activate(nodes, errp);
+}
+
 bool block_node_set_active(BlockNode *node, bool active, Error **errp)
 {
-    const BlockNode *parent = active_parent(node);
+    BLOCK_SCOPE();
+    const BlockNode *parent;
 
+    node = block_above_implicit(block_claim_at(&node));
+    parent = active_parent(node);
     if (active) {
         return node->active || activate_tree(node, errp);
     }
@@ -236,18 +316,84 @@ bool block_node_set_active(BlockNode *node, bool active, Error **errp)
     return deactivate_tree(node, errp);
 }
 
-bool block_set_all_active(bool active, Error **errp)
+static GPtrArray *list_inactive(void)
 {
+    GPtrArray *nodes = g_ptr_array_new();
     BlockNode *node;
 
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (!node->active || node->leaving || node->waking) {
+            g_ptr_array_add(nodes, node);
+        }
+    }
+    return nodes;
+}
+
+bool block_set_all_active(bool active, Error **errp)
+{
+    BLOCK_SCOPE();
+    g_autoptr(GPtrArray) inactive = list_inactive();
+    BlockNode *node;
+
+    if (active && !inactive->len) {
+        return true; /* without a wait for a disk that is busy */
+    }
+    block_claim_all();
+    if (active) {
+        g_ptr_array_unref(inactive);
+        inactive = list_inactive();
+        return activate(inactive, errp);
+    }
     /* Parents first. */
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        if (active && !node->active) {
-            return activate_tree(NULL, errp);
-        }
-        if (!active && !deactivate_tree(node, errp)) {
+        if (block_is_mine(node) && !deactivate_tree(node, errp)) {
             return false;
         }
     }
     return true;
+}
+
+/* ---- Images that are held only while somebody needs them ---- */
+
+bool blk_take_image(BlockBackend *blk, Error **errp)
+{
+    BLOCK_SCOPE();
+
+    blk_claim(blk);
+    blk->idle = false;
+    return block_node_set_active(blk_node(blk), true, errp);
+}
+
+static bool has_taps(BlockNode *node)
+{
+    return node && (!block_check_untapped(node, NULL) || has_taps(block_file_child(node)) ||
+                    has_taps(block_backing_child(node)));
+}
+
+bool blk_release_image(BlockBackend *blk, bool handover, Error **errp)
+{
+    BLOCK_SCOPE();
+    BlockNode *node = blk_claim(blk);
+
+    /* A node that others share is not this one's to give away. */
+    if (!node->active || block_node_users(node) > 1) {
+        return true;
+    }
+    blk->idle = !handover && (blk->leases || has_taps(node));
+    return blk->idle || block_node_set_active(node, false, errp);
+}
+
+void block_release_idle(void)
+{
+    BlockBackend *blk;
+
+    TAILQ_FOREACH (blk, &block_backends, link) {
+        Error *err = NULL;
+
+        if (blk->idle && !blk->has_guest && block_is_mine(blk_node(blk)) &&
+            !blk_release_image(blk, false, &err)) {
+            error_prepend(&err, "%s: the image stays locked: ", blk->user.name);
+            error_report_err(err);
+        }
+    }
 }

@@ -24,48 +24,49 @@ bool export_check_writable(const BlockBackend *blk, bool writable, Error **errp)
     return true;
 }
 
-json_t *export_iothread_ids(const ExportConf *conf, Error **errp)
+/* 0 for the pool. */
+static size_t thread_count(const ExportConf *conf)
 {
-    json_t *given = conf->iothread;
-    g_autoptr(json_t) ids = !given                 ? json_array()
-                            : json_is_array(given) ? json_incref(given)
-                                                   : json_pack("[O]", given);
-    bool ok = !given || json_array_size(ids);
-    size_t i;
-    json_t *id;
-
-    json_array_foreach (ids, i, id) {
-        ok &= json_is_string(id);
-    }
-    return ok || error_setg(errp, "iothread must be an id, or a list of ids")
-               ? g_steal_pointer(&ids)
-               : NULL;
+    return conf->iothread.single ? 1 : conf->iothread.multi.count;
 }
 
-IOThread *export_iothread(json_t *ids, unsigned turn, Error **errp)
+static const char *thread_id(const ExportConf *conf, size_t turn)
 {
-    size_t count = json_array_size(ids);
+    return conf->iothread.single ?: conf->iothread.multi.items[turn % thread_count(conf)];
+}
 
-    return count ? iothread_find(json_string_value(json_array_get(ids, turn % count)), errp)
-                 : iothread_pool_next(errp);
+bool export_check_iothreads(const ExportConf *conf, Error **errp)
+{
+    for (size_t i = 0; i < thread_count(conf); i++) {
+        if (!export_iothread(conf, i, errp)) {
+            return false;
+        }
+    }
+    return thread_count(conf) || !conf->iothread.multi.items ||
+           error_setg(errp, "iothread must be an id, or a list of ids");
+}
+
+IOThread *export_iothread(const ExportConf *conf, unsigned turn, Error **errp)
+{
+    return thread_count(conf) ? iothread_find(thread_id(conf, turn), errp)
+                              : iothread_pool_next(errp);
 }
 
 bool export_prepare_vdev(Export *export, VirtIODevice *vdev, const VirtIOTransportOps *transport,
                          Error **errp)
 {
-    g_autoptr(json_t) ids = export_iothread_ids(&export->conf, errp);
-    size_t i;
-    json_t *id;
+    size_t count = thread_count(&export->conf);
 
     vdev->name = export->conf.id;
     vdev->transport = transport;
     vdev->transport_state = export;
     vdev->conf = (VirtIOConf){ .indirect_desc = true, .event_idx = true };
-    vdev->threads.mapping = json_array_size(ids) ? json_array() : NULL;
-    json_array_foreach (ids, i, id) {
-        json_array_append_new(vdev->threads.mapping, json_pack("{s:O}", "iothread", id));
+    vdev->threads.mapping.items = g_new0(VirtIOThreadMapping, count);
+    vdev->threads.mapping.count = count;
+    for (size_t i = 0; i < count; i++) {
+        vdev->threads.mapping.items[i].iothread = g_strdup(thread_id(&export->conf, i));
     }
-    return ids;
+    return export_check_iothreads(&export->conf, errp);
 }
 
 void export_finalize_vdev(VirtIODevice *vdev, bool started)

@@ -13,11 +13,16 @@ typedef struct Export Export;
 typedef struct VirtIODevice VirtIODevice;
 typedef struct VirtIOTransportOps VirtIOTransportOps;
 
+typedef struct ExportThreads {
+    char *single;
+    PROP_LIST_OF(char *) multi;
+} ExportThreads;
+
 /* The options of every export. */
 typedef struct ExportConf {
     char *type, *id, *node_name;
     bool writable, writethrough, share_rw, fixed_iothread;
-    json_t *iothread; /* an id, or a list of them */
+    ExportThreads iothread;
     BlockOnError rerror, werror;
 } ExportConf;
 
@@ -42,7 +47,7 @@ typedef struct ExportType {
 struct Export {
     const ExportType *type;
     ExportConf conf;
-    bool stopping;
+    bool starting, stopping;
     bool exiting; /* with the process, so a successor may want to take over */
 };
 
@@ -54,11 +59,10 @@ void export_type_register(const ExportType *type);
 /* The queues of an export that this host's own CPUs submit to. */
 unsigned export_host_queues(void);
 bool export_check_writable(const BlockBackend *blk, bool writable, Error **errp);
-/* The option "iothread" as a new list of ids, which is empty for the pool. */
-json_t *export_iothread_ids(const ExportConf *conf, Error **errp);
-
-/* The thread for queue or connection @turn, from such a list. */
-IOThread *export_iothread(json_t *ids, unsigned turn, Error **errp);
+/* Whether the option "iothread" names threads that exist. */
+bool export_check_iothreads(const ExportConf *conf, Error **errp);
+/* The thread for queue or connection @turn. */
+IOThread *export_iothread(const ExportConf *conf, unsigned turn, Error **errp);
 
 /* Set the name, the threads, the usual ring features and the transport, whose state is @export. */
 bool export_prepare_vdev(Export *export, VirtIODevice *vdev, const VirtIOTransportOps *transport,

@@ -8,6 +8,10 @@
 
 #define GROUPS_MAX 6
 
+static const PropType iothreads_type = PROP_TYPE(
+    "BlockExportIothreads", PROP(STRING, "single", ExportThreads, single, NULL, "one id"),
+    PROP_LIST(STRING, "multi", ExportThreads, multi, "the queues or the clients take turns"));
+
 static const Prop export_props[] = {
     PROP(STRING, "type", ExportConf, type, NULL, "the kind of export", .required = true),
     PROP(STRING, "id", ExportConf, id, NULL, "its name", .required = true),
@@ -15,8 +19,8 @@ static const Prop export_props[] = {
     PROP(BOOL, "writable", ExportConf, writable, "off", "let the client write"),
     PROP(BOOL, "writethrough", ExportConf, writethrough, "off", "make every write stable at once"),
     PROP(BOOL, "share-rw", ExportConf, share_rw, "off", "let others write to the image too"),
-    PROP(JSON, "iothread", ExportConf, iothread, NULL,
-         "an iothread's id, or a list of them, in place of the pool"),
+    PROP(ALTERNATE, "iothread", ExportConf, iothread, NULL,
+         "an iothread's id, or a list of them, in place of the pool", .type = &iothreads_type),
     PROP(BOOL, "fixed-iothread", ExportConf, fixed_iothread, "off",
          "insist on that iothread, which an export always gets"),
     PROP(ENUM, "rerror", ExportConf, rerror, "auto", "what to do when a read fails",
@@ -28,8 +32,24 @@ static const Prop export_props[] = {
     { 0 },
 };
 
+static const EventType events[] = {
+    { "BLOCK_EXPORT_DELETED", PROP_TABLE(MEMBER(STRING, "id", "the export")),
+      "An export is gone." },
+    {},
+};
+
+EVENT_REGISTER(events)
+
 static GSList *types;
 static GList *exports;
+
+static PropRegistry registry;
+
+const Prop export_add_props[] = {
+    MEMBER(REGISTRY, "type", "the kind of export", .registry = &registry),
+    PROP_BASE(export_props + 1),
+    {},
+};
 
 static int compare_types(const void *a, const void *b)
 {
@@ -38,6 +58,14 @@ static int compare_types(const void *a, const void *b)
 
 void export_type_register(const ExportType *type)
 {
+    GArray *props = g_array_new(true, true, sizeof(Prop));
+
+    for (const PropGroup *group = type->groups; group->props; group++) {
+        for (const Prop *prop = group->props; prop->name; prop++) {
+            g_array_append_val(props, *prop);
+        }
+    }
+    prop_registry_add(&registry, &(PropVariant){ type->name, (Prop *)g_array_free(props, false) });
     types = g_slist_insert_sorted(types, (void *)type, compare_types);
 }
 
@@ -134,11 +162,14 @@ bool export_add(json_t *opts, Error **errp)
 
     export->type = type;
     if (parse(export, opts, errp)) {
+        export->starting = true;
+        exports = g_list_append(exports, export); /* which takes the id */
         if (type->start(export, errp)) {
-            exports = g_list_append(exports, export);
+            export->starting = false;
             return true;
         }
         type->stop(export);
+        exports = g_list_remove(exports, export);
     }
     export_free(export);
     return false;
@@ -165,7 +196,7 @@ bool export_del(const char *id, bool hard, Error **errp)
 {
     Export *export = find_export(id);
 
-    if (!export) {
+    if (!export || export->starting) {
         return error_setg(errp, "there is no export '%s'", id);
     }
     if (export->stopping) {
@@ -198,6 +229,10 @@ json_t *export_query(void)
 
     for (GList *item = exports; item; item = item->next) {
         Export *export = item->data;
+
+        if (export->starting) {
+            continue;
+        }
         json_t *info = json_pack("{s:o, s:s, s:s, s:b}", "id", json_text(export->conf.id), "type",
                                  export->type->name, "node-name", export->conf.node_name ?: "",
                                  "shutting-down", export->stopping);

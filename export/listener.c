@@ -5,9 +5,7 @@
  */
 #include "export/listener.h"
 
-#include "util/inet.h"
 #include "util/keeper.h"
-#include "util/socket.h"
 
 #include <glib-unix.h>
 #include <grp.h>
@@ -17,55 +15,26 @@
 #define MODE_GROUP 0660
 #define MODE_MAX 0777
 
+static const PropType mode_type =
+    PROP_TYPE("SocketMode", PROP(STRING, "octal", ListenerMode, text, NULL, "as in \"0660\""),
+              PROP(UINT, "bits", ListenerMode, bits, NULL, "as a number"));
+
 const Prop listener_props[] = {
-    PROP(JSON, "addr", Listener, addr, NULL,
+    PROP(STRUCT, "addr", Listener, addr, NULL,
          "addr.type=unix,addr.path=PATH, or addr.type=fd,addr.str=NUMBER-OR-NAME",
-         .required = true),
+         .type = &socket_address_type, .required = true),
+    PROP_BASE(listener_access_props),
+    { 0 },
+};
+
+const Prop listener_access_props[] = {
     PROP(STRING, "owner", Listener, owner, NULL, "the socket's user, by name or number"),
     PROP(STRING, "group", Listener, group, NULL, "the socket's group, by name or number"),
-    PROP(JSON, "mode", Listener, mode, NULL, "its mode, in octal; else 0600, or 0660 with a group"),
+    PROP(ALTERNATE, "mode", Listener, mode, NULL,
+         "its mode, in octal; else 0600, or 0660 with a group", .type = &mode_type,
+         PROP_GIVEN(Listener, has_mode)),
     { 0 },
 };
-
-typedef enum AddressType {
-    ADDRESS_UNIX,
-    ADDRESS_FD,
-    ADDRESS_INET,
-} AddressType;
-
-typedef struct Address {
-    AddressType type;
-    char *path, *str, *host, *port;
-} Address;
-
-static const char *const address_types[] = { "unix", "fd", "inet", NULL };
-
-static const Prop address_props[] = {
-    PROP(ENUM, "type", Address, type, NULL, "unix, fd or inet", .choices = address_types,
-         .required = true),
-    PROP(STRING, "path", Address, path, NULL, "the socket to make"),
-    PROP(STRING, "str", Address, str, NULL, "the inherited descriptor"),
-    PROP(STRING, "host", Address, host, NULL, "the name or address to listen on"),
-    PROP(STRING, "port", Address, port, NULL, "the TCP port"),
-    PROP_FIXED("abstract", "off", "anybody could connect to an abstract socket"),
-    { 0 },
-};
-
-static bool parse_address(Address *address, json_t *opts, Error **errp)
-{
-    if (!json_is_object(opts)) {
-        return error_setg(errp, "give it as addr.type=unix,addr.path=PATH");
-    }
-    if (!props_parse(address_props, address, opts, errp)) {
-        return false;
-    }
-    bool inet = address->type == ADDRESS_INET;
-
-    return (!address->path != (address->type == ADDRESS_UNIX) &&
-            !address->str != (address->type == ADDRESS_FD) && !address->host != inet &&
-            !address->port != inet) ||
-           error_setg(errp, "type=unix takes path, type=fd takes str, and type=inet host and port");
-}
 
 static bool parse_id(const char *what, const char *name, uint32_t *id, Error **errp)
 {
@@ -78,12 +47,11 @@ static bool parse_id(const char *what, const char *name, uint32_t *id, Error **e
     return true;
 }
 
-static bool parse_mode(json_t *value, mode_t *mode, Error **errp)
+static bool parse_mode(const ListenerMode *given, mode_t *mode, Error **errp)
 {
-    guint64 number = json_integer_value(value);
-    bool ok = json_is_string(value) ? g_ascii_string_to_unsigned(json_string_value(value), 8, 0,
-                                                                 MODE_MAX, &number, NULL)
-                                    : json_is_integer(value) && number <= MODE_MAX;
+    guint64 number = given->bits;
+    bool ok = given->text ? g_ascii_string_to_unsigned(given->text, 8, 0, MODE_MAX, &number, NULL)
+                          : number <= MODE_MAX;
 
     *mode = number;
     return ok || error_setg(errp, "mode must be permission bits in octal, such as \"0660\"");
@@ -102,45 +70,38 @@ static bool parse_access(const Listener *listener, SocketAccess *access, Error *
     return (user || !listener->owner || parse_id("owner", listener->owner, &access->owner, errp)) &&
            (group || !listener->group ||
             parse_id("group", listener->group, &access->group, errp)) &&
-           (!listener->mode || parse_mode(listener->mode, &access->mode, errp));
+           (!listener->has_mode || parse_mode(&listener->mode, &access->mode, errp));
 }
 
-static int open_address(Listener *listener, const Address *address, Error **errp)
+static bool check_address(const Listener *listener, SocketAccess *access, Error **errp)
 {
-    SocketAccess access;
-
-    if (address->type == ADDRESS_UNIX) {
-        return parse_access(listener, &access, errp) ? unix_listen(address->path, &access, errp)
-                                                     : -1;
+    if (listener->addr.type == SOCKET_ADDRESS_UNIX) {
+        return parse_access(listener, access, errp);
     }
-    if (address->type == ADDRESS_INET && !listener->allow_tcp) {
-        error_setg(errp, "addr: this export passes descriptors, which takes a Unix socket");
-        return -1;
+    if (listener->addr.type == SOCKET_ADDRESS_INET && !listener->allow_tcp) {
+        return error_setg(errp, "addr: this export passes descriptors, which takes a Unix socket");
     }
-    if (listener->owner || listener->group || listener->mode) {
+    if (listener->owner || listener->group || listener->has_mode) {
         error_setg(errp, "owner, group and mode cannot be set on an inherited or a TCP socket");
         error_append_hint(errp, "in a socket unit, use SocketUser=, SocketGroup= and SocketMode=");
-        return -1;
+        return false;
     }
-    return address->str ? socket_inherited(address->str, errp)
-                        : inet_listen(address->host, address->port, errp);
+    return true;
 }
 
 bool listener_open(Listener *listener, Error **errp)
 {
-    Address address = { 0 };
+    const char *path = listener->addr.path;
+    SocketAccess access = { 0 };
 
-    if (parse_address(&address, listener->addr, errp)) {
-        listener->fd = open_address(listener, &address, errp);
+    if (check_address(listener, &access, errp)) {
+        listener->fd = socket_address_listen(&listener->addr, &access, errp);
         listener->open = listener->fd >= 0;
-    } else {
-        error_prepend(errp, "addr: ");
     }
     if (listener->open) {
         g_unix_set_fd_nonblocking(listener->fd, true, NULL);
-        listener->path = address.path ? g_canonicalize_filename(address.path, NULL) : NULL;
+        listener->path = path ? g_canonicalize_filename(path, NULL) : NULL;
     }
-    props_free(address_props, &address);
     return listener->open;
 }
 

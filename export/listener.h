@@ -5,11 +5,18 @@
  */
 #pragma once
 
-#include "util/props.h"
+#include "util/socket-address.h"
+
+typedef struct ListenerMode {
+    char *text;
+    uint64_t bits;
+} ListenerMode;
 
 typedef struct Listener {
     /* The options. */
-    json_t *addr, *mode;
+    SocketAddress addr;
+    ListenerMode mode;
+    bool has_mode;
     char *owner, *group;
 
     bool allow_tcp;
@@ -18,7 +25,8 @@ typedef struct Listener {
     char *path; /* absolute; NULL for an inherited socket, which is not ours to remove */
 } Listener;
 
-extern const Prop listener_props[];
+/* The second has all but "addr". */
+extern const Prop listener_props[], listener_access_props[];
 
 /* The descriptor does not block. */
 bool listener_open(Listener *listener, Error **errp);

@@ -9,6 +9,7 @@ sources += files(
   'nbd/export.c',
   'nbd/handshake.c',
   'nbd/server.c',
+  'nbd/status.c',
   'vduse-blk.c',
   'vduse-transport.c',
   'vduse.c',

@@ -93,12 +93,11 @@ int ublk_command(UblkControl *control, unsigned op, uint32_t id, void *buf, size
     if (ret < 0) {
         return ret;
     }
-    bool lent = bql_lend();
+    WITHOUT_BQL();
 
     do {
         ret = io_uring_wait_cqe(&ring, &cqe);
     } while (ret == -EINTR);
-    bql_reclaim(lent);
     if (!ret) {
         ret = MIN(cqe->res, 0);
         io_uring_cqe_seen(&ring, cqe);

@@ -230,7 +230,7 @@ void ublk_queue_give_up(UblkQueue *queue)
 
 static void wait_until_settled(UblkQueue *queue)
 {
-    bql_lend_until(&queue->settled);
+    bql_sem_wait(&queue->settled);
     iothread_sync(queue->thread);
 }
 

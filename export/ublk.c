@@ -139,10 +139,10 @@ static bool claim_device(UblkExport *ublk, const BlockConf *conf, Error **errp)
     return ublk->fd >= 0 || error_setg_errno(errp, errno, "cannot open %s", path);
 }
 
-static bool start_queues(UblkExport *ublk, json_t *ids, Error **errp)
+static bool start_queues(UblkExport *ublk, Error **errp)
 {
     for (unsigned i = 0; i < ublk->info.nr_hw_queues; i++) {
-        IOThread *thread = export_iothread(ids, i, errp);
+        IOThread *thread = export_iothread(&ublk->export.conf, i, errp);
         UblkQueue *queue = thread ? ublk_queue_new(ublk->fd, i, ublk->info.queue_depth, ublk->blk,
                                                    thread, ublk->export.conf.writethrough, errp)
                                   : NULL;
@@ -158,26 +158,27 @@ static bool start_queues(UblkExport *ublk, json_t *ids, Error **errp)
 static bool ublk_start(Export *export, Error **errp)
 {
     UblkExport *ublk = ublk_of(export);
-    BlockUser user = { export->conf.id, .read_only = !export->conf.writable, .opaque = ublk,
-                       .resized = resized, .owner = export };
-    g_autoptr(json_t) ids = export_iothread_ids(&export->conf, errp);
+    BlockUser user = { export->conf.id, .read_only = !export->conf.writable,
+                       .opaque = ublk,  .resized = resized,
+                       .owner = export, .is_export = true };
     BlockConf conf = { 0 };
 
     ublk->fd = -1;
     ublk->queues = g_ptr_array_new();
-    ublk->reserved = ids && export_configure_disk(&conf, &export->conf, &ublk->sizes, errp) &&
+    ublk->reserved = export_check_iothreads(&export->conf, errp) &&
+                     export_configure_disk(&conf, &export->conf, &ublk->sizes, errp) &&
                      fd_limit_reserve(EXPORT_FDS, errp);
     ublk->blk = ublk->reserved ? block_conf_attach(&conf, user, errp) : NULL;
     if (!ublk->blk || !export_check_writable(ublk->blk, export->conf.writable, errp)) {
         return false;
     }
-    if (!block_node_is_active(blk_node(ublk->blk))) {
+    if (!blk_is_active(ublk->blk)) {
         return error_setg(errp,
                           "the node '%s' is inactive, and the kernel reads a new disk at once",
                           export->conf.node_name);
     }
     ublk->control = ublk_control_open(errp);
-    if (!ublk->control || !claim_device(ublk, &conf, errp) || !start_queues(ublk, ids, errp)) {
+    if (!ublk->control || !claim_device(ublk, &conf, errp) || !start_queues(ublk, errp)) {
         return false;
     }
     int ret = command(ublk, ublk->recovering ? UBLK_CMD_END_USER_RECOVERY : UBLK_CMD_START_DEV);

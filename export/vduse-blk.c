@@ -23,7 +23,7 @@ static bool vduse_blk_start(Export *base, Error **errp)
     if (!vduse->vdev_started || !export_check_writable(vblk->blk, base->conf.writable, errp)) {
         return false;
     }
-    vduse->active = block_node_is_active(blk_node(vblk->blk));
+    vduse->active = blk_is_active(vblk->blk);
     return vduse_export_register(vduse, errp);
 }
 

@@ -121,8 +121,12 @@ static void memory_missed(VirtIODevice *vdev)
 
 static void active_changed(VirtIODevice *vdev, bool active)
 {
+    TAKE_TURN(&vduse_of(vdev)->turn);
+
     vduse_of(vdev)->active = active;
-    virtio_set_running(vdev, active);
+    if (vduse_of(vdev)->watch) { /* else the export is stopping them */
+        virtio_set_running(vdev, active);
+    }
 }
 
 const VirtIOTransportOps vduse_transport = {
@@ -226,6 +230,14 @@ static gboolean serve_message(int fd, GIOCondition condition, void *opaque)
     VduseExport *vduse = opaque;
     struct vduse_dev_request request;
     Error *err = NULL;
+
+    while (!turn_is_free(&vduse->turn)) {
+        turn_wait();
+        if (g_source_is_destroyed(g_main_current_source())) {
+            return G_SOURCE_REMOVE;
+        }
+    }
+    TAKE_TURN(&vduse->turn);
 
     if (condition & G_IO_ERR) {
         error_report("%s: the kernel has given the VDUSE device up, after a time-out",

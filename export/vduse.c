@@ -188,6 +188,7 @@ void vduse_export_stop(Export *export)
 {
     VduseExport *vduse = container_of(export, VduseExport, export);
 
+    turn_end(turn_take(&vduse->turn));
     g_clear_handle_id(&vduse->watch, g_source_remove);
     export_finalize_vdev(vduse->vdev, vduse->vdev_started);
     close_fd(&vduse->fd);

@@ -17,6 +17,7 @@ typedef struct VduseExport {
 
     VirtIODevice *vdev;
     bool vdev_started;
+    Turn turn;       /* for whoever starts or stops the queues */
     bool active;     /* the image is ours */
     bool registered; /* the kernel's device is ours */
     int control_fd, fd;

@@ -35,6 +35,7 @@ static const ExportType vhost_user_blk_export = {
     .size = sizeof(VhostUserBlkExport),
     .groups = blk_export_groups,
     .start = blk_export_start,
+    .describe = vhost_user_export_describe,
     .has_client = vhost_user_export_has_client,
     .request_stop = vhost_user_export_request_stop,
     .stop = vhost_user_export_stop,

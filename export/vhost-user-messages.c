@@ -85,7 +85,7 @@ static bool reset_owner(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
     for (unsigned i = 0; i < s->vdev->num_queues; i++) {
         s->vdev->vqs[i].enabled = s->rings[i].started = false;
     }
-    session_stop_rings(s, true);
+    session_stop_rings(s);
     return true;
 }
 

@@ -50,6 +50,14 @@ bool session_any_ring_started(const VhostUserSession *s)
 
 /* ---- The images ---- */
 
+static void set_has_guest(VhostUserSession *s, bool has_guest)
+{
+    for (unsigned i = 0; s->has_guest != has_guest && i < s->vu->disks->len; i++) {
+        blk_set_has_guest(s->vu->disks->pdata[i], has_guest);
+    }
+    s->has_guest = has_guest;
+}
+
 /* All or none, so that two servers cannot each wait for what the other has. */
 static bool take_images(VhostUserSession *s)
 {
@@ -58,24 +66,24 @@ static bool take_images(VhostUserSession *s)
     g_autoptr(Error) err = NULL;
 
     for (unsigned i = 0; !err && i < disks->len; i++) {
-        BlockNode *node = blk_node(disks->pdata[i]);
-
-        if (block_node_is_active(node)) {
+        if (blk_is_active(disks->pdata[i])) {
             continue;
         }
         if (s->suspended) {
             return false;
         }
-        if (block_node_set_active(node, true, &err)) {
+        if (blk_take_image(disks->pdata[i], &err)) {
             g_ptr_array_add(taken, disks->pdata[i]);
         }
     }
     if (!err) {
         s->said_waiting = false;
-        return true;
+        set_has_guest(s, true);
+        session_await_visit(s);
+        return !s->suspended;
     }
     for (unsigned i = 0; i < taken->len; i++) {
-        block_node_set_active(blk_node(taken->pdata[i]), false, NULL);
+        blk_release_image(taken->pdata[i], true, NULL);
     }
     if (!s->said_waiting && rate_limit_allow(&s->vu->log_limit)) {
         note_report("%s: the guest's requests wait: %s", s->vdev->name, err->message);
@@ -86,23 +94,28 @@ static bool take_images(VhostUserSession *s)
     return false;
 }
 
-void session_release_images(VhostUserSession *s)
+void session_leave_images(VhostUserSession *s)
+{
+    /* The guest of a server that exits waits for the next one. */
+    if (!s->vu->export.exiting) {
+        set_has_guest(s, false);
+    }
+    if (s->vu->standby) {
+        session_release_images(s, false);
+    }
+}
+
+void session_release_images(VhostUserSession *s, bool handover)
 {
     const GPtrArray *disks = s->vu->disks;
 
+    if (handover) {
+        set_has_guest(s, false);
+    }
     for (unsigned i = 0; i < disks->len; i++) {
-        BlockNode *node = blk_node(disks->pdata[i]);
         g_autoptr(Error) err = NULL;
 
-        /* A node that other exports share is not this one's to give away. */
-        if (!block_node_is_active(node) || block_node_users(node) > 1) {
-            continue;
-        }
-        /* The long part, without the BQL. A failure comes back with the second flush. */
-        bql_unlock();
-        blk_flush(disks->pdata[i], NULL);
-        bql_lock();
-        if (!block_node_set_active(blk_node(disks->pdata[i]), false, &err) &&
+        if (!blk_release_image(disks->pdata[i], handover, &err) &&
             rate_limit_allow(&s->vu->log_limit)) {
             error_prepend(&err,
                           "%s: the image cannot be handed over, and stays locked: ", s->vdev->name);
@@ -167,7 +180,7 @@ bool session_start_rings(VhostUserSession *s, Error **errp)
 }
 
 /* Stop those of @count rings from @first that run, and that nobody else is stopping. */
-static void stop_rings(VhostUserSession *s, unsigned first, unsigned count, bool unlock)
+static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
 {
     /* The inflight region stays with this frontend, so it carries nothing into a migration. */
     bool carried = s->inflight_mapping && !session_is_logging(s);
@@ -181,14 +194,8 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count, bool
             virtqueue_drain(&s->vdev->vqs[i]);
         }
     }
-    if (unlock) {
-        bql_unlock();
-    }
     for (unsigned i = 0; i < stopping; i++) {
         virtqueue_wait(vqs[i]);
-    }
-    if (unlock) {
-        bql_lock();
     }
     for (unsigned i = 0; i < stopping; i++) {
         if (!carried) {
@@ -198,11 +205,19 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count, bool
         virtqueue_forget_held(vqs[i]);
         s->rings[vqs[i]->index].stopping = false;
     }
+    session_await_visit(s);
 }
 
-void session_stop_rings(VhostUserSession *s, bool unlock)
+void session_await_visit(VhostUserSession *s)
 {
-    stop_rings(s, 0, s->vdev->num_queues, unlock);
+    while (!turn_is_free(&s->visit)) {
+        turn_wait();
+    }
+}
+
+void session_stop_rings(VhostUserSession *s)
+{
+    stop_rings(s, 0, s->vdev->num_queues);
 }
 
 /* ---- The messages ---- */
@@ -272,7 +287,7 @@ bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     bool was_started = s->rings[vq->index].started;
 
     s->rings[vq->index].started = false;
-    stop_rings(s, vq->index, 1, true);
+    stop_rings(s, vq->index, 1);
     virtqueue_set_kick_fd(vq, -1);
     msg->state.num = vq->base;
     if (session_any_ring_started(s)) {
@@ -283,7 +298,7 @@ bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     }
     /* Also with no ring started: that is how a frontend hands over a paused guest. */
     if (session_is_logging(s)) {
-        session_release_images(s);
+        session_release_images(s, true);
     }
     return true;
 }
@@ -298,7 +313,7 @@ bool session_set_vring_enable(VhostUserSession *s, VhostUserMsg *msg, Error **er
     vq->enabled = msg->state.num;
     s->control_ns = clock_ns() + RINGS_SETTLE_NS;
     if (!ring_is_ready(s, vq)) {
-        stop_rings(s, vq->index, 1, true);
+        stop_rings(s, vq->index, 1);
     }
     return start_ring(s, vq, errp);
 }

@@ -22,23 +22,25 @@ typedef struct ExportedLun {
 typedef struct VhostUserSCSIExport {
     VhostUserExport vu;
     VirtIOSCSI scsi;
-    json_t *lun_list;
+    PROP_LIST_OF(json_t *) lun_list;
     /* Without a list, the one disk's options stand among the export's own. */
     SCSIDiskConf disk_conf;
     ExportBlockSizes sizes;
     GPtrArray *luns;
 } VhostUserSCSIExport;
 
-static const Prop scsi_export_props[] = {
-    PROP(
-        JSON, "luns", VhostUserSCSIExport, lun_list, NULL,
-        "several disks, in place of node-name: each has node-name, writable and the options below"),
-    { 0 },
-};
-
-static const Prop lun_props[] = {
+static const PropType lun_type = PROP_TYPE(
+    "ExportedLun",
     PROP(STRING, "node-name", ExportedLun, node_name, NULL, "the node", .required = true),
     PROP(BOOL, "writable", ExportedLun, writable, NULL, "in place of the export's setting"),
+    PROP_INCLUDE(export_block_size_props, ExportedLun, sizes),
+    PROP_INCLUDE(scsi_disk_props, ExportedLun, disk.conf));
+
+static const Prop scsi_export_props[] = {
+    PROP_LIST(
+        ANY, "luns", VhostUserSCSIExport, lun_list,
+        "several disks, in place of node-name: each has node-name, writable and the options below",
+        .type = &lun_type),
     { 0 },
 };
 
@@ -46,28 +48,20 @@ static void lun_free(void *opaque)
 {
     ExportedLun *lun = opaque;
 
-    props_free(lun_props, lun);
-    props_free(scsi_disk_props, &lun->disk.conf);
+    props_free(lun_type.props, lun);
     g_free(lun->name);
     g_free(lun);
 }
 
 static bool add_lun(VhostUserSCSIExport *export, json_t *opts, Error **errp)
 {
-    static const Prop *const tables[] = { lun_props, export_block_size_props, scsi_disk_props,
-                                          NULL };
     ExportConf common = export->vu.export.conf;
     ExportedLun *lun = g_new0(ExportedLun, 1);
     SCSIDiskConf *conf = &lun->disk.conf;
 
     g_ptr_array_add(export->luns, lun);
     lun->writable = common.writable;
-    if (!json_is_object(opts)) {
-        return error_setg(errp, "a disk is a set of options, with node-name among them");
-    }
-    if (!props_check_known(tables, opts, errp) || !props_apply(lun_props, lun, opts, errp) ||
-        !props_apply(export_block_size_props, &lun->sizes, opts, errp) ||
-        !props_apply(scsi_disk_props, conf, opts, errp)) {
+    if (!props_parse(lun_type.props, lun, opts, errp)) {
         return false;
     }
     common.node_name = lun->node_name;
@@ -76,8 +70,9 @@ static bool add_lun(VhostUserSCSIExport *export, json_t *opts, Error **errp)
         !scsi_disk_realize(&lun->disk, &export->scsi.bus, errp)) {
         return false;
     }
-    lun->name = export->lun_list ? g_strdup_printf("%s.%u.%u", common.id, conf->target, conf->lun)
-                                 : g_strdup(common.id);
+    lun->name = export->lun_list.items
+                    ? g_strdup_printf("%s.%u.%u", common.id, conf->target, conf->lun)
+                    : g_strdup(common.id);
     return true;
 }
 
@@ -116,10 +111,8 @@ static bool add_luns(VhostUserSCSIExport *export, Error **errp)
 {
     g_autoptr(json_t) own = own_disk_options(export);
     const char *stray = json_object_iter_key(json_object_iter(own));
-    json_t *opts;
-    size_t i;
 
-    if (!export->lun_list) {
+    if (!export->lun_list.items) {
         return add_lun(export, own, errp);
     }
     if (stray) {
@@ -127,13 +120,14 @@ static bool add_luns(VhostUserSCSIExport *export, Error **errp)
         error_append_hint(errp, "give it to each disk, as in luns.0.%s", stray);
         return false;
     }
-    json_array_foreach (export->lun_list, i, opts) {
-        if (!add_lun(export, opts, errp)) {
+    for (size_t i = 0; i < export->lun_list.count; i++) {
+        if (!add_lun(export, export->lun_list.items[i], errp)) {
             error_prepend(errp, "luns.%zu: ", i);
             return false;
         }
     }
-    return i || error_setg(errp, "luns must be a list of disks, as in luns.0.node-name=NODE");
+    return export->lun_list.count ||
+           error_setg(errp, "luns must be a list of disks, as in luns.0.node-name=NODE");
 }
 
 static bool start_luns(VhostUserSCSIExport *export, Error **errp)
@@ -185,6 +179,7 @@ static const ExportType vhost_user_scsi_export = {
     .size = sizeof(VhostUserSCSIExport),
     .groups = scsi_export_groups,
     .start = scsi_export_start,
+    .describe = vhost_user_export_describe,
     .has_client = vhost_user_export_has_client,
     .request_stop = vhost_user_export_request_stop,
     .stop = scsi_export_stop,

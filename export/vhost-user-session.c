@@ -66,7 +66,9 @@ static void active_changed(VirtIODevice *vdev, bool active)
         s->take_image_ns = clock_ns();
         eventfd_write(s->vu->wake_fd, 1);
     } else {
-        session_stop_rings(s, false);
+        TAKE_TURN(&s->visit);
+
+        session_stop_rings(s);
     }
 }
 
@@ -169,6 +171,7 @@ static bool serve_one(VhostUserSession *s)
     int got = readable ? vhost_user_recv(s->sock, &msg, begin_transfer(s), &s->failure) : 0;
 
     bql_lock();
+    session_await_visit(s);
     if (got <= 0) {
         return !readable;
     }
@@ -179,6 +182,7 @@ static bool serve_one(VhostUserSession *s)
         bql_unlock();
         ok &= vhost_user_send(s->sock, &msg, begin_transfer(s), &s->failure);
         bql_lock();
+        session_await_visit(s);
     }
     vhost_user_close_fds(&msg);
     return ok;
@@ -232,10 +236,9 @@ static void session_end(VhostUserSession *s)
     for (unsigned i = 0; i < vdev->num_queues; i++) {
         s->rings[i].started = false;
     }
-    session_stop_rings(s, true);
-    if (s->vu->standby) {
-        session_release_images(s);
-    }
+    session_stop_rings(s);
+    session_leave_images(s);
+    session_await_visit(s);
     virtio_reset(vdev);
     session_free_memory(s);
     for (unsigned i = 0; i < vdev->num_queues; i++) {

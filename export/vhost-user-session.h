@@ -49,7 +49,9 @@ struct VhostUserSession {
     HostMapping *inflight_mapping; /* behind vdev->inflight */
     unsigned inflight_queues;
 
+    Turn visit;             /* another thread stops the rings, because a node goes inactive */
     bool suspended;         /* an operator made a node inactive: do not take it back unasked */
+    bool has_guest;         /* the disks have been told so */
     bool said_waiting;      /* for the image */
     uint64_t take_image_ns; /* when to try again, or 0 */
     uint64_t control_ns;    /* a control queue starts no earlier */
@@ -109,10 +111,14 @@ MessageHandler session_set_vring_num, session_set_vring_addr, session_set_vring_
 bool session_any_ring_started(const VhostUserSession *s);
 /* Run the rings that are ready, taking the images first. Context: control. */
 bool session_start_rings(VhostUserSession *s, Error **errp);
-/* Stop every ring; @unlock releases the BQL while waiting. Context: control, if not @unlock. */
-void session_stop_rings(VhostUserSession *s, bool unlock);
+/* Stop every ring. Releases the BQL while it waits. Context: control. */
+void session_stop_rings(VhostUserSession *s);
+/* Wait until no other thread is stopping rings. Do so whenever the BQL was released. */
+void session_await_visit(VhostUserSession *s);
 /* Flush and release the images, with the rings stopped. Releases the BQL meanwhile. */
-void session_release_images(VhostUserSession *s);
+void session_release_images(VhostUserSession *s, bool handover);
+/* The same as far as it is due when the frontend has left. */
+void session_leave_images(VhostUserSession *s);
 /* Signal a descriptor of the frontend's, unless it is -1. Context: control. */
 void session_signal(VhostUserSession *s, int fd);
 /* Context: the queue's iothread. */

@@ -60,7 +60,7 @@ bool vhost_user_export_start_device(VhostUserExport *vu, Error **errp)
 bool vhost_user_export_add_disk(VhostUserExport *vu, BlockBackend *blk, bool writable, Error **errp)
 {
     g_ptr_array_add(vu->disks, blk);
-    vu->standby |= !block_node_is_active(blk_node(blk));
+    vu->standby |= !blk_is_active(blk);
     return export_check_writable(blk, writable, errp);
 }
 
@@ -129,6 +129,11 @@ bool vhost_user_export_listen(VhostUserExport *vu, Error **errp)
 bool vhost_user_export_has_client(Export *export)
 {
     return container_of(export, VhostUserExport, export)->session;
+}
+
+void vhost_user_export_describe(Export *export, json_t *info)
+{
+    json_object_set_new(info, "connected", json_boolean(vhost_user_export_has_client(export)));
 }
 
 void vhost_user_export_request_stop(Export *export)

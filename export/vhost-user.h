@@ -56,5 +56,6 @@ bool vhost_user_export_listen(VhostUserExport *vu, Error **errp);
 
 /* The type's other hooks. */
 bool vhost_user_export_has_client(Export *export);
+void vhost_user_export_describe(Export *export, json_t *info);
 void vhost_user_export_request_stop(Export *export);
 void vhost_user_export_stop(Export *export);

@@ -6,6 +6,7 @@
 #include "system/network-name.h"
 
 #include "system/config.h"
+#include "util/socket-address.h"
 
 #define EXPORT_MARK ":exportname="
 
@@ -16,10 +17,18 @@ bool network_name_known(const char *protocol)
     return g_strv_contains(protocols, protocol);
 }
 
-static void set_unix(json_t *opts, const char *path)
+/* With dotted keys, which the -drive's other options may join. */
+static void set_server(json_t *opts, const SocketAddress *address)
 {
-    opts_set_text(opts, "server.type", "unix");
-    opts_set_text(opts, "server.path", path);
+    g_autoptr(json_t) server = socket_address_describe(address);
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (server, name, value) {
+        g_autofree char *key = g_strconcat("server.", name, NULL);
+
+        json_object_set(opts, key, value);
+    }
 }
 
 static bool parse_nbd_uri(json_t *opts, const char *name)
@@ -39,14 +48,13 @@ static bool parse_nbd_uri(json_t *opts, const char *name)
     }
     if (g_str_equal(g_uri_get_scheme(uri), "nbd+unix")) {
         path = query ? g_hash_table_lookup(query, "socket") : NULL;
-        set_unix(opts, path ?: "");
+        set_server(opts, &(SocketAddress){ SOCKET_ADDRESS_UNIX, .path = (char *)(path ?: "") });
         return path && g_hash_table_size(query) == 1 && !*host;
     }
-    opts_set_text(opts, "server.type", "inet");
-    opts_set_text(opts, "server.host", host);
-    if (g_uri_get_port(uri) >= 0) {
-        json_object_set_new(opts, "server.port", json_sprintf("%d", g_uri_get_port(uri)));
-    }
+    g_autofree char *port =
+        g_uri_get_port(uri) < 0 ? NULL : g_strdup_printf("%d", g_uri_get_port(uri));
+
+    set_server(opts, &(SocketAddress){ SOCKET_ADDRESS_INET, (char *)host, port });
     return *host && !g_uri_get_query(uri);
 }
 
@@ -54,27 +62,17 @@ static bool parse_nbd_uri(json_t *opts, const char *name)
 static bool parse_nbd_words(json_t *opts, const char *words)
 {
     g_auto(GStrv) parts = g_strsplit(words, EXPORT_MARK, 2);
-    char *address = parts[0], *port = address ? strrchr(address, ':') : NULL;
+    g_auto(SocketAddress) address = { 0 };
 
-    if (!port) {
+    if (!parts[0] || !socket_address_parse(&address, parts[0], NULL) ||
+        (address.host && !*address.host)) {
         return false;
     }
     if (parts[1]) {
         opts_set_text(opts, "export", parts[1]);
     }
-    if (g_str_has_prefix(address, "unix:")) {
-        set_unix(opts, address + strlen("unix:"));
-        return true;
-    }
-    *port = '\0';
-    if (*address == '[' && port[-1] == ']') {
-        port[-1] = '\0';
-        address++;
-    }
-    opts_set_text(opts, "server.type", "inet");
-    opts_set_text(opts, "server.host", address);
-    opts_set_text(opts, "server.port", port + 1);
-    return *address && port[1];
+    set_server(opts, &address);
+    return true;
 }
 
 static bool parse_nbd(json_t *opts, const char *name, Error **errp)

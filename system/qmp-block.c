@@ -5,6 +5,7 @@
  */
 #include "block/drive.h"
 #include "block/query.h"
+#include "block/record.h"
 #include "block/throttle.h"
 #include "system/qmp.h"
 
@@ -52,6 +53,7 @@ static const Prop resize_args[] = {
 
 static json_t *block_resize(void *opaque, Error **errp)
 {
+    BLOCK_SCOPE();
     const BlockArgs *args = opaque;
     BlockNode *node = block_lookup_either(args->device, args->node_name, errp);
 
@@ -84,6 +86,7 @@ static const Prop set_active_args[] = {
 
 static json_t *blockdev_set_active(void *opaque, Error **errp)
 {
+    BLOCK_SCOPE();
     const BlockArgs *args = opaque;
     BlockNode *node;
 
@@ -94,44 +97,71 @@ static json_t *blockdev_set_active(void *opaque, Error **errp)
     return qmp_ok(node && block_node_set_active(node, args->flag, errp));
 }
 
+typedef struct ReopenArgs {
+    PROP_LIST_OF(json_t *) options;
+} ReopenArgs;
+
+static const Prop reopen_args[] = {
+    PROP_LIST(ANY, "options", ReopenArgs, options, "all the options of each node",
+              .type = &block_node_type, .required = true),
+    {},
+};
+
+static json_t *blockdev_reopen(void *opaque, Error **errp)
+{
+    const ReopenArgs *args = opaque;
+
+    return qmp_ok(block_reopen(args->options.items, args->options.count, errp));
+}
+
 typedef struct ThrottleArgs {
     char *device, *id, *group;
+    ThrottleLimits limits;
+    bool recorded;
 } ThrottleArgs;
 
 static const Prop throttle_args[] = {
     PROP(STRING, "device", ThrottleArgs, device, NULL, "the id of a drive"),
     PROP(STRING, "id", ThrottleArgs, id, NULL, "the id of a device or an export"),
     PROP(STRING, "group", ThrottleArgs, group, NULL, "the group that shares the limits"),
+    PROP(BOOL, "recorded", ThrottleArgs, recorded, "off", "an export has them after a restart too"),
+    PROP_INCLUDE(throttle_qmp_props, ThrottleArgs, limits),
     {},
 };
 
-static json_t *block_set_io_throttle(void *opts, Error **errp)
+static json_t *block_set_io_throttle(void *opaque, Error **errp)
 {
-    static const Prop *const tables[] = { throttle_args, throttle_qmp_props, NULL };
-    ThrottleLimits limits = { 0 };
-    ThrottleArgs args = { 0 };
-    bool ok = props_check_known(tables, opts, errp) &&
-              props_apply(throttle_args, &args, opts, errp) &&
-              props_apply(throttle_qmp_props, &limits, opts, errp) &&
-              (!args.device != !args.id || error_setg(errp, "give either 'device' or 'id'")) &&
-              block_set_throttle(args.device ?: args.id, args.device, args.group, &limits, errp);
+    const ThrottleArgs *args = opaque;
+    const char *name = args->device ?: args->id;
 
-    props_free(throttle_args, &args);
-    return qmp_ok(ok);
+    return qmp_ok(
+        (!args->device != !args->id || error_setg(errp, "give either 'device' or 'id'")) &&
+        block_set_throttle(name, args->device, args->group, &args->limits, errp) &&
+        (!args->recorded || record_keep_limits(name, errp)));
 }
 
 #define ARGS(props) .args = (props), .args_size = sizeof(BlockArgs)
 
 static const QmpCommand block_commands[] = {
-    { "query-block", .run = query_block, .borrows = true },
-    { "query-blockstats", ARGS(blockstats_args), .run = query_blockstats, .borrows = true },
+    { "query-block", .run = query_block, .concurrent = true, .returns = QMP_LIST(block_info_type),
+      .help = "List the disks: each drive, and each other device or export." },
+    { "query-blockstats", ARGS(blockstats_args), .run = query_blockstats, .concurrent = true,
+      .returns = QMP_LIST(block_stats_type), .help = "Count the requests of each disk." },
     { "query-named-block-nodes", ARGS(named_nodes_args), .run = query_named_block_nodes,
-      .borrows = true },
-    { "block_resize", ARGS(resize_args), .run = block_resize },
-    { "block_set_io_throttle", .raw_args = true, .run = block_set_io_throttle },
-    { "blockdev-add", .raw_args = true, .run = blockdev_add },
-    { "blockdev-del", ARGS(del_args), .run = blockdev_del },
-    { "blockdev-set-active", ARGS(set_active_args), .run = blockdev_set_active },
+      .concurrent = true, .returns = QMP_LIST(block_device_info_type), .help = "List the nodes." },
+    { "block_resize", ARGS(resize_args), .run = block_resize, .concurrent = true,
+      .help = "Change the size of an image, and tell its guest." },
+    { "block_set_io_throttle", throttle_args, sizeof(ThrottleArgs), block_set_io_throttle,
+      .concurrent = true, .help = "Set all the limits of a disk. Those that are not given go." },
+    { "blockdev-add", block_node_props, .run = blockdev_add, .concurrent = true,
+      .help = "Open a node." },
+    { "blockdev-del", ARGS(del_args), .run = blockdev_del, .concurrent = true,
+      .help = "Flush and close a node that nobody uses." },
+    { "blockdev-reopen", reopen_args, sizeof(ReopenArgs), blockdev_reopen, .concurrent = true,
+      .help =
+          "Change read-only, backing, discard, detect-zeroes or cache.no-flush of open nodes." },
+    { "blockdev-set-active", ARGS(set_active_args), .run = blockdev_set_active, .concurrent = true,
+      .help = "Take an image, or leave it to another process." },
     {},
 };
 

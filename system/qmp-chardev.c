@@ -7,15 +7,41 @@
 #include "system/qmp.h"
 #include "system/vm.h"
 #include "util/chardev.h"
+#include "util/socket-address.h"
+
+typedef struct ChardevBackendArgs {
+    int type;
+    SocketAddress addr;
+    bool server, wait;
+    uint32_t reconnect_s, reconnect_ms;
+} ChardevBackendArgs;
 
 typedef struct ChardevArgs {
     char *id;
-    json_t *backend;
+    ChardevBackendArgs backend;
 } ChardevArgs;
+
+/* Unlike -chardev, QMP makes a server by default. */
+static const Prop socket_args[] = {
+    PROP(STRUCT, "addr", ChardevBackendArgs, addr, NULL, "a Unix socket",
+         .type = &socket_address_legacy_type, .required = true),
+    PROP(BOOL, "server", ChardevBackendArgs, server, "on", "listen, rather than connect"),
+    PROP(BOOL, "wait", ChardevBackendArgs, wait, "off", "has to be false for a server"),
+    PROP(UINT, "reconnect-ms", ChardevBackendArgs, reconnect_ms, "0",
+         "how soon a client connects again; 0 for never"),
+    PROP(UINT, "reconnect", ChardevBackendArgs, reconnect_s, "0", "the same in seconds"),
+    {},
+};
+
+static const PropType backend_type = PROP_TYPE(
+    "ChardevBackend", PROP(UNION, "type", ChardevBackendArgs, type, NULL, "the kind of chardev",
+                           .variants = (const PropVariant[]){ { "socket", socket_args }, {} },
+                           .nested = "data", .required = true));
 
 static const Prop add_args[] = {
     PROP(STRING, "id", ChardevArgs, id, NULL, "the new chardev's name", .required = true),
-    PROP(JSON, "backend", ChardevArgs, backend, NULL, "its type and data", .required = true),
+    PROP(STRUCT, "backend", ChardevArgs, backend, NULL, "its type and data", .type = &backend_type,
+         .required = true),
     {},
 };
 
@@ -27,24 +53,17 @@ static const Prop remove_args[] = {
 /* From QMP's nested form to the options of -chardev. */
 static json_t *socket_options(const ChardevArgs *args, Error **errp)
 {
-    const char *type = "", *family = "";
-    json_t *data, *path, *opts;
+    const ChardevBackendArgs *backend = &args->backend;
 
-    if (json_unpack(args->backend, "{ss so !}", "type", &type, "data", &data) ||
-        json_unpack(data, "{s{ss s{so !} !}}", "addr", "type", &family, "data", "path", &path) ||
-        !g_str_equal(type, "socket") || !g_str_equal(family, "unix")) {
+    if (backend->addr.type == SOCKET_ADDRESS_INET) {
         error_set(errp, 0, "only a Unix socket can be added");
-        error_append_hint(errp, "'backend' is {'type': 'socket', 'data': {'addr': {'type': 'unix', "
-                                "'data': {'path': PATH}}, 'server': false}}");
         return NULL;
     }
-    /* Unlike -chardev, QMP makes a server by default. */
-    opts = json_pack("{sb sb}", "server", true, "wait", false);
-    json_object_update(opts, data);
-    json_object_del(opts, "addr");
-    json_object_update_new(
-        opts, json_pack("{ss ss sO}", "id", args->id, "backend", "socket", "path", path));
-    return opts;
+    return json_pack("{ss ss ss* ss* sb sb so* so*}", "id", args->id, "backend", "socket", "path",
+                     backend->addr.path, "fd", backend->addr.fd, "server", backend->server, "wait",
+                     backend->wait, "reconnect-ms",
+                     backend->reconnect_ms ? json_integer(backend->reconnect_ms) : NULL,
+                     "reconnect", backend->reconnect_s ? json_integer(backend->reconnect_s) : NULL);
 }
 
 /* The names that a device's realize accepts. NULL in a process that only serves exports. */
@@ -84,8 +103,10 @@ static json_t *qmp_chardev_remove(void *opaque, Error **errp)
 }
 
 static const QmpCommand chardev_commands[] = {
-    { "chardev-add", add_args, sizeof(ChardevArgs), .run = qmp_chardev_add },
-    { "chardev-remove", remove_args, sizeof(ChardevArgs), .run = qmp_chardev_remove },
+    { "chardev-add", add_args, sizeof(ChardevArgs), .run = qmp_chardev_add,
+      .help = "Add a chardev, for a vhost-user device." },
+    { "chardev-remove", remove_args, sizeof(ChardevArgs), .run = qmp_chardev_remove,
+      .help = "Remove a chardev." },
     {},
 };
 

@@ -80,6 +80,8 @@ static json_t *qmp_device_add(void *args, Error **errp)
         error_append_hint(errp, "it has to be on the command line");
     } else if (device_probe(dev, errp) && device_realize(dev, errp) && device_start(dev, errp)) {
         if (machine->running && dev->type->set_running) {
+            TAKE_TURN(&dev->turn);
+
             dev->type->set_running(dev, true);
         }
         return qmp_ok(true);
@@ -109,12 +111,16 @@ static json_t *qmp_device_del(void *opaque, Error **errp)
         return qmp_ok(error_setg(errp, "%s cannot be unplugged: %s does not support hotplug",
                                  dev->label, dev->type->name));
     }
+    TAKE_TURN(&dev->turn);
+
     return qmp_ok(dev->type->unplug_request(dev, errp));
 }
 
 static const QmpCommand device_commands[] = {
-    { "device_add", .raw_args = true, .run = qmp_device_add },
-    { "device_del", device_del_args, sizeof(DeviceDelArgs), .run = qmp_device_del },
+    { "device_add", device_name_props, .run = qmp_device_add,
+      .help = "Plug a device in. The other arguments are its properties." },
+    { "device_del", device_del_args, sizeof(DeviceDelArgs), .run = qmp_device_del,
+      .help = "Ask the guest to give a device up." },
     {},
 };
 QMP_REGISTER(device_commands)

@@ -41,16 +41,9 @@ static json_t *query_block_exports(void *args, Error **errp)
     return export_query();
 }
 
-/* Here QMP nests an address's members in "data". */
 static json_t *nbd_server_start_command(void *args, Error **errp)
 {
-    g_autoptr(json_t) opts = json_deep_copy(args);
-    json_t *addr = json_object_get(opts, "addr");
-
-    if (!json_object_update(addr, json_object_get(addr, "data"))) {
-        json_object_del(addr, "data");
-    }
-    return qmp_ok(nbd_server_start(opts, errp));
+    return qmp_ok(nbd_server_start(args, true, errp));
 }
 
 static json_t *nbd_server_stop_command(void *args, Error **errp)
@@ -58,12 +51,24 @@ static json_t *nbd_server_stop_command(void *args, Error **errp)
     return qmp_ok(nbd_server_stop(errp));
 }
 
+static const PropType export_type = PROP_TYPE(
+    "BlockExportInfo", MEMBER(STRING, "id", "its name"), MEMBER(STRING, "type", "its kind"),
+    MEMBER(STRING, "node-name", "as its options have it"),
+    MEMBER(BOOL, "shutting-down", "it is being removed"),
+    MEMBER_OPT(BOOL, "connected", "a vhost-user export has a frontend"),
+    MEMBER_OPT(STRING, "device", "a ublk export's block device"));
+
 static const QmpCommand export_commands[] = {
-    { "block-export-add", .raw_args = true, .run = block_export_add },
-    { "block-export-del", .args = del_args, .args_size = sizeof(DelArgs), .run = block_export_del },
-    { "nbd-server-start", .raw_args = true, .run = nbd_server_start_command },
-    { "nbd-server-stop", .run = nbd_server_stop_command },
-    { "query-block-exports", .run = query_block_exports, .borrows = true },
+    { "block-export-add", export_add_props, .run = block_export_add, .concurrent = true,
+      .help = "Serve a node." },
+    { "block-export-del", .args = del_args, .args_size = sizeof(DelArgs), .run = block_export_del,
+      .concurrent = true, .help = "Remove an export, once its requests are done." },
+    { "nbd-server-start", nbd_server_qmp_props, .run = nbd_server_start_command, .concurrent = true,
+      .help = "Listen for NBD clients." },
+    { "nbd-server-stop", .run = nbd_server_stop_command, .concurrent = true,
+      .help = "Stop that, and remove the NBD exports." },
+    { "query-block-exports", .run = query_block_exports, .concurrent = true,
+      .returns = QMP_LIST(export_type), .help = "List the exports." },
     { 0 },
 };
 

@@ -106,11 +106,13 @@ static json_t *qmp_closefd(void *opaque, Error **errp)
 
 typedef struct SetArgs {
     int64_t id, fd;
+    bool has_id, has_fd;
     char *opaque;
 } SetArgs;
 
 static const Prop add_fd_args[] = {
-    PROP(INT, "fdset-id", SetArgs, id, "-1", "the set; by default a new one"),
+    PROP(UINT, "fdset-id", SetArgs, id, NULL, "the set; by default a new one", .max = INT64_MAX,
+         PROP_GIVEN(SetArgs, has_id)),
     PROP(STRING, "opaque", SetArgs, opaque, NULL, "a note, which query-fdsets shows"),
     {},
 };
@@ -118,23 +120,21 @@ static const Prop add_fd_args[] = {
 static json_t *qmp_add_fd(void *opaque, Error **errp)
 {
     const SetArgs *args = opaque;
-    int fd;
+    int fd = claim_fd(errp);
 
-    if (args->id < FDSET_ANY) {
-        error_set(errp, 0, "Parameter 'fdset-id' expects a non-negative value");
-        return NULL;
-    }
-    fd = claim_fd(errp);
     if (fd < 0) {
         return NULL;
     }
-    return json_pack("{sIsi}", "fdset-id", (json_int_t)fdset_add(args->id, fd, args->opaque, false),
-                     "fd", fd);
+    return json_pack(
+        "{sIsi}", "fdset-id",
+        (json_int_t)fdset_add(args->has_id ? args->id : FDSET_ANY, fd, args->opaque, false), "fd",
+        fd);
 }
 
 static const Prop remove_fd_args[] = {
     PROP(INT, "fdset-id", SetArgs, id, NULL, "the set", .required = true),
-    PROP(INT, "fd", SetArgs, fd, "-1", "the number that add-fd returned; by default all"),
+    PROP(UINT, "fd", SetArgs, fd, NULL, "the number that add-fd returned; by default all",
+         .max = INT_MAX, PROP_GIVEN(SetArgs, has_fd)),
     {},
 };
 
@@ -142,10 +142,10 @@ static json_t *qmp_remove_fd(void *opaque, Error **errp)
 {
     const SetArgs *args = opaque;
     g_autofree char *which =
-        args->fd == FDSET_ANY ? g_strdup("") : g_strdup_printf(", fd:%" PRId64, args->fd);
+        !args->has_fd ? g_strdup("") : g_strdup_printf(", fd:%" PRId64, args->fd);
     WITHOUT_BQL();
 
-    return qmp_ok(fdset_remove(args->id, args->fd) ||
+    return qmp_ok(fdset_remove(args->id, args->has_fd ? args->fd : FDSET_ANY) ||
                   error_setg(errp, "File descriptor named 'fdset-id:%" PRId64 "%s' not found",
                              args->id, which));
 }
@@ -155,12 +155,27 @@ static json_t *qmp_query_fdsets(void *args, Error **errp)
     return fdset_query();
 }
 
+static const PropType added_type =
+    PROP_TYPE("AddfdInfo", MEMBER(UINT, "fdset-id", "the N of /dev/fdset/N"),
+              MEMBER(UINT, "fd", "its number here"));
+static const PropType fd_type = PROP_TYPE("FdsetFdInfo", MEMBER(UINT, "fd", "its number here"),
+                                          MEMBER_OPT(STRING, "opaque", "its note"));
+static const PropType set_type =
+    PROP_TYPE("FdsetInfo", MEMBER(UINT, "fdset-id", "the set"),
+              MEMBER(STRUCT, "fds", "its descriptors", .type = &fd_type, .list = true));
+
 static const QmpCommand fd_commands[] = {
-    { "getfd", name_args, sizeof(NameArgs), .run = qmp_getfd },
-    { "closefd", name_args, sizeof(NameArgs), .run = qmp_closefd },
-    { "add-fd", add_fd_args, sizeof(SetArgs), .run = qmp_add_fd },
-    { "remove-fd", remove_fd_args, sizeof(SetArgs), .run = qmp_remove_fd },
-    { "query-fdsets", .run = qmp_query_fdsets },
+    { "getfd", name_args, sizeof(NameArgs), .run = qmp_getfd, .concurrent = true,
+      .help = "Name the descriptor that comes with this command, for one use by this client." },
+    { "closefd", name_args, sizeof(NameArgs), .run = qmp_closefd, .concurrent = true,
+      .help = "Close a descriptor from getfd." },
+    { "add-fd", add_fd_args, sizeof(SetArgs), .run = qmp_add_fd, .concurrent = true,
+      .returns = QMP_STRUCT(added_type),
+      .help = "Put the descriptor that comes with this command into a set." },
+    { "remove-fd", remove_fd_args, sizeof(SetArgs), .run = qmp_remove_fd, .concurrent = true,
+      .help = "Close descriptors of a set. What was opened from them stays open." },
+    { "query-fdsets", .run = qmp_query_fdsets, .concurrent = true, .returns = QMP_LIST(set_type),
+      .help = "List the sets of descriptors." },
     {},
 };
 

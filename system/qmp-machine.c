@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/drive.h"
 #include "hw/core/machine-type.h"
 #include "qmp-device.h"
 #include "system/qmp.h"
@@ -91,7 +92,7 @@ static json_t *qmp_device_list_properties(void *opaque, Error **errp)
 }
 
 typedef struct QomGetArgs {
-    char *path, *property;
+    char *path, *property, *value;
 } QomGetArgs;
 
 static const Prop qom_get_args[] = {
@@ -112,12 +113,60 @@ static json_t *qmp_qom_get(void *opaque, Error **errp)
                                           : json_string(dev->type->name);
 }
 
+static const Prop qom_set_args[] = {
+    PROP(STRING, "path", QomGetArgs, path, NULL, "a device's id or path, or an export's id",
+         .required = true),
+    PROP_FIXED("property", "drive", "the guest has seen the others"),
+    PROP(STRING, "value", QomGetArgs, value, NULL, "a node that shows the same image",
+         .required = true),
+    {},
+};
+
+static json_t *qmp_qom_set(void *opaque, Error **errp)
+{
+    const QomGetArgs *args = opaque;
+    const Device *dev = qmp_find_device(args->path, NULL);
+    g_autofree char *user = g_strdup(dev ? dev->label : args->path);
+
+    return qmp_ok(block_change_node(user, args->value, errp));
+}
+
+static json_t *qmp_query_tpm(void *args, Error **errp)
+{
+    return json_array();
+}
+
+static const PropType iothread_type =
+    PROP_TYPE("IOThreadInfo", MEMBER(STRING, "id", "its name"),
+              MEMBER(INT, "thread-id", "the host's"), MEMBER(UINT, "poll-max-ns", "its option"),
+              MEMBER(UINT, "poll-grow", "its option"), MEMBER(UINT, "poll-shrink", "its option"));
+static const PropType machine_type =
+    PROP_TYPE("MachineInfo", MEMBER(STRING, "name", "the machine type"),
+              MEMBER_OPT(STRING, "alias", "another name for it"),
+              MEMBER_OPT(BOOL, "is-default", "it is the newest"),
+              MEMBER(UINT, "cpu-max", "the most vCPUs"), MEMBER(BOOL, "hotpluggable-cpus", "false"),
+              MEMBER(BOOL, "numa-mem-supported", "false"), MEMBER(BOOL, "deprecated", "false"));
+static const PropType property_type =
+    PROP_TYPE("ObjectPropertyInfo", MEMBER(STRING, "name", "the property"),
+              MEMBER(STRING, "type", "its type"), MEMBER_OPT(STRING, "description", "its meaning"),
+              MEMBER_OPT(ANY, "default-value", "if it has one"));
+
 static const QmpCommand machine_commands[] = {
-    { "query-iothreads", .run = qmp_query_iothreads, .borrows = true },
-    { "query-machines", .run = qmp_query_machines, .borrows = true },
+    { "qom-set", qom_set_args, sizeof(QomGetArgs), qmp_qom_set, .concurrent = true,
+      .help = "Put a disk on a filter node, or take it off again." },
+    { "query-tpm", .run = qmp_query_tpm, .concurrent = true,
+      .returns = QMP_VALUE(ANY, .list = true),
+      .help = "List the TPM devices, of which a machine has none." },
+    { "query-iothreads", .run = qmp_query_iothreads, .concurrent = true,
+      .returns = QMP_LIST(iothread_type), .help = "List the iothreads." },
+    { "query-machines", .run = qmp_query_machines, .concurrent = true,
+      .returns = QMP_LIST(machine_type), .help = "List the machine types." },
     { "device-list-properties", list_properties_args, sizeof(ListPropertiesArgs),
-      .run = qmp_device_list_properties },
-    { "qom-get", qom_get_args, sizeof(QomGetArgs), .run = qmp_qom_get },
+      .run = qmp_device_list_properties, .returns = QMP_LIST(property_type),
+      .help = "List a device type's properties." },
+    { "qom-get", qom_get_args, sizeof(QomGetArgs), .run = qmp_qom_get,
+      .returns = QMP_VALUE(ANY, .required = true),
+      .help = "Read a device's property. An automatic count reads as its result." },
     {},
 };
 QMP_REGISTER(machine_commands)

@@ -13,6 +13,13 @@ typedef struct ObjectArgs {
     char *id;
 } ObjectArgs;
 
+/* The other types can only be made at the start. */
+static const Prop add_args[] = {
+    MEMBER(UNION, "qom-type", "the kind of object",
+           .variants = (const PropVariant[]){ { "secret", secret_props }, {} }),
+    {},
+};
+
 static const Prop del_args[] = {
     PROP(STRING, "id", ObjectArgs, id, NULL, "the object", .required = true),
     {},
@@ -46,8 +53,9 @@ static json_t *qmp_object_del(void *opaque, Error **errp)
 }
 
 static const QmpCommand object_commands[] = {
-    { "object-add", .raw_args = true, .run = qmp_object_add },
-    { "object-del", del_args, sizeof(ObjectArgs), .run = qmp_object_del },
+    { "object-add", add_args, .run = qmp_object_add, .help = "Add a secret." },
+    { "object-del", del_args, sizeof(ObjectArgs), .run = qmp_object_del,
+      .help = "Remove a secret." },
     {},
 };
 

@@ -5,6 +5,7 @@
  */
 #include "system/qmp.h"
 
+#include "hw/core/device.h"
 #include "system/json-stream.h"
 #include "system/qmp-fds.h"
 #include "util/chardev-service.h"
@@ -32,8 +33,6 @@ static GTree *commands; /* by name */
 /* Under the BQL. */
 static GSList *monitors;
 static bool closing;
-static bool command_running;
-static pthread_cond_t command_done = PTHREAD_COND_INITIALIZER;
 
 static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
 static GSList *listeners; /* the monitors that have negotiated */
@@ -47,6 +46,27 @@ void qmp_register(const QmpCommand *table)
         assert(!g_tree_lookup(commands, command->name));
         g_tree_insert(commands, (void *)command->name, (void *)command);
     }
+}
+
+static gboolean add_command(void *name, void *command, void *list)
+{
+    g_ptr_array_add(list, command);
+    return false;
+}
+
+GPtrArray *qmp_commands(void)
+{
+    GPtrArray *list = g_ptr_array_new();
+
+    g_tree_foreach(commands, add_command, list);
+    return list;
+}
+
+static __thread const QmpCommand *running_command;
+
+const QmpCommand *qmp_running_command(void)
+{
+    return running_command;
 }
 
 static int append_text(const char *buffer, size_t size, void *text)
@@ -95,6 +115,8 @@ static json_t *error_reply(const Error *err)
         class = "CommandNotFound";
     } else if (err->code == ENODEV) {
         class = "DeviceNotFound";
+    } else if (err->code == ESRCH) {
+        class = "DeviceNotActive";
     }
     return json_pack("{s{ssss}}", "error", "class", class, "desc", desc);
 }
@@ -138,18 +160,14 @@ static bool check_request(json_t *request, Error **errp)
     return true;
 }
 
-static gboolean add_name(void *name, void *command, void *names)
-{
-    g_ptr_array_add(names, name);
-    return false;
-}
-
 /* NULL-terminated. */
 static const char **command_names(void)
 {
-    GPtrArray *names = g_ptr_array_new();
+    GPtrArray *names = qmp_commands();
 
-    g_tree_foreach(commands, add_name, names);
+    for (unsigned i = 0; i < names->len; i++) {
+        names->pdata[i] = (char *)((const QmpCommand *)names->pdata[i])->name;
+    }
     g_ptr_array_add(names, NULL);
     return (const char **)g_ptr_array_free(names, false);
 }
@@ -181,7 +199,7 @@ static json_t *run_command(const QmpCommand *command, json_t *arguments, Error *
     g_autofree void *args = g_malloc0(command->args_size);
     json_t *result = NULL;
 
-    if (command->raw_args || (command->args && !command->args_size)) {
+    if (command->args && !command->args_size) {
         g_autoptr(json_t) object = arguments ? json_incref(arguments) : json_object();
 
         return command->run(object, errp);
@@ -193,37 +211,17 @@ static json_t *run_command(const QmpCommand *command, json_t *arguments, Error *
     return result;
 }
 
-static json_t *refuse_while_closing(Error **errp)
+static json_t *run_locked(const QmpCommand *command, json_t *arguments, Error **errp)
 {
-    error_set(errp, 0, "the process is ending");
-    return NULL;
-}
+    WITH_BQL();
+    TAKE_TURN(command->concurrent ? NULL : &machine_turn);
 
-static json_t *run_out_of_turn(const QmpCommand *command, json_t *arguments, Error **errp)
-{
-    json_t *result;
-
-    bql_borrow();
-    result = closing ? refuse_while_closing(errp) : run_command(command, arguments, errp);
-    bql_give_back();
-    return result;
-}
-
-/* A command may release the BQL while it waits, and another monitor's must not start then. */
-static json_t *run_in_turn(const QmpCommand *command, json_t *arguments, Error **errp)
-{
-    json_t *result;
-
-    bql_lock();
-    while (command_running) {
-        bql_wait(&command_done);
+    if (closing) {
+        error_set(errp, 0, "the process is ending");
+        return NULL;
     }
-    command_running = true;
-    result = closing ? refuse_while_closing(errp) : run_command(command, arguments, errp);
-    command_running = false;
-    pthread_cond_broadcast(&command_done);
-    bql_unlock();
-    return result;
+    running_command = command;
+    return run_command(command, arguments, errp);
 }
 
 static void handle_request(Monitor *mon, json_t *request)
@@ -238,7 +236,7 @@ static void handle_request(Monitor *mon, json_t *request)
     if (command) {
         json_t *arguments = json_object_get(request, "arguments");
 
-        result = (command->borrows ? run_out_of_turn : run_in_turn)(command, arguments, &err);
+        result = run_locked(command, arguments, &err);
     }
     if (!result || mon->negotiated) {
         send_reply(mon, request, result, err);
@@ -351,11 +349,11 @@ void qmp_monitor_close_all(void)
 }
 
 typedef struct CapabilitiesArgs {
-    json_t *enable;
+    PROP_LIST_OF(char *) enable;
 } CapabilitiesArgs;
 
 static const Prop capabilities_args[] = {
-    PROP(JSON, "enable", CapabilitiesArgs, enable, NULL, "capabilities from the greeting"),
+    PROP_LIST(STRING, "enable", CapabilitiesArgs, enable, "capabilities from the greeting"),
     {},
 };
 
@@ -363,7 +361,7 @@ static json_t *qmp_capabilities(void *opaque, Error **errp)
 {
     const CapabilitiesArgs *args = opaque;
 
-    if (args->enable && (!json_is_array(args->enable) || json_array_size(args->enable))) {
+    if (args->enable.count) {
         error_set(errp, 0, "'enable' must be an empty list: the greeting offers no capability");
         return NULL;
     }
@@ -381,11 +379,24 @@ static json_t *qmp_query_commands(void *args, Error **errp)
     return list;
 }
 
+static const PropType command_info_type =
+    PROP_TYPE("CommandInfo", MEMBER(STRING, "name", "the command"));
+static const PropType version_triple_type =
+    PROP_TYPE("VersionTriple", MEMBER(UINT, "major", "its first number"),
+              MEMBER(UINT, "minor", "its second"), MEMBER(UINT, "micro", "its third"));
+static const PropType version_info_type =
+    PROP_TYPE("VersionInfo",
+              MEMBER(STRUCT, "qemu", "the QEMU whose interface virtlane follows",
+                     .type = &version_triple_type),
+              MEMBER(STRING, "package", "virtlane's name and version"));
+
 static const QmpCommand monitor_commands[] = {
-    { NEGOTIATE, capabilities_args, sizeof(CapabilitiesArgs), .run = qmp_capabilities,
-      .borrows = true },
-    { "query-commands", .run = qmp_query_commands, .borrows = true },
-    { "query-version", .run = qmp_query_version, .borrows = true },
+    { NEGOTIATE, capabilities_args, sizeof(CapabilitiesArgs), qmp_capabilities, .concurrent = true,
+      .help = "Begin a session. It has to be the first command." },
+    { "query-commands", .run = qmp_query_commands, .concurrent = true,
+      .returns = QMP_LIST(command_info_type), .help = "List the commands." },
+    { "query-version", .run = qmp_query_version, .concurrent = true,
+      .returns = QMP_STRUCT(version_info_type), .help = "Show the version." },
     {},
 };
 

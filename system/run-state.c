@@ -21,21 +21,38 @@ static const char *const state_names[] = {
     [RUN_STATE_INMIGRATE] = "inmigrate",
     [RUN_STATE_FINISH_MIGRATE] = "finish-migrate",
     [RUN_STATE_POSTMIGRATE] = "postmigrate",
+    NULL,
 };
+
+static const Prop cause_members[] = {
+    MEMBER(BOOL, "guest", "the guest asked for it"),
+    MEMBER(STRING, "reason", "who asked, and how"),
+    {},
+};
+
+static const EventType events[] = {
+    { "STOP", NULL, "The machine has paused." },
+    { "RESUME", NULL, "The machine goes on." },
+    { "RESET", cause_members, "The machine has been reset." },
+    { "POWERDOWN", NULL, "The power button has been pressed." },
+    { "SHUTDOWN", cause_members, "The machine ends." },
+    {},
+};
+
+EVENT_REGISTER(events)
 
 static void handle_requests(Work *work);
 
 static struct {
     Machine *machine;
+    const char *name;
     RunState state;
     bool autostart, no_reboot, no_shutdown, has_monitor;
-    bool pausing; /* a thread waits for the vCPUs, with the BQL released */
-    pthread_cond_t paused;
     bool exiting;
     int exit_status;
     uint64_t requests; /* BIT(RunRequest); any thread adds to it */
     Work work;
-} vm = { .paused = PTHREAD_COND_INITIALIZER, .work.fn = handle_requests };
+} vm = { .work.fn = handle_requests };
 
 Machine *vm_machine(Error **errp)
 {
@@ -66,24 +83,13 @@ static bool take_request(RunRequest request)
     return atomic_and(&vm.requests, ~BIT(request)) & BIT(request);
 }
 
-static void wait_for_other_pause(void)
-{
-    while (vm.pausing) {
-        bql_wait(&vm.paused);
-    }
-}
-
 /* Returns whether the machine was running. */
 static bool pause_machine(void)
 {
-    wait_for_other_pause();
     if (!vm.machine || !vm.machine->running) {
         return false;
     }
-    vm.pausing = true;
     machine_set_running(vm.machine, false);
-    vm.pausing = false;
-    pthread_cond_broadcast(&vm.paused);
     return true;
 }
 
@@ -112,7 +118,6 @@ void vm_stop(RunState state)
 /* Leaves the reason for an earlier pause as it is. */
 static void stop_if_running(RunState state)
 {
-    wait_for_other_pause();
     if (vm.state == RUN_STATE_RUNNING) {
         vm_stop(state);
     }
@@ -120,7 +125,6 @@ static void stop_if_running(RunState state)
 
 bool vm_resume(Error **errp)
 {
-    wait_for_other_pause();
     if (!vm_machine(errp)) {
         return false;
     }
@@ -139,7 +143,6 @@ VmHandover vm_begin_handover(void)
 {
     VmHandover handover;
 
-    wait_for_other_pause();
     handover.state = vm.state;
     vm_stop(RUN_STATE_FINISH_MIGRATE);
     handover.wants_reset = take_request(RUN_REQUEST_RESET);
@@ -219,7 +222,8 @@ static void reset(const char *reason)
 
 static void handle_requests(Work *work)
 {
-    wait_for_other_pause(); /* a migration takes the guest's requests along */
+    TAKE_TURN(&machine_turn);
+
     if (!vm.machine || vm.exiting) {
         return;
     }
@@ -250,6 +254,7 @@ static void handle_requests(Work *work)
 void run_state_attach(const Setup *setup)
 {
     vm.machine = setup ? setup->machine : NULL;
+    vm.name = setup ? setup->process.name : NULL;
     if (setup) {
         vm.state = vm.machine ? RUN_STATE_PRELAUNCH : RUN_STATE_RUNNING;
         vm.autostart = !setup->process.paused;
@@ -270,6 +275,8 @@ int run_state_loop(void)
 
 void run_state_halt(void)
 {
+    TAKE_TURN(&machine_turn);
+
     pause_machine();
 }
 
@@ -291,7 +298,6 @@ static json_t *qmp_stop(void *args, Error **errp)
 
 static bool check_not_migrating(Error **errp)
 {
-    wait_for_other_pause();
     if (vm.state == RUN_STATE_INMIGRATE || vm.state == RUN_STATE_FINISH_MIGRATE) {
         return error_setg(errp, "the machine is being migrated; wait for that, or cancel it");
     }
@@ -300,7 +306,6 @@ static bool check_not_migrating(Error **errp)
 
 static json_t *qmp_cont(void *args, Error **errp)
 {
-    wait_for_other_pause();
     if (vm.state == RUN_STATE_INMIGRATE) {
         vm.autostart = true;
         return qmp_ok(true);
@@ -341,13 +346,29 @@ static json_t *qmp_system_powerdown(void *args, Error **errp)
     return qmp_ok(true);
 }
 
+static json_t *qmp_query_name(void *args, Error **errp)
+{
+    return json_pack("{so*}", "name", vm.name ? json_text(vm.name) : NULL);
+}
+
+static const PropType name_type =
+    PROP_TYPE("NameInfo", MEMBER_OPT(STRING, "name", "as -name gave it"));
+static const PropType status_type =
+    PROP_TYPE("StatusInfo", MEMBER(ENUM, "status", "the run state", .choices = state_names),
+              MEMBER(BOOL, "running", "the guest runs"));
+
 static const QmpCommand run_state_commands[] = {
-    { "query-status", .run = qmp_query_status, .borrows = true },
-    { "stop", .run = qmp_stop },
-    { "cont", .run = qmp_cont },
-    { "quit", .run = qmp_quit, .borrows = true },
-    { "system_reset", .run = qmp_system_reset },
-    { "system_powerdown", .run = qmp_system_powerdown },
+    { "query-status", .run = qmp_query_status, .concurrent = true,
+      .returns = QMP_STRUCT(status_type), .help = "Show the run state." },
+    { "query-name", .run = qmp_query_name, .concurrent = true, .returns = QMP_STRUCT(name_type),
+      .help = "Show the guest's name." },
+    { "stop", .run = qmp_stop, .help = "Pause the machine." },
+    { "cont", .run = qmp_cont,
+      .help = "Let the machine go on. After shutdown or internal-error, reset it first." },
+    { "quit", .run = qmp_quit, .concurrent = true, .help = "End the process." },
+    { "system_reset", .run = qmp_system_reset,
+      .help = "Reset the devices, and load the kernel again." },
+    { "system_powerdown", .run = qmp_system_powerdown, .help = "Press the ACPI power button." },
     {},
 };
 QMP_REGISTER(run_state_commands)

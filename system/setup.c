@@ -198,7 +198,7 @@ static bool add_global(void *opaque, const ConfigEntry *entry, Error **errp)
     static const Prop props[] = {
         PROP(STRING, "driver", GlobalOptions, driver, NULL, "a device type", .required = true),
         PROP(STRING, "property", GlobalOptions, property, NULL, "its property", .required = true),
-        PROP(JSON, "value", GlobalOptions, value, NULL, "the new default", .required = true),
+        PROP(ANY, "value", GlobalOptions, value, NULL, "the new default", .required = true),
         {},
     };
     GlobalOptions global = { 0 };

@@ -6,7 +6,8 @@
 #include "system/vm.h"
 
 #include "accel/accel.h"
-#include "block/node.h"
+#include "block/job.h"
+#include "block/record.h"
 #include "export/export.h"
 #include "system/drive.h"
 #include "system/migration.h"
@@ -17,6 +18,7 @@
 #include "system/run-state.h"
 #include "util/chardev.h"
 #include "util/fd-limit.h"
+#include "util/fd-store.h"
 #include "util/log.h"
 
 static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -28,7 +30,12 @@ static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
 
 static bool open_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
 {
-    return block_node_add(entry->opts, errp);
+    const Setup *setup = opaque;
+    /* A machine opens only what it is told. */
+    g_autoptr(json_t) opts =
+        setup->machine ? json_incref(entry->opts) : record_redirect(entry->opts, errp);
+
+    return opts && block_node_add(opts, errp);
 }
 
 static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -55,7 +62,7 @@ static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
 
 static bool start_nbd_server(void *opaque, const ConfigEntry *entry, Error **errp)
 {
-    return nbd_server_start(entry->opts, errp);
+    return nbd_server_start(entry->opts, false, errp);
 }
 
 static bool start_export(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -76,7 +83,7 @@ static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
 static bool open_storage(Setup *setup, Error **errp)
 {
     return config_foreach(setup->config, SECTION_OBJECT, add_storage_object, setup, errp) &&
-           config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, NULL, errp) &&
+           config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, setup, errp) &&
            config_foreach(setup->config, SECTION_DRIVE, open_drive, setup, errp) &&
            sandbox_admit_overlays(errp) &&
            config_foreach(setup->config, SECTION_OBJECT, start_iothread, setup, errp);
@@ -170,12 +177,11 @@ static bool open_all(Setup *setup, Error **errp)
     bool ok;
 
     fd_limit_defer(true);
-    block_set_starting(true);
     ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
          (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
          config_foreach(setup->config, SECTION_NBD_SERVER, start_nbd_server, NULL, &err) &&
          config_foreach(setup->config, SECTION_EXPORT, start_export, NULL, &err);
-    block_set_starting(false);
+    record_end_start();
     fd_limit_defer(false);
     if (ok || err->code == EMFILE) {
         ok &= fd_limit_check(0, errp);
@@ -190,6 +196,7 @@ static bool start(Setup *setup, Error **errp)
     Machine *machine = setup->machine;
 
     run_state_attach(setup);
+    fd_store_init();
     if (!fdsets_add_inherited(config, errp) || !process_catch_signals(terminate, errp) ||
         !sandbox_begin(setup, errp) ||
         (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
@@ -212,6 +219,7 @@ static bool finish(Setup *setup)
     bool flushed;
 
     qmp_monitor_close_all();
+    job_remove_all();
     nbd_server_stop(NULL);
     export_del_all();
     migration_shutdown();

@@ -31,6 +31,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [i for i in items if not i.get_closest_marker("full")]
 
 
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path_factory, monkeypatch):
+    """Where the servers of a test keep their records."""
+    path = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("VIRTLANE_STATE_DIR", str(path))
+    return path
+
+
 @pytest.fixture
 def full_fs():
     """A file system with no space left, and a sparse `image` on it."""

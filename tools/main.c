@@ -17,8 +17,9 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
-    { "backup", backup_main, "copy a disk that is in use, as it is at one moment" },
+    { "backup", backup_main, "copy disks that are in use, in full or as increments" },
     { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
+    { "disk", disk_main, "resize, throttle, move, snapshot or commit a disk that is in use" },
     { "doctor", doctor_main, "say what this host can do, and how to mend what it cannot" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
 #ifdef CONFIG_LIBXML2

@@ -108,12 +108,15 @@ static char *service_text(const OffloadResult *result, const char *name, const c
                            "Type=exec\n",
                            name, name);
     append_command(unit, result, program);
-    g_string_append(unit, "Restart=on-failure\n"
-                          "RestartSec=1\n"
-                          "# For the markers of a backup.\n"
-                          "StateDirectory=virtlane\n"
-                          "UMask=0077\n"
-                          "NoNewPrivileges=yes\n");
+    g_string_append(
+        unit,
+        "Restart=on-failure\n"
+        "RestartSec=1\n"
+        "# For the records of the disks, and for what proves after a restart that they are true.\n"
+        "StateDirectory=virtlane\n"
+        "FileDescriptorStoreMax=4096\n"
+        "UMask=0077\n"
+        "NoNewPrivileges=yes\n");
     return g_string_free(unit, false);
 }
 

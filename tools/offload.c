@@ -144,10 +144,10 @@ static void print_offloaded(const OffloadResult *result, const char *directory)
             "libvirt no longer manages these disks. With QMP=%s:\n"
             "\n"
             "  domblkstat    virtlane top $QMP\n"
-            "  blockresize   QMP's block_resize, with the disk's name as node-name\n"
-            "  blkdeviotune  QMP's block_set_io_throttle, with the disk's name as id\n"
-            "  block jobs    virtlane backup --qmp $QMP; qemu-img commit with the server stopped\n"
-            "  snapshots     virtlane backup; qemu-img snapshot with the server stopped\n",
+            "  blockresize   virtlane disk resize --qmp $QMP --disk NAME SIZE\n"
+            "  blkdeviotune  virtlane disk throttle ...\n"
+            "  block jobs    virtlane backup --qmp $QMP --to DIR; virtlane disk move ...\n"
+            "  snapshots     virtlane disk snapshot ...; virtlane disk commit ...\n",
             monitor);
 }
 

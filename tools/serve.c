@@ -12,6 +12,8 @@
 #include "tools/tools.h"
 #include "util/socket.h"
 
+#include <sys/un.h>
+
 typedef struct ServeOptions {
     char **images;
     char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user;
@@ -82,8 +84,12 @@ static char *socket_path(const ServeOptions *options, unsigned index)
                                 ? g_strdup_printf("%s/%s.sock", given, base)
                             : index ? g_strdup_printf("%s.%u", given, index)
                                     : g_strdup(given);
+    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
 
-    return g_canonicalize_filename(path, NULL);
+    /* QEMU takes no longer one, but may be started in this directory. */
+    return strlen(absolute) < sizeof(((struct sockaddr_un *)NULL)->sun_path)
+               ? g_steal_pointer(&absolute)
+               : g_steal_pointer(&path);
 }
 
 /* A guest can write any header into a raw image, so a header is never a reason to open it so. */

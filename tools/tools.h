@@ -15,6 +15,7 @@ static inline bool tool_is_flag(const char *word, const char *name)
 
 int backup_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
+int disk_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 int offload_main(int argc, char **argv);

@@ -25,7 +25,7 @@ void fd_limit_raise(void)
 
 bool fd_limit_check(unsigned count, Error **errp)
 {
-    uint64_t needed = reserved + count;
+    uint64_t needed = load_relaxed(&reserved) + count;
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_NOFILE, &limit) || needed <= limit.rlim_cur) {
@@ -45,7 +45,7 @@ bool fd_limit_reserve(unsigned count, Error **errp)
     if (!deferred && !fd_limit_check(count, errp)) {
         return false;
     }
-    reserved += count;
+    atomic_add(&reserved, count);
     return true;
 }
 
@@ -56,5 +56,5 @@ void fd_limit_defer(bool defer)
 
 void fd_limit_release(unsigned count)
 {
-    reserved -= count;
+    atomic_add(&reserved, -(uint64_t)count);
 }

@@ -80,9 +80,11 @@ static int inet_open(const char *host, const char *port, const struct addrinfo *
     return sock;
 }
 
-int inet_listen(const char *host, const char *port, Error **errp)
+int inet_listen(const char *host, const char *port, int family, Error **errp)
 {
-    const struct addrinfo hints = { .ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM };
+    const struct addrinfo hints = { .ai_flags = AI_PASSIVE,
+                                    .ai_family = family,
+                                    .ai_socktype = SOCK_STREAM };
 
     return inet_open(*host ? host : NULL, port, &hints, NULL, errp);
 }

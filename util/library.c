@@ -5,12 +5,16 @@
  */
 #include "util/library.h"
 
+#include "util/main-loop.h"
+
 #include <dlfcn.h>
 
 bool library_load(const char *soname, const char *const *names, void *functions, Error **errp)
 {
     void **addresses = functions;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     void *library;
+    MUTEX_GUARD(&lock);
 
     if (addresses[g_strv_length((char **)names) - 1]) {
         return true;

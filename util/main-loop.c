@@ -10,12 +10,8 @@
 #include <sys/eventfd.h>
 
 static pthread_mutex_t bql = PTHREAD_MUTEX_INITIALIZER;
-/*
- * Whoever holds the mutex has this too, except while it lends it out. It is no mutex because it has
- * no place in the lock order: a lender takes it back under whatever locks it has.
- */
-static sem_t bql_token;
-static __thread bool bql_is_mine; /* and neither borrowed nor lent out */
+static __thread bool bql_is_mine;
+static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
 
 static struct {
     pthread_mutex_t lock;
@@ -25,48 +21,15 @@ static struct {
     int wake_fd;
 } posted = { .lock = PTHREAD_MUTEX_INITIALIZER, .tail = &posted.head, .wake_fd = -1 };
 
-AT_STARTUP(bql, sem_init(&bql_token, 0, 1))
-
-void bql_borrow(void)
-{
-    TEMP_FAILURE_RETRY(sem_wait(&bql_token));
-}
-
-void bql_give_back(void)
-{
-    sem_post(&bql_token);
-}
-
-bool bql_lend(void)
-{
-    if (!bql_is_mine) {
-        return false;
-    }
-    bql_is_mine = false;
-    bql_give_back();
-    return true;
-}
-
-void bql_reclaim(bool lent)
-{
-    int saved = errno;
-
-    if (lent) {
-        bql_borrow();
-        bql_is_mine = true;
-    }
-    errno = saved;
-}
-
 void bql_lock(void)
 {
     pthread_mutex_lock(&bql);
-    bql_reclaim(true);
+    bql_is_mine = true;
 }
 
 void bql_unlock(void)
 {
-    bql_lend();
+    bql_is_mine = false;
     pthread_mutex_unlock(&bql);
 }
 
@@ -91,18 +54,48 @@ bool bql_set_held(bool held)
 
 void bql_wait(pthread_cond_t *cond)
 {
-    bool lent = bql_lend();
-
     pthread_cond_wait(cond, &bql);
-    bql_reclaim(lent);
 }
 
-void bql_lend_until(sem_t *sem)
+void bql_sem_wait(sem_t *sem)
 {
-    bool lent = bql_lend();
+    if (sem_trywait(sem) < 0) {
+        WITHOUT_BQL();
 
-    TEMP_FAILURE_RETRY(sem_wait(sem));
-    bql_reclaim(lent);
+        TEMP_FAILURE_RETRY(sem_wait(sem));
+    }
+}
+
+/* Any address that is the thread's own. */
+#define THIS_THREAD ((const void *)&bql_is_mine)
+
+bool turn_is_free(const Turn *turn)
+{
+    return !turn || !turn->depth || turn->holder == THIS_THREAD;
+}
+
+void turn_wait(void)
+{
+    bql_wait(&turn_ended);
+}
+
+Turn *turn_take(Turn *turn)
+{
+    while (!turn_is_free(turn)) {
+        turn_wait();
+    }
+    if (turn) {
+        turn->holder = THIS_THREAD;
+        turn->depth++;
+    }
+    return turn;
+}
+
+void turn_end(Turn *turn)
+{
+    if (turn && !--turn->depth) {
+        pthread_cond_broadcast(&turn_ended);
+    }
 }
 
 void main_loop_post(Work *work)

@@ -77,7 +77,8 @@ int prop_choose(const Prop *prop, const char *const *choices, const char *text, 
     }
     g_autofree char *list = g_strjoinv(", ", (char **)choices);
 
-    error_setg(errp, "%s must be one of %s; not '%s'", prop->name, list, text);
+    error_setg(errp, "%s must be %s%s; not '%s'", prop->name, strchr(list, ',') ? "one of " : "",
+               list, text);
     error_suggest(errp, text, choices);
     return -1;
 }

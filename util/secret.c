@@ -18,7 +18,7 @@ static const char *const format_names[] = { "raw", "base64", NULL };
 
 const Prop secret_props[] = {
     PROP(STRING, "id", SecretConf, id, NULL, "its name", .required = true),
-    PROP(JSON, "data", SecretConf, data, NULL, "the secret, which 'ps' shows to every user"),
+    PROP(ANY, "data", SecretConf, data, NULL, "the secret, which 'ps' shows to every user"),
     PROP(STRING, "file", SecretConf, file, NULL, "a file that holds the secret"),
     PROP(ENUM, "format", SecretConf, format, "raw", "its encoding", .choices = format_names),
     PROP_FIXED("keyid", NULL, "secrets cannot be encrypted; use file="),

@@ -5,6 +5,7 @@
  */
 #include "util/socket.h"
 
+#include "util/fd-store.h"
 #include "util/fdset.h"
 #include "util/keeper.h"
 #include "util/props.h"
@@ -20,13 +21,25 @@ typedef union FdControl {
     char bytes[CMSG_SPACE(SOCKET_MAX_FDS * sizeof(int))];
 } FdControl;
 
-static int unix_socket(const char *path, struct sockaddr_un *addr, Error **errp)
+/* A path that is too long is reached through its *@directory, which has to stay open meanwhile. */
+static int unix_socket(const char *path, struct sockaddr_un *addr, int *directory, Error **errp)
 {
+    g_autofree char *parent = g_path_get_dirname(path), *base = g_path_get_basename(path);
+    g_autofree char *shorter = NULL;
+
+    if (strlen(path) >= sizeof(addr->sun_path)) {
+        *directory = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (*directory < 0) {
+            error_set(errp, errno, "cannot find the directory of the socket '%s'", path);
+            return -1;
+        }
+        shorter = g_strdup_printf("/proc/self/fd/%d/%s", *directory, base);
+    }
     *addr = (struct sockaddr_un){ .sun_family = AF_UNIX };
-    if (!*path ||
-        g_strlcpy(addr->sun_path, path, sizeof(addr->sun_path)) >= sizeof(addr->sun_path)) {
-        error_setg(errp, "the socket path '%s' must have 1 to %zu bytes", path,
-                   sizeof(addr->sun_path) - 1);
+    if (!*path || g_strlcpy(addr->sun_path, shorter ?: path, sizeof(addr->sun_path)) >=
+                      sizeof(addr->sun_path)) {
+        error_setg(errp, "the socket path '%s' must have 1 to %zu bytes, or a shorter last part",
+                   path, sizeof(addr->sun_path) - 1);
         return -1;
     }
     int sock = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -41,9 +54,8 @@ static int unix_socket(const char *path, struct sockaddr_un *addr, Error **errp)
  * Connecting a datagram socket tells whether anything is bound to the file (EPROTOTYPE) or not
  * (ECONNREFUSED), and a live server sees no connection.
  */
-static bool remove_stale(const struct sockaddr_un *addr, Error **errp)
+static bool remove_stale(const char *path, const struct sockaddr_un *addr, Error **errp)
 {
-    const char *path = addr->sun_path;
     struct stat st;
 
     if (lstat(path, &st)) {
@@ -83,9 +95,9 @@ static bool set_access(const char *path, const SocketAccess *access, Error **err
 int unix_listen(const char *path, const SocketAccess *access, Error **errp)
 {
     struct sockaddr_un addr;
-    AUTO_CLOSE int sock = unix_socket(path, &addr, errp);
+    AUTO_CLOSE int directory = -1, sock = unix_socket(path, &addr, &directory, errp);
 
-    if (sock < 0 || !remove_stale(&addr, errp)) {
+    if (sock < 0 || !remove_stale(path, &addr, errp)) {
         return -1;
     }
     if (bind(sock, (struct sockaddr *)&addr, sizeof(addr))) {
@@ -108,7 +120,7 @@ int unix_connect(const char *path, Error **errp)
 {
     struct timeval limit = { .tv_sec = SOCKET_CONNECT_TIMEOUT_S }, none = { 0 };
     struct sockaddr_un addr;
-    AUTO_CLOSE int sock = unix_socket(path, &addr, errp);
+    AUTO_CLOSE int directory = -1, sock = unix_socket(path, &addr, &directory, errp);
 
     if (sock < 0) {
         return -1;
@@ -123,15 +135,33 @@ int unix_connect(const char *path, Error **errp)
     return g_steal_fd(&sock);
 }
 
-unsigned socket_activated_count(void)
+char **socket_passed_names(void)
 {
+    g_auto(GStrv) given = g_strsplit(getenv("LISTEN_FDNAMES") ?: "", ":", -1);
+    GPtrArray *names = g_ptr_array_new();
+    unsigned known = g_strv_length(given);
     uint64_t pid, count;
 
     if (!parse_uint(getenv("LISTEN_PID") ?: "", &pid) || pid != (uint64_t)getpid() ||
         !parse_uint(getenv("LISTEN_FDS") ?: "", &count)) {
-        return 0;
+        count = 0;
     }
-    return MIN(count, INT_MAX);
+    for (unsigned i = 0; i < MIN(count, UINT16_MAX); i++) {
+        g_ptr_array_add(names, g_strdup(i < known ? given[i] : ""));
+    }
+    g_ptr_array_add(names, NULL);
+    return (char **)g_ptr_array_free(names, false);
+}
+
+unsigned socket_activated_count(void)
+{
+    g_auto(GStrv) names = socket_passed_names();
+    unsigned count = 0;
+
+    while (names[count] && !g_str_has_prefix(names[count], FD_STORE_PREFIX)) {
+        count++;
+    }
+    return count;
 }
 
 static int activated_fd(const char *name)

@@ -319,6 +319,7 @@ int file_sync_attributes(const BlockNode *node)
 {
     FileState *s = node->state;
     FileSync *sync = &s->sync;
+    WITHOUT_BQL();
     MUTEX_GUARD(&sync->lock);
 
     while (load_relaxed(&sync->started) != sync->ended) {

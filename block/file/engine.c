@@ -139,14 +139,19 @@ bool file_channel_open(NodeChannel *base, Error **errp)
 
     channel->file = s;
     base->submit = s->engine->submit;
-    return !s->engine->attach || s->engine->attach(channel, errp);
+    if (s->engine->attach && !s->engine->attach(channel, errp)) {
+        base->submit = file_submit_to_workers;
+        return !errp;
+    }
+    channel->attached = true;
+    return true;
 }
 
 void file_channel_close(NodeChannel *base)
 {
     FileChannel *channel = file_channel(base);
 
-    if (channel->file->engine->detach) {
+    if (channel->attached && channel->file->engine->detach) {
         channel->file->engine->detach(channel);
     }
 }

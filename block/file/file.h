@@ -52,6 +52,7 @@ typedef struct FileState {
     uint32_t zero_align; /* of the ranges that the kernel can zero or discard */
     bool no_nowait;      /* the file system does not know RWF_NOWAIT */
     BlockPerm locked;
+    bool locks_fence; /* every writer of the image would see them */
     FileSync sync;
     /* If .align exceeds a sector, writes hold their blocks, and read-modify-write holds alone. */
     RangeLock writes;
@@ -63,6 +64,7 @@ typedef struct LinuxAio LinuxAio;
 struct FileChannel {
     NodeChannel base;
     FileState *file;
+    bool attached; /* to the engine */
     LinuxAio *aio;
 };
 
@@ -115,8 +117,15 @@ bool file_transfer_begin(FileChannel *channel, BlockRequest *req);
 /* @result is the kernel's: a length or -errno. */
 void file_transfer_done(BlockRequest *req, long result);
 
+/* ---- fence.c ---- */
+
+/* Whether every writer of the file or the device would see a lock on it. */
+bool file_locks_fence(int fd);
+
 /* ---- lock.c. Context: control. ---- */
 
 bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp);
 /* Lock on @fd, another description of the same file, what is locked now. */
 bool file_copy_locks(const FileState *s, int fd, Error **errp);
+/* Set the node's .found. */
+void file_note_found(BlockNode *node);

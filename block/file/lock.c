@@ -10,10 +10,13 @@
  */
 #include "block/file/file.h"
 
+#include "util/fd-store.h"
+
 #include <fcntl.h>
 
 #define USE_BYTES 100
 #define FORBID_BYTES 200
+#define TAKE_OVER_RETRY_US 1000
 
 static const char *const perm_names[BLOCK_PERM_BITS] = {
     "consistent read",
@@ -84,22 +87,85 @@ static bool nobody_holds(const FileState *s, off_t base, unsigned bits, Error **
     return true;
 }
 
+static bool nobody_objects(const FileState *s, BlockPerm old, BlockPerm perm, Error **errp)
+{
+    return nobody_holds(s, FORBID_BYTES, perm.use & ~old.use, errp) &&
+           nobody_holds(s, USE_BYTES, perm.forbid & ~old.forbid, errp);
+}
+
+/* ---- A lock that the last server has left in systemd's store ---- */
+
+/* Such a descriptor or -1, and whether it still keeps writers out. We do not, so far. */
+static int take_inherited(const FileState *s, const char *name, bool *holds)
+{
+    int fd = fd_store_take(name);
+
+    *holds = fd >= 0 && !nobody_holds(s, FORBID_BYTES, BLOCK_PERM_WRITE, NULL) &&
+             nobody_holds(&(FileState){ .filename = s->filename, .fd = fd }, FORBID_BYTES,
+                          BLOCK_PERM_WRITE, NULL);
+    return fd;
+}
+
+/*
+ * Our bytes are locked before that descriptor is closed, so there is no gap. It is not unlocked,
+ * nor used as ours: only its end shows that the kernel has finished the dead server's writes.
+ */
+static void let_inherited_end(const FileState *s, const char *name, int *fd, BlockPerm old,
+                              BlockPerm perm)
+{
+    uint64_t deadline = clock_ns() + BLOCK_LOCK_WAIT_NS;
+
+    fd_store_remove(name);
+    close_fd(fd);
+    while (!nobody_objects(s, old, perm, NULL) && clock_ns() < deadline) {
+        g_usleep(TAKE_OVER_RETRY_US);
+    }
+}
+
+/* Sets *@inherited if it has taken over from such a lock. */
+static bool change_locks(FileState *s, BlockPerm perm, bool *inherited, Error **errp)
+{
+    BlockPerm old = s->locked;
+    BlockPerm both = { old.use | perm.use, old.forbid | perm.forbid };
+    bool begins = fd_store_exists() && !((old.use | old.forbid) & BLOCK_PERM_WRITE) &&
+                  ((perm.use | perm.forbid) & BLOCK_PERM_WRITE);
+    WITHOUT_BQL();
+    g_autofree char *name = begins ? fd_store_name(BLOCK_KEPT_LOCK, s->fd) : NULL;
+    AUTO_CLOSE int kept = begins ? take_inherited(s, name, inherited) : -1;
+    bool ok = set_locks(s, both, errp);
+
+    if (kept >= 0) {
+        let_inherited_end(s, name, &kept, old, perm);
+    }
+    ok = ok && nobody_objects(s, old, perm, errp);
+    set_locks(s, ok ? perm : old, NULL);
+    return ok;
+}
+
+void file_note_found(BlockNode *node)
+{
+    const FileState *s = node->state;
+    WITHOUT_BQL();
+
+    node->untouched = !fstat(s->fd, &node->found);
+}
+
 bool file_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
 {
     FileState *s = node->state;
-    BlockPerm old = s->locked;
-    BlockPerm both = { old.use | perm.use, old.forbid | perm.forbid };
+    bool was_guarded = s->locked.forbid & BLOCK_PERM_WRITE, inherited = node->inherited_lock, ok;
 
-    if (s->locking == ON_OFF_AUTO_OFF) {
+    if (s->locking == ON_OFF_AUTO_OFF || node->leave_locks ||
+        (perm.use == s->locked.use && perm.forbid == s->locked.forbid)) {
         return true;
     }
-    if (!set_locks(s, both, errp) || !nobody_holds(s, FORBID_BYTES, perm.use & ~old.use, errp) ||
-        !nobody_holds(s, USE_BYTES, perm.forbid & ~old.forbid, errp)) {
-        set_locks(s, old, NULL);
-        return false;
+    ok = change_locks(s, perm, &inherited, errp);
+    if (!was_guarded && (s->locked.forbid & BLOCK_PERM_WRITE)) {
+        file_note_found(node);
     }
-    set_locks(s, perm, NULL);
-    return true;
+    node->fenced = s->locks_fence && (s->locked.forbid & BLOCK_PERM_WRITE);
+    node->inherited_lock = inherited && node->fenced;
+    return ok;
 }
 
 bool file_copy_locks(const FileState *s, int fd, Error **errp)

@@ -13,6 +13,7 @@
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 /* Where the kernel does not say what O_DIRECT needs. */
@@ -173,6 +174,7 @@ static bool file_node_open(BlockNode *node, Error **errp)
         return false;
     }
     s->sync = (FileSync){ .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
+    ASSERT_MAY_BLOCK();
     range_lock_init(&s->writes);
     if (!open_descriptor(node, errp) || !check_type(node, errp) || !read_alignment(node, errp) ||
         !read_size(s, errp) || !file_start_engine(node, in_memory(s), errp)) {
@@ -180,6 +182,8 @@ static bool file_node_open(BlockNode *node, Error **errp)
         fd_limit_release(1);
         return false;
     }
+    file_note_found(node);
+    s->locks_fence = file_locks_fence(s->fd);
     s->real_paths = file_is_fdset(s->filename) ? g_string_chunk_new(NAME_MAX) : NULL;
     return true;
 }
@@ -208,6 +212,7 @@ static bool file_activate(BlockNode *node, Error **errp)
                                     s->filename);
         }
     }
+    file_note_found(node);
     return read_size(s, errp);
 }
 
@@ -238,6 +243,7 @@ static bool file_resize(BlockNode *node, uint64_t size, Error **errp)
     LockedRange tail = { ALIGN_DOWN(MIN(size, file_size(node)), s->align), UINT64_MAX, true };
     int code = 0;
 
+    ASSERT_MAY_BLOCK();
     if (s->is_device) {
         return resize_device(s, size, errp);
     }
@@ -309,14 +315,23 @@ static const char *file_filename(const BlockNode *node)
     return g_string_chunk_insert_const(s->real_paths, path);
 }
 
+/* From what the kernel has cached, since the storage may not answer. */
 static void file_describe(const BlockNode *node, json_t *info, json_t *image)
 {
     const FileState *s = node->state;
-    struct stat st;
+    g_autofree char *link = file_proc_path(s->fd);
+    g_autofree char *path = g_file_read_link(link, NULL);
+    g_autofree char *uri = path ? g_filename_to_uri(path, NULL, NULL) : NULL;
+    struct statx st;
 
     json_object_set_new(info, "aio", json_string(s->engine->name));
-    if (fstat(s->fd, &st) == 0) {
-        json_object_set_new(image, "actual-size", json_integer(st.st_blocks * STAT_BLOCK_SIZE));
+    if (!statx(s->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BLOCKS | STATX_INO, &st)) {
+        json_object_set_new(image, "actual-size",
+                            json_integer((json_int_t)st.stx_blocks * STAT_BLOCK_SIZE));
+        json_object_set_new(image, "host-file",
+                            json_pack("{sI sI ss*}", "device",
+                                      (json_int_t)makedev(st.stx_dev_major, st.stx_dev_minor),
+                                      "inode", (json_int_t)st.stx_ino, "uri", uri));
     }
 }
 
@@ -334,3 +349,6 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
 
 const BlockDriver block_driver_file = FILE_DRIVER("file");
 const BlockDriver block_driver_host_device = FILE_DRIVER("host_device");
+
+BLOCK_DRIVER_REGISTER(block_driver_file)
+BLOCK_DRIVER_REGISTER(block_driver_host_device)

@@ -13,6 +13,7 @@
 #include "block/remote.h"
 #include "block/workers.h"
 #include "util/library.h"
+#include "util/socket-address.h"
 
 #include <libnbd.h>
 
@@ -33,19 +34,6 @@
 extern struct LibNbd {
     LIBNBD_FUNCTIONS(LIBRARY_MEMBER)
 } libnbd;
-
-typedef enum NbdServerType {
-    NBD_SERVER_INET,
-    NBD_SERVER_UNIX,
-    NBD_SERVER_FD,
-} NbdServerType;
-
-typedef struct NbdServer {
-    NbdServerType type;
-    char *host, *port, *path, *fd;
-    bool keep_alive;
-    OnOffAuto ipv4, ipv6;
-} NbdServer;
 
 /* What a server says of its export. */
 typedef struct NbdFacts {
@@ -83,14 +71,14 @@ typedef struct NbdJournal {
 } NbdJournal;
 
 typedef struct NbdClient {
-    json_t *server_opts;
+    SocketAddress server;
     char *export;
     uint32_t reconnect_delay_s, open_timeout_s, request_timeout_s, multi_conn;
 
     /* Constant once the node is open. */
     BlockNode *node;
-    NbdServer server;
     char *uri;
+    char *identity; /* the same, with the address that the first connection reached */
     NbdFacts facts;
     pthread_t thread;
     int wake_fd;
@@ -114,14 +102,9 @@ typedef struct NbdClient {
     RateLimit log;
 } NbdClient;
 
-/* ---- address.c. Context: control until the thread starts, then the thread. ---- */
+/* ---- driver.c ---- */
 
-/* Free @server with nbd_server_free() after a failure too. */
-bool nbd_server_parse(NbdServer *server, json_t *opts, Error **errp);
-void nbd_server_free(NbdServer *server);
-char *nbd_server_uri(const NbdServer *server, const char *export);
-/* A connected socket, or -1. */
-int nbd_server_connect(const NbdServer *server, Error **errp);
+char *nbd_server_uri(const SocketAddress *server, const char *export);
 
 /* ---- connect.c. Context: the same. ---- */
 

@@ -22,7 +22,7 @@ static bool handshake_failed(Error **errp)
     return false;
 }
 
-static bool shake_hands(const NbdClient *s, struct nbd_handle *handle, Error **errp)
+static bool shake_hands(NbdClient *s, struct nbd_handle *handle, Error **errp)
 {
     uint64_t deadline;
     int sock;
@@ -31,9 +31,15 @@ static bool shake_hands(const NbdClient *s, struct nbd_handle *handle, Error **e
         libnbd.nbd_add_meta_context(handle, LIBNBD_CONTEXT_BASE_ALLOCATION) < 0) {
         return handshake_failed(errp);
     }
-    sock = nbd_server_connect(&s->server, errp);
+    sock = socket_address_connect(&s->server, NULL, errp);
     if (sock < 0) {
         return false;
+    }
+    if (!s->identity) {
+        g_auto(SocketAddress) resolved = { 0 };
+
+        socket_address_resolve(&s->server, sock, &resolved);
+        s->identity = nbd_server_uri(&resolved, s->export);
     }
     if (libnbd.nbd_aio_connect_socket(handle, sock) < 0) {
         return handshake_failed(errp);
@@ -122,7 +128,7 @@ static bool add_connection(NbdClient *s, Error **errp)
 
 bool nbd_client_connect(NbdClient *s, Error **errp)
 {
-    bool more = add_connection(s, errp) && s->server.type != NBD_SERVER_FD &&
+    bool more = add_connection(s, errp) && s->server.type != SOCKET_ADDRESS_FD &&
                 libnbd.nbd_can_multi_conn(s->handles[0]) == 1;
 
     while (more && s->connections < s->multi_conn) {

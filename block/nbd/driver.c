@@ -11,9 +11,9 @@
 struct LibNbd libnbd;
 
 static const Prop nbd_props[] = {
-    PROP(JSON, "server", NbdClient, server_opts, NULL,
+    PROP(STRUCT, "server", NbdClient, server, NULL,
          "server.type=unix,server.path=PATH or server.type=inet,server.host=HOST",
-         .required = true),
+         .type = &socket_address_type, .required = true),
     PROP(STRING, "export", NbdClient, export, "", "the export's name"),
     PROP(UINT, "reconnect-delay", NbdClient, reconnect_delay_s, "0",
          "seconds for which requests wait for a lost server"),
@@ -32,15 +32,30 @@ static const Prop nbd_props[] = {
 static bool nbd_node_check(BlockNode *node, Error **errp)
 {
     const NbdClient *s = node->state;
-    NbdServer server = { 0 };
-    bool ok = nbd_server_parse(&server, s->server_opts, errp);
 
-    if (ok && server.type == NBD_SERVER_FD && (s->reconnect_delay_s || s->open_timeout_s)) {
-        ok = error_setg(errp, "reconnect-delay and open-timeout need a server of the type unix or "
-                              "inet: a descriptor cannot connect again");
+    if (s->server.ipv4 == ON_OFF_AUTO_OFF && s->server.ipv6 == ON_OFF_AUTO_OFF) {
+        return error_setg(errp, "server: ipv4 and ipv6 cannot both be off");
     }
-    nbd_server_free(&server);
-    return ok;
+    if (s->server.type == SOCKET_ADDRESS_FD && (s->reconnect_delay_s || s->open_timeout_s)) {
+        return error_setg(errp,
+                          "reconnect-delay and open-timeout need a server of the type unix or "
+                          "inet: a descriptor cannot connect again");
+    }
+    return true;
+}
+
+char *nbd_server_uri(const SocketAddress *server, const char *export)
+{
+    const char *slash = *export ? "/" : "";
+
+    if (server->type == SOCKET_ADDRESS_UNIX) {
+        return g_strdup_printf("nbd+unix://%s%s?socket=%s", slash, export, server->path);
+    }
+    if (server->type == SOCKET_ADDRESS_FD) {
+        return g_strdup_printf("nbd+fd://%s%s?fd=%s", slash, export, server->fd);
+    }
+    return g_strdup_printf(strchr(server->host, ':') ? "nbd://[%s]:%s%s%s" : "nbd://%s:%s%s%s",
+                           server->host, server->port, slash, export);
 }
 
 static bool connect_first(NbdClient *s, Error **errp)
@@ -59,7 +74,7 @@ static bool connect_first(NbdClient *s, Error **errp)
 static void release(NbdClient *s)
 {
     nbd_client_disconnect(s);
-    nbd_server_free(&s->server);
+    g_free(s->identity);
     g_free(s->uri);
 }
 
@@ -72,7 +87,6 @@ static bool nbd_node_open(BlockNode *node, Error **errp)
         return false;
     }
     s->node = node;
-    nbd_server_parse(&s->server, s->server_opts, NULL); /* it has been checked */
     s->uri = nbd_server_uri(&s->server, s->export);
     if (!connect_first(s, errp) ||
         (s->facts.read_only && !block_node_make_read_only(node, "the export", errp)) ||
@@ -134,8 +148,15 @@ static const char *nbd_node_filename(const BlockNode *node)
     return s->uri;
 }
 
+static const char *nbd_node_identity(const BlockNode *node)
+{
+    const NbdClient *s = node->state;
+
+    return s->identity;
+}
+
 /* Going inactive flushes, which empties the journal; nothing else is cached. */
-const BlockDriver block_driver_nbd = {
+static const BlockDriver block_driver_nbd = {
     .name = "nbd",
     .props = nbd_props,
     .state_size = sizeof(NbdClient),
@@ -148,4 +169,7 @@ const BlockDriver block_driver_nbd = {
     .execute = nbd_request_execute,
     .channel_open = nbd_node_channel_open,
     .filename = nbd_node_filename,
+    .identity = nbd_node_identity,
 };
+
+BLOCK_DRIVER_REGISTER(block_driver_nbd)

@@ -207,7 +207,7 @@ static void reconnect(NbdClient *s)
 {
     g_autoptr(Error) err = NULL;
 
-    if (s->server.type == NBD_SERVER_FD || clock_ns() < s->retry_ns) {
+    if (s->server.type == SOCKET_ADDRESS_FD || clock_ns() < s->retry_ns) {
         return;
     }
     if (nbd_client_connect(s, &err) && nbd_journal_replay(&s->journal, s->handles[0], &err)) {

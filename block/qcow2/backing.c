@@ -5,16 +5,27 @@
  */
 #include "block/qcow2/qcow2.h"
 
-#include <sys/stat.h>
+#include "util/file.h"
 
-/* The images whose backing files are being opened, from the top down. */
-static struct stat chain[BLOCK_MAX_BACKING_FILES];
-static unsigned depth;
-
-static bool in_chain(const struct stat *st)
+/* How many images above @node are opening their backing files. */
+static unsigned depth_of(const BlockNode *node)
 {
-    for (unsigned i = 0; i < depth; i++) {
-        if (chain[i].st_dev == st->st_dev && chain[i].st_ino == st->st_ino) {
+    unsigned depth = 0;
+
+    while ((node = node->opener)) {
+        depth += node->driver == &block_driver_qcow2;
+    }
+    return depth;
+}
+
+/* Whether @node, or one of those, has the file @st open. */
+static bool in_chain(const BlockNode *node, const struct stat *st)
+{
+    for (; node; node = node->opener) {
+        const BlockNode *protocol = block_protocol(node);
+
+        if (protocol->driver->descriptor &&
+            file_is_same(protocol->driver->descriptor(protocol), st)) {
             return true;
         }
     }
@@ -69,7 +80,7 @@ static bool open_named(Qcow2 *s, const char *path, Error **errp)
     const char *format;
     struct stat st = { 0 };
 
-    if (stat(path, &st) == 0 && in_chain(&st)) {
+    if (stat(path, &st) == 0 && in_chain(s->node, &st)) {
         return error_setg(errp, "its backing file '%s' makes a loop", path);
     }
     format = choose_format(s, path, errp);
@@ -81,7 +92,7 @@ static bool open_named(Qcow2 *s, const char *path, Error **errp)
                      json_string_nocheck(path));
     if (!block_node_open_child(s->node, BLOCK_CHILD_BACKING, opts, errp)) {
         /* Once only: the rest of a long chain would bury the cause. */
-        if (depth == 1) {
+        if (!depth_of(s->node)) {
             error_prepend(errp, "in its backing chain: ");
         }
         return false;
@@ -96,18 +107,13 @@ bool qcow2_open_backing(Qcow2 *s, Error **errp)
     bool ok = true;
 
     if (!edge->node && s->header.backing_name && !s->node->child_conf[BLOCK_CHILD_BACKING].none) {
-        if (depth == BLOCK_MAX_BACKING_FILES) {
+        if (depth_of(s->node) == BLOCK_MAX_BACKING_FILES) {
             error_setg(errp, "the chain has more than %d backing files", BLOCK_MAX_BACKING_FILES);
             error_append_hint(errp, "shorten it with 'qemu-img commit' or 'qemu-img rebase'");
             return false;
         }
-        if (stat(block_node_filename(s->node), &chain[depth]) < 0) {
-            chain[depth] = (struct stat){ 0 };
-        }
-        depth++;
         path = resolve_name(s, errp);
         ok = path && open_named(s, path, errp);
-        depth--;
     }
     s->backing = edge->node;
     return ok;

@@ -1,55 +1,9 @@
 /*
  * The first cluster of a qcow2 image.
  *
- * Only single fields of the first sector are ever rewritten, so whatever else is there stays.
- *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/qcow2/qcow2.h"
-
-#define MAGIC 0x514649fb
-#define MIN_CLUSTER_BITS 9
-#define MIN_EXTENDED_CLUSTER_BITS 14
-#define MAX_CLUSTER_BITS 21
-#define MAX_REFCOUNT_ORDER 6
-#define V2_REFCOUNT_ORDER 4
-#define MAX_BACKING_NAME 1023
-#define MAX_BACKING_FORMAT 15
-#define L2_ENTRY_ORDER 3
-
-#define EXTENSION_END 0
-#define EXTENSION_BACKING_FORMAT 0xe2792aca
-#define EXTENSION_BITMAPS 0x23852875
-#define EXTENSION_ALIGN 8
-
-#define KNOWN_INCOMPAT                                                                             \
-    (QCOW2_INCOMPAT_DIRTY | QCOW2_INCOMPAT_CORRUPT | QCOW2_INCOMPAT_COMPRESSION |                  \
-     QCOW2_INCOMPAT_EXTENDED_L2)
-
-/* Big-endian, as are the next two. */
-typedef struct RawHeader {
-    uint32_t magic, version;
-    uint64_t backing_offset;
-    uint32_t backing_length, cluster_bits;
-    uint64_t size;
-    uint32_t crypt_method, l1_size;
-    uint64_t l1_offset, reftable_offset;
-    uint32_t reftable_clusters, snapshots;
-    uint64_t snapshots_offset;
-    /* Version 3. */
-    uint64_t incompatible, compatible, autoclear;
-    uint32_t refcount_order, length;
-    uint8_t compression; /* if .length includes it */
-} RawHeader;
-
-typedef struct RawExtension {
-    uint32_t type, length;
-} RawExtension;
-
-typedef struct RawBitmaps {
-    uint32_t count, reserved;
-    uint64_t directory_bytes, directory_offset;
-} RawBitmaps;
+#include "block/qcow2/header.h"
 
 uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size)
 {
@@ -304,77 +258,132 @@ int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters)
     return WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
 }
 
-/* ---- New images, with qemu-img's defaults ---- */
+/* ---- The extensions ---- */
 
-#define NEW_CLUSTER_BITS 16
-
-/* The first clusters of a new image. */
-enum {
-    NEW_HEADER,
-    NEW_REFTABLE,
-    NEW_REFBLOCK,
-    NEW_L1
-};
-
-/* Returns the offset of the name. */
-static uint64_t encode_backing(char *cluster, uint64_t at, const char *name, const char *format)
+void qcow2_append_extension(GByteArray *cluster, uint32_t type, const void *data, uint32_t length)
 {
-    RawExtension extension = { htobe32(EXTENSION_BACKING_FORMAT), htobe32(strlen(format)) };
+    static const uint8_t padding[EXTENSION_ALIGN];
+    RawExtension extension = { htobe32(type), htobe32(length) };
 
-    memcpy(cluster + at, &extension, sizeof(extension));
-    at += sizeof(extension);
-    g_stpcpy(cluster + at, format);
-    at += ALIGN_UP(strlen(format), EXTENSION_ALIGN) + sizeof(extension); /* that ends them */
-    g_stpcpy(cluster + at, name);
-    return at;
+    g_byte_array_append(cluster, (uint8_t *)&extension, sizeof(extension));
+    g_byte_array_append(cluster, data ?: padding, length);
+    g_byte_array_append(cluster, padding, ALIGN_UP(length, EXTENSION_ALIGN) - length);
 }
 
-/* Sets errno if it fails. */
-static bool write_all(int fd, const char *data, size_t bytes)
+bool qcow2_end_header(GByteArray *cluster, const char *name, Error **errp)
 {
-    for (ssize_t done; bytes; data += done, bytes -= done) {
-        errno = ENOSPC; /* if nothing is written */
-        done = TEMP_FAILURE_RETRY(write(fd, data, bytes));
-        if (done <= 0) {
-            return false;
-        }
+    size_t length = name ? strlen(name) : 0;
+    RawHeader *raw;
+
+    qcow2_append_extension(cluster, EXTENSION_END, NULL, 0);
+    raw = (RawHeader *)cluster->data;
+    raw->backing_offset = htobe64(length ? cluster->len : 0);
+    raw->backing_length = htobe32(length);
+    if (length > MAX_BACKING_NAME || cluster->len + length > BIT(be32toh(raw->cluster_bits))) {
+        return error_setg_errno(errp, ENAMETOOLONG, "the header has no room for the backing file");
     }
+    g_byte_array_append(cluster, (const uint8_t *)(name ?: ""), length);
     return true;
 }
 
-bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp)
+/* The first cluster with what @header says of the backing file and the bitmaps, or NULL. */
+static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *header, Error **errp)
 {
-    const uint64_t cluster = BIT(NEW_CLUSTER_BITS), bytes = NEW_L1 * cluster;
-    uint64_t l1_size = qcow2_l1_entries(&(Qcow2Header){ .cluster_bits = NEW_CLUSTER_BITS }, size);
-    uint64_t clusters = NEW_L1 + DIV_ROUND_UP(l1_size * sizeof(uint64_t), cluster);
-    g_autofree char *image = g_malloc0(bytes);
-    RawHeader *raw = (RawHeader *)image;
-    uint16_t *counts = (uint16_t *)(image + NEW_REFBLOCK * cluster);
+    const RawHeader *raw = (const RawHeader *)old;
+    uint64_t at = decode(raw, &(Qcow2Header){ 0 }), name_at = be64toh(raw->backing_offset);
+    uint64_t end = name_at ? MIN(name_at, s->cluster_size) : s->cluster_size;
+    RawBitmaps bitmaps = { htobe32(header->bitmaps), 0, htobe64(header->bitmap_directory_bytes),
+                           htobe64(header->bitmap_directory_offset) };
+    g_autoptr(GByteArray) cluster = g_byte_array_new();
 
-    if (l1_size > QCOW2_MAX_L1_BYTES / sizeof(uint64_t) ||
-        (backing && strlen(backing) > MAX_BACKING_NAME)) {
-        return error_setg(errp, "the disk is too large for an overlay, or its path too long");
+    g_byte_array_append(cluster, (const uint8_t *)old, MIN(at, s->cluster_size));
+    if (header->version > 2) {
+        ((RawHeader *)cluster->data)->autoclear = htobe64(header->autoclear);
     }
-    *raw = (RawHeader){
-        .magic = htobe32(MAGIC),
-        .version = htobe32(3),
-        .cluster_bits = htobe32(NEW_CLUSTER_BITS),
-        .size = htobe64(size),
-        .l1_size = htobe32(l1_size),
-        .l1_offset = htobe64(l1_size ? NEW_L1 * cluster : 0),
-        .reftable_offset = htobe64(NEW_REFTABLE * cluster),
-        .reftable_clusters = htobe32(1),
-        .refcount_order = htobe32(V2_REFCOUNT_ORDER),
-        .length = htobe32(offsetof(RawHeader, compression)),
-    };
-    if (backing) {
-        raw->backing_length = htobe32(strlen(backing));
-        raw->backing_offset = htobe64(encode_backing(image, be32toh(raw->length), backing, format));
+    if (header->bitmaps) {
+        qcow2_append_extension(cluster, EXTENSION_BITMAPS, &bitmaps, sizeof(bitmaps));
     }
-    *(uint64_t *)(image + NEW_REFTABLE * cluster) = htobe64(NEW_REFBLOCK * cluster);
-    for (uint64_t i = 0; i < clusters; i++) {
-        counts[i] = htobe16(1);
+    if (header->backing_name && header->backing_format) {
+        qcow2_append_extension(cluster, EXTENSION_BACKING_FORMAT, header->backing_format,
+                               strlen(header->backing_format));
     }
-    return (write_all(fd, image, bytes) && ftruncate(fd, (off_t)(clusters * cluster)) == 0) ||
-           error_setg_errno(errp, errno, "cannot write a new overlay");
+    while (at + sizeof(RawExtension) <= end) {
+        const RawExtension *extension = (const RawExtension *)(old + at);
+        uint32_t type = be32toh(extension->type), length = be32toh(extension->length);
+
+        at += sizeof(*extension);
+        if (type == EXTENSION_END || length > end - at) {
+            break;
+        }
+        /* Without the names, which serve only messages, it fits one sector and cannot be torn. */
+        if (type != EXTENSION_BITMAPS && type != EXTENSION_BACKING_FORMAT &&
+            type != EXTENSION_FEATURE_NAMES) {
+            qcow2_append_extension(cluster, type, old + at, length);
+        }
+        at += ALIGN_UP(length, EXTENSION_ALIGN);
+    }
+    return qcow2_end_header(cluster, header->backing_name, errp) ? g_steal_pointer(&cluster) : NULL;
+}
+
+static bool rewrite(Qcow2 *s, const Qcow2Header *header, Error **errp)
+{
+    g_autofree char *old = qcow2_buffer(s->cluster_size);
+    g_autoptr(GByteArray) cluster = NULL;
+
+    return qcow2_succeeded(block_pread(s->file, 0, old, s->cluster_size), "read the header",
+                           errp) &&
+           (cluster = rebuild(s, old, header, errp)) &&
+           qcow2_succeeded(write_fields(s, (RawHeader *)cluster->data, 0, cluster->len),
+                           "write the header", errp);
+}
+
+int qcow2_header_set_bitmaps(Qcow2 *s, uint32_t count, uint64_t offset, uint64_t bytes)
+{
+    QCOW2_GUARD(&s->header_lock);
+    Qcow2Header header = s->header;
+    g_autoptr(Error) err = NULL;
+
+    header.bitmaps = count;
+    header.bitmap_directory_offset = offset;
+    header.bitmap_directory_bytes = bytes;
+    header.autoclear =
+        (header.autoclear & ~QCOW2_AUTOCLEAR_BITMAPS) | (count ? QCOW2_AUTOCLEAR_BITMAPS : 0);
+    if (!rewrite(s, &header, &err)) {
+        return -err->code;
+    }
+    s->header.bitmaps = count;
+    s->header.bitmap_directory_offset = offset;
+    s->header.bitmap_directory_bytes = bytes;
+    s->header.autoclear = header.autoclear;
+    return 0;
+}
+
+static bool write_backing_name(Qcow2 *s, const char *name, const char *format, Error **errp)
+{
+    QCOW2_GUARD(&s->header_lock);
+    Qcow2Header header = s->header;
+
+    header.backing_name = (char *)name;
+    header.backing_format = (char *)format;
+    return rewrite(s, &header, errp);
+}
+
+bool qcow2_set_backing_name(BlockNode *node, const char *name, const char *format, Error **errp)
+{
+    Qcow2 *s = node->state;
+
+    if (!load_relaxed(&s->writable)) {
+        return error_setg(errp, "'%s' takes no writes", block_node_filename(node));
+    }
+    if (!write_backing_name(s, name, format, errp)) {
+        error_prepend(errp, "'%s': ", block_node_filename(node));
+        return false;
+    }
+    WITH_BQL(); /* for the queries */
+
+    qcow2_header_free(&s->header);
+    s->header.backing_name = g_strdup(name);
+    s->header.backing_format = name ? g_strdup(format) : NULL;
+    node->names_backing = name;
+    return true;
 }

@@ -26,6 +26,17 @@ typedef struct RawSnapshot {
 
 static_assert(sizeof(void *) == sizeof(uint64_t), "a group's number has to fit a pointer");
 
+static const EventType events[] = {
+    { "BLOCK_IMAGE_CORRUPTED",
+      PROP_TABLE(MEMBER(STRING, "device", "empty"), MEMBER(STRING, "node-name", "its node"),
+                 MEMBER(STRING, "msg", "what is wrong"),
+                 MEMBER(BOOL, "fatal", "it was writable, and is no longer")),
+      "A qcow2 image has turned out to be damaged." },
+    {},
+};
+
+EVENT_REGISTER(events)
+
 void qcow2_set_damaged(Error **errp, const char *fmt, ...)
 {
     g_autofree char *cause = NULL;

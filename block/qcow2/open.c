@@ -25,6 +25,13 @@ static const Prop qcow2_props[] = {
     {},
 };
 
+/* A view's backing file is written. An unused node over a writable one may be about to become one.
+ */
+static bool lets_backing_change(const BlockNode *node, BlockPerm users)
+{
+    return node->is_view || (!users.use && !block_backing_child(node)->read_only);
+}
+
 static bool qcow2_set_perm(BlockNode *node, BlockPerm users, Error **errp)
 {
     const unsigned changes = BLOCK_PERM_WRITE | BLOCK_PERM_RESIZE;
@@ -35,9 +42,10 @@ static bool qcow2_set_perm(BlockNode *node, BlockPerm users, Error **errp)
     if (node->active) {
         perm = (BlockPerm){ BLOCK_PERM_READ, node->force_share ? 0 : changes };
     }
-    BlockPerm below = { perm.use | (node->mirror ? changes : 0), perm.forbid }; /* a commit's */
-
-    if (backing->node && !block_edge_set_perm(backing, below, errp)) {
+    if (backing->node &&
+        !block_edge_set_perm(
+            backing, (BlockPerm){ perm.use, lets_backing_change(node, users) ? 0 : perm.forbid },
+            errp)) {
         return false;
     }
     perm.use |= node->active && !node->read_only ? changes : 0;
@@ -59,8 +67,12 @@ static bool read_header(Qcow2 *s, bool again, Error **errp)
         error_append_hint(errp, "remove the node and add it again");
         return false;
     }
+    WITH_BQL(); /* for the queries */
+
     qcow2_header_free(&s->header);
     s->header = header;
+    s->node->names_backing = header.backing_name;
+    s->node->cluster_size = BIT(header.cluster_bits);
     s->cluster_bits = header.cluster_bits;
     s->cluster_size = BIT(header.cluster_bits);
     s->extended = header.incompatible & QCOW2_INCOMPAT_EXTENDED_L2;
@@ -83,6 +95,7 @@ static void unload(Qcow2 *s)
     g_array_set_size(s->released, 0);
     store_relaxed(&s->released_clusters, 0);
     s->reserve.goal = 0;
+    s->has_written = false;
 }
 
 static bool check_not_corrupt(const Qcow2 *s, Error **errp)
@@ -98,10 +111,13 @@ static bool check_not_corrupt(const Qcow2 *s, Error **errp)
 /* Writes nothing. */
 static bool load_tables(Qcow2 *s, Error **errp)
 {
-    return check_not_corrupt(s, errp) && qcow2_claim(s, "the header", 0, BLOCK_SECTOR_SIZE, errp) &&
-           qcow2_refcounts_load(s, errp) && qcow2_mapping_load(s, errp) &&
-           qcow2_snapshots_load(s, errp) && (s->node->read_only || qcow2_bitmaps_load(s, errp)) &&
-           qcow2_check_complete(s, errp);
+    if (!check_not_corrupt(s, errp) || !qcow2_claim(s, "the header", 0, BLOCK_SECTOR_SIZE, errp) ||
+        !qcow2_refcounts_load(s, errp) || !qcow2_mapping_load(s, errp) ||
+        !qcow2_snapshots_load(s, errp)) {
+        return false;
+    }
+    qcow2_bitmaps_load(s);
+    return qcow2_check_complete(s, errp);
 }
 
 /* Writes in place must stay inside the file, and QEMU may leave the last cluster short. */
@@ -118,6 +134,10 @@ static bool start_writing(Qcow2 *s, Error **errp)
     uint64_t unknown = s->header.autoclear & ~(s->header.bitmaps ? QCOW2_AUTOCLEAR_BITMAPS : 0);
     int ret = 0;
 
+    if (!qcow2_bitmaps_check(s, errp)) {
+        return false;
+    }
+    s->has_written = true;
     s->found_file_size = block_node_size(s->file);
     if ((s->header.incompatible & QCOW2_INCOMPAT_DIRTY) && !qcow2_rebuild_refcounts(s, errp)) {
         return false;
@@ -128,11 +148,10 @@ static bool start_writing(Qcow2 *s, Error **errp)
     ret = ret ? ret : complete_last_cluster(s);
     /* A process that was killed may have left the counts that we build on unsynced. */
     ret = ret ? ret : qcow2_sync(s);
-    ret = ret ? ret : qcow2_bitmaps_set_in_use(s, true);
+    ret = ret ? ret : qcow2_bitmaps_set_in_use(s);
     if (!qcow2_succeeded(ret, "prepare it for writing", errp)) {
         return false;
     }
-    qcow2_bitmaps_track(s);
     store_relaxed(&s->writable, true);
     return true;
 }
@@ -168,10 +187,6 @@ static void tidy_up(Qcow2 *s)
     int ret = qcow2_bitmaps_store(s);
 
     if (ret) {
-        g_array_set_size(s->bitmaps, 0); /* they stay marked as in use, for good */
-    }
-    ret = ret ? ret : qcow2_bitmaps_set_in_use(s, false);
-    if (ret) {
         warn_report("cannot store the bitmaps of '%s': %s; the next backup must be a full one",
                     name, strerror(-ret));
     }
@@ -195,18 +210,16 @@ static bool stop_writing(Qcow2 *s, Error **errp)
 
 static bool resume_writing(Qcow2 *s, Error **errp)
 {
-    bool first_time = !s->bitmaps;
-
     if (!check_not_corrupt(s, errp)) {
         return false;
     }
-    if (!first_time && !s->may_resume) {
+    if (s->has_written && !s->may_resume) {
         error_setg(errp, "it takes no writes, after an earlier error");
         error_append_hint(errp, "open it again");
         return false;
     }
     s->may_resume = false;
-    return (!first_time || qcow2_bitmaps_load(s, errp)) && start_writing(s, errp);
+    return start_writing(s, errp);
 }
 
 /* The tables stay in memory, so that no failure here can take the image from its readers. */
@@ -225,9 +238,6 @@ static bool qcow2_deactivate(BlockNode *node, Error **errp)
     if (!stop_writing(s, errp)) {
         return name_image(s, errp);
     }
-
-    /* blk_flush() may be running. */
-    QCOW2_GUARD(&s->reclaim_lock);
     unload(s);
     return true;
 }
@@ -306,7 +316,7 @@ static void qcow2_backing_changed(BlockNode *node)
 static void set_text(json_t *object, const char *key, const char *text)
 {
     if (text) {
-        json_object_set_new(object, key, block_json_text(text));
+        json_object_set_new(object, key, json_text(text));
     }
 }
 
@@ -347,7 +357,12 @@ const BlockDriver block_driver_qcow2 = {
     .execute = qcow2_execute,
     .backing_changed = qcow2_backing_changed,
     .layer_status = qcow2_layer_status,
+    .populate = qcow2_populate,
+    .set_backing_name = qcow2_set_backing_name,
+    .can_store = qcow2_can_store,
     .channel_open = qcow2_channel_open,
     .channel_close = qcow2_channel_close,
     .describe = qcow2_describe,
 };
+
+BLOCK_DRIVER_REGISTER(block_driver_qcow2)

@@ -115,6 +115,7 @@ typedef struct Qcow2Inflated {
 } Qcow2Inflated;
 
 typedef struct Qcow2Channel Qcow2Channel;
+typedef struct Qcow2Bitmaps Qcow2Bitmaps;
 
 typedef struct Qcow2 {
     uint64_t cache_bytes; /* an option */
@@ -126,8 +127,9 @@ typedef struct Qcow2 {
     unsigned cluster_bits;
     unsigned l2_bits; /* of the entries in a table */
     bool extended;
-    bool writable;   /* loaded for writing, and not found corrupt since; for any thread */
-    bool may_resume; /* writes have stopped on request, and not for an error */
+    bool writable;    /* loaded for writing, and not found corrupt since; for any thread */
+    bool may_resume;  /* writes have stopped on request, and not for an error */
+    bool has_written; /* since the tables were loaded */
     bool corrupt;
 
     /* Only while the node is active. */
@@ -137,9 +139,7 @@ typedef struct Qcow2 {
     Qcow2Reserve reserve;
     GHashTable *metadata; /* the clusters that must never hold guest data */
     GArray *snapshots;    /* the Qcow2Table of each one's L1 */
-    GArray *bitmaps;
-    uint64_t *changes; /* what has been written since the bitmaps were stored; may be NULL */
-    unsigned change_bits;
+    Qcow2Bitmaps *bitmaps;
     uint64_t found_file_size;
 
     /* References that L2 tables have given up, but that the refcounts still include. */
@@ -207,6 +207,8 @@ int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clea
 int qcow2_header_set_size(Qcow2 *s, uint64_t size);
 int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries);
 int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters);
+int qcow2_header_set_bitmaps(Qcow2 *s, uint32_t count, uint64_t offset, uint64_t bytes);
+bool qcow2_set_backing_name(BlockNode *node, const char *name, const char *format, Error **errp);
 /* The L1 entries that a disk of @size needs. */
 uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size);
 
@@ -308,18 +310,16 @@ bool qcow2_check_complete(Qcow2 *s, Error **errp);
 /* Count the references of an image that has the dirty bit, and clear the bit. */
 bool qcow2_rebuild_refcounts(Qcow2 *s, Error **errp);
 
-/* ---- bitmaps.c ---- */
+/* ---- bitmaps.c. No request is in flight. ---- */
 
-bool qcow2_bitmaps_load(Qcow2 *s, Error **errp);
+/* Give the node its persistent bitmaps, as far as they can be read. */
+void qcow2_bitmaps_load(Qcow2 *s);
+/* Whether all could, as a writer needs. */
+bool qcow2_bitmaps_check(const Qcow2 *s, Error **errp);
 void qcow2_bitmaps_free(Qcow2 *s);
-/* Set or clear the flag in_use of each bitmap that was consistent when it was loaded. */
-int qcow2_bitmaps_set_in_use(Qcow2 *s, bool in_use);
-/* Start with no changes, for the present size. No request is in flight, here and in the next. */
-void qcow2_bitmaps_track(Qcow2 *s);
-/* Add the changes to the bitmaps in the file. */
+int qcow2_bitmaps_set_in_use(Qcow2 *s);
 int qcow2_bitmaps_store(Qcow2 *s);
-/* Context: any thread. */
-void qcow2_bitmaps_mark(Qcow2 *s, uint64_t offset, uint64_t bytes);
+bool qcow2_can_store(BlockNode *node, const BlockBitmap *bitmap, Error **errp);
 
 /* ---- read.c and write.c. The caller holds the guest range, widened to whole clusters. ---- */
 
@@ -340,6 +340,8 @@ int qcow2_layer_status(BlockNode *node, uint64_t offset, uint64_t *bytes, BlockL
 uint64_t qcow2_backed_bytes(const Qcow2 *s, uint64_t offset, uint64_t bytes);
 int qcow2_write(Qcow2 *s, uint64_t offset, uint64_t bytes, Qcow2Data data);
 int qcow2_write_zeroes(Qcow2 *s, uint64_t offset, uint64_t bytes, bool unmap);
+/* Copy in what the image has only from its backing file. The range is one of whole clusters. */
+int qcow2_copy_up(Qcow2 *s, uint64_t offset, uint64_t bytes);
 int qcow2_discard(Qcow2 *s, uint64_t offset, uint64_t bytes);
 
 /* ---- compressed.c ---- */
@@ -359,13 +361,14 @@ struct Qcow2Channel {
 };
 
 int qcow2_execute(BlockNode *node, BlockRequest *req);
+int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes);
 /* Context: control. */
 bool qcow2_channel_open(NodeChannel *base, Error **errp);
 void qcow2_channel_close(NodeChannel *base);
 /* Wait for every request on an iothread that read the mapping before this call. */
 void qcow2_wait_for_users(Qcow2 *s);
 
-/* ---- backing.c. Context: control. ---- */
+/* ---- backing.c. Context: the driver's open(). ---- */
 
 /* Open the backing file that the header names, unless the options say otherwise. */
 bool qcow2_open_backing(Qcow2 *s, Error **errp);

@@ -88,14 +88,32 @@ int qcow2_execute(BlockNode *node, BlockRequest *req)
     if (!load_relaxed(&s->writable)) {
         return -EIO;
     }
-    if (s->changes) {
-        qcow2_bitmaps_mark(s, req->offset, req->bytes);
-    }
     ret = dispatch_locked(s, req, true);
     if (ret == -ENOSPC && load_relaxed(&s->released_clusters) && qcow2_flush(s) == 0) {
         ret = dispatch_locked(s, req, true);
     }
+    if (req->flags & BLOCK_SERIALISING) {
+        QCOW2_GUARD(&s->reclaim_lock);
+
+        qcow2_wait_for_users(s);
+    }
     return !ret && ((req->flags & BLOCK_FUA) || qcow2_flush_is_due(s)) ? qcow2_flush(s) : ret;
+}
+
+int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes)
+{
+    Qcow2 *s = node->state;
+    LockedRange range = { ALIGN_DOWN(offset, s->cluster_size),
+                          ALIGN_UP(offset + bytes, s->cluster_size), true };
+    int ret;
+
+    if (!load_relaxed(&s->writable)) {
+        return -EIO;
+    }
+    range_lock(&s->ranges, &range);
+    ret = qcow2_copy_up(s, range.start, range.end - range.start);
+    range_unlock(&s->ranges, &range);
+    return ret;
 }
 
 /* ---- On an iothread ---- */
@@ -219,9 +237,6 @@ static void qcow2_submit(NodeChannel *base, BlockRequest *req)
     if (unlikely(!may_stay(s, req))) {
         block_workers_submit(&s->workers, base, req);
         return;
-    }
-    if (unlikely(s->changes) && req->op == BLOCK_OP_WRITE) {
-        qcow2_bitmaps_mark(s, req->offset, req->bytes);
     }
     req->at = base;
     *progress = (Progress){ .pending = 1, .parity = load_relaxed(&s->epoch) % 2 };

@@ -38,18 +38,13 @@ static int hide_old_content(Qcow2 *s, uint64_t size)
 static int grow(Qcow2 *s, uint64_t size)
 {
     uint64_t entries = qcow2_l1_entries(&s->header, size);
-    /* The record of changes starts anew, with the new size. */
-    int ret = qcow2_bitmaps_store(s);
+    int ret = entries > s->header.l1_size ? grow_l1(s, entries) : 0;
 
-    if (!ret && entries > s->header.l1_size) {
-        ret = grow_l1(s, entries);
-    }
     ret = ret ? ret : hide_old_content(s, size);
     ret = ret ? ret : qcow2_header_set_size(s, size);
     if (!ret) {
         store_relaxed(&s->size, size);
         qcow2_cache_reset(s);
-        qcow2_bitmaps_track(s);
     }
     return ret;
 }

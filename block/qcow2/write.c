@@ -10,6 +10,7 @@
 #include "block/qcow2/qcow2.h"
 
 #define MAX_ENTRIES QCOW2_SLICE_WORDS
+#define MAX_COPY_UP_BYTES (8 * MiB)
 #define MAX_GAP_BYTES (32 * KiB)
 
 /* A write to clusters that follow each other, in the guest's view and in the file. */
@@ -286,7 +287,8 @@ static int write_zero_data(Qcow2 *s, uint64_t offset, uint64_t bytes)
     bool zero;
     int ret = reads_as_zeroes(s, offset, bytes, &zero);
 
-    if (ret || zero) {
+    /* With backing=null, others will not see zeroes there. */
+    if (ret || (zero && (s->backing || !has_backing(s)))) {
         return ret;
     }
     zeroes = qcow2_buffer(bytes);
@@ -342,4 +344,40 @@ int qcow2_discard(Qcow2 *s, uint64_t offset, uint64_t bytes)
     uint64_t end = ALIGN_DOWN(offset + bytes, s->cluster_size);
 
     return start < end && can_unmap(s) ? qcow2_write_zeroes(s, start, end - start, true) : 0;
+}
+
+/* ---- From the backing file ---- */
+
+/* Lowers *@bytes to what was done. */
+static int copy_up_run(Qcow2 *s, uint64_t offset, uint64_t *bytes)
+{
+    g_autofree void *buf = NULL;
+    uint64_t zeroes = *bytes;
+    bool zero;
+    int ret = qcow2_status(s, offset, &zeroes, BLOCK_ROUGH, &zero);
+
+    if (!ret && zero && can_unmap(s) && offset % s->cluster_size == 0 &&
+        zeroes >= s->cluster_size) {
+        *bytes = zeroes;
+        return unmap_some(s, offset, bytes);
+    }
+    *bytes = MIN(*bytes, MAX_COPY_UP_BYTES);
+    buf = qcow2_buffer(*bytes);
+    ret = ret ? ret : read_into(s, offset, buf, *bytes);
+    return ret ? ret
+               : qcow2_write(s, offset, *bytes, (Qcow2Data){ &(struct iovec){ buf, *bytes }, 1 });
+}
+
+int qcow2_copy_up(Qcow2 *s, uint64_t offset, uint64_t bytes)
+{
+    uint64_t end = MIN(offset + bytes, s->size);
+    int ret = 0;
+
+    for (Qcow2Run run; offset < end && !ret; offset += run.bytes) {
+        ret = qcow2_map(s, offset, end - offset, true, &run);
+        if (!ret && run.kind == QCOW2_KIND_BACKING) {
+            ret = copy_up_run(s, offset, &run.bytes);
+        }
+    }
+    return ret;
 }

@@ -10,6 +10,7 @@
 
 /* Ceph's own default is five minutes. */
 #define CONNECT_TIMEOUT_S "30"
+#define FSID_BYTES 64
 
 /* Completed writes have to survive this process, and an iothread must not wait. */
 static const struct {
@@ -19,75 +20,42 @@ static const struct {
     { "rbd_non_blocking_aio", "true" },
 };
 
-typedef struct Monitor {
-    char *host;
-    uint16_t port;
-} Monitor;
+const PropType rbd_monitor_type = PROP_TYPE(
+    "InetSocketAddressBase",
+    PROP(STRING, "host", RbdMonitor, host, NULL, "a monitor's name or address", .required = true),
+    PROP(UINT, "port", RbdMonitor, port, "0", "its port; 0 for Ceph's usual ones"));
 
-static const Prop monitor_props[] = {
-    PROP(STRING, "host", Monitor, host, NULL, "a monitor's name or address", .required = true),
-    PROP(UINT, "port", Monitor, port, "0", "its port; 0 for Ceph's usual ones"),
-    {},
-};
+const char *const rbd_auth_modes[] = { "cephx", "none", NULL };
 
-static bool append_monitor(GString *text, json_t *opts, Error **errp)
+/* These two make Ceph's lists. */
+static char *join_monitors(const RbdState *s)
 {
-    Monitor monitor = { 0 };
-    bool ok = props_parse(monitor_props, &monitor, opts, errp);
+    GString *text = g_string_new(NULL);
 
-    if (ok) {
-        g_string_append_printf(text, strchr(monitor.host, ':') ? "[%s]" : "%s", monitor.host);
-    }
-    if (ok && monitor.port) {
-        g_string_append_printf(text, ":%u", monitor.port);
-    }
-    props_free(monitor_props, &monitor);
-    return ok;
-}
+    for (size_t i = 0; i < s->servers.count; i++) {
+        const RbdMonitor *monitor = &s->servers.items[i];
 
-static bool append_auth_mode(GString *text, json_t *value, Error **errp)
-{
-    const char *mode = json_string_value(value) ?: "";
-
-    g_string_append(text, mode);
-    return g_str_equal(mode, "cephx") || g_str_equal(mode, "none") ||
-           error_setg(errp, "each must be cephx or none");
-}
-
-/* The elements of the option @name as one of Ceph's lists; empty if @list is NULL. */
-static char *join(const char *name, json_t *list, bool (*append)(GString *, json_t *, Error **),
-                  Error **errp)
-{
-    g_autoptr(GString) text = g_string_new(NULL);
-    json_t *element;
-    size_t i;
-
-    if (list && !json_is_array(list)) {
-        error_setg(errp, "'%s' must be a list", name);
-        error_append_hint(errp, "number its elements: %s.0, %s.1", name, name);
-        return NULL;
-    }
-    json_array_foreach (list, i, element) {
-        g_string_append(text, i ? ";" : "");
-        if (!append(text, element, errp)) {
-            error_prepend(errp, "%s: ", name);
-            return NULL;
+        g_string_append_printf(text, strchr(monitor->host, ':') ? "%s[%s]" : "%s%s", i ? ";" : "",
+                               monitor->host);
+        if (monitor->port) {
+            g_string_append_printf(text, ":%u", monitor->port);
         }
     }
-    return g_strdup(text->str);
+    return g_string_free(text, false);
 }
 
-static bool join_lists(const RbdState *s, char **monitors, char **modes, Error **errp)
+static char *join_auth_modes(const RbdState *s)
 {
-    *monitors = join("server", s->servers, append_monitor, errp);
-    *modes = *monitors ? join("auth-client-required", s->auth_modes, append_auth_mode, errp) : NULL;
-    return *modes;
+    GString *text = g_string_new(NULL);
+
+    for (size_t i = 0; i < s->auth_modes.count; i++) {
+        g_string_append_printf(text, "%s%s", i ? ";" : "", rbd_auth_modes[s->auth_modes.items[i]]);
+    }
+    return g_string_free(text, false);
 }
 
 bool rbd_cluster_check(const RbdState *s, Error **errp)
 {
-    g_autofree char *monitors = NULL, *modes = NULL;
-
     for (size_t i = 0; i < G_N_ELEMENTS(fixed_settings); i++) {
         const char *name = fixed_settings[i].name, *value = fixed_settings[i].value;
         const char *given = json_string_value(json_object_get(s->settings, name));
@@ -96,7 +64,7 @@ bool rbd_cluster_check(const RbdState *s, Error **errp)
             return error_setg(errp, "Ceph's setting %s can only be %s", name, value);
         }
     }
-    return join_lists(s, &monitors, &modes, errp);
+    return true;
 }
 
 static bool set(const RbdState *s, const char *name, const char *value, Error **errp)
@@ -107,6 +75,7 @@ static bool set(const RbdState *s, const char *name, const char *value, Error **
 
 static bool set_key(const RbdState *s, Error **errp)
 {
+    WITH_BQL();
     g_autofree char *key = secret_get_base64(s->key_secret, errp);
 
     return key && set(s, "key", key, errp);
@@ -114,7 +83,7 @@ static bool set_key(const RbdState *s, Error **errp)
 
 static bool configure(const RbdState *s, Error **errp)
 {
-    g_autofree char *monitors = NULL, *modes = NULL;
+    g_autofree char *monitors = join_monitors(s), *modes = join_auth_modes(s);
     int ret = librbd.rados_conf_read_file(s->cluster, s->conf);
     const char *name;
     json_t *value;
@@ -135,14 +104,14 @@ static bool configure(const RbdState *s, Error **errp)
             return false;
         }
     }
-    return join_lists(s, &monitors, &modes, errp) &&
-           (!*monitors || set(s, "mon_host", monitors, errp)) &&
+    return (!*monitors || set(s, "mon_host", monitors, errp)) &&
            (!*modes || set(s, "auth_client_required", modes, errp)) &&
            (!s->key_secret || set_key(s, errp));
 }
 
 bool rbd_cluster_connect(RbdState *s, Error **errp)
 {
+    char fsid[FSID_BYTES] = "";
     int ret = librbd.rados_create(&s->cluster, s->user);
 
     if (ret < 0) {
@@ -157,6 +126,8 @@ bool rbd_cluster_connect(RbdState *s, Error **errp)
         error_append_hint(errp, "check 'server' or 'conf', and 'user' with its key");
         return false;
     }
+    librbd.rados_cluster_fsid(s->cluster, fsid, sizeof(fsid) - 1);
+    s->identity = g_strconcat(s->filename, ":fsid=", fsid, NULL);
     return true;
 }
 

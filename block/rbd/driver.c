@@ -20,9 +20,11 @@ static const Prop rbd_props[] = {
     PROP(STRING, "user", RbdState, user, NULL, "the client's name, without 'client.'"),
     PROP(STRING, "key-secret", RbdState, key_secret, NULL, "the secret that has the user's key"),
     PROP(STRING, "password-secret", RbdState, key_secret, NULL, "an older name of key-secret"),
-    PROP(JSON, "server", RbdState, servers, NULL, "the monitors, each with a host and a port"),
-    PROP(JSON, "auth-client-required", RbdState, auth_modes, NULL, "a list of cephx and none"),
-    PROP(JSON, "=keyvalue-pairs", RbdState, settings, NULL, "the settings in a -drive's file="),
+    PROP_LIST(STRUCT, "server", RbdState, servers, "the monitors, each with a host and a port",
+              .type = &rbd_monitor_type),
+    PROP_LIST(ENUM, "auth-client-required", RbdState, auth_modes, "a list of cephx and none",
+              .choices = rbd_auth_modes),
+    PROP(ANY, "=keyvalue-pairs", RbdState, settings, NULL, "the settings in a -drive's file="),
     PROP_FIXED("encrypt", NULL, "encrypted images cannot be opened"),
     {},
 };
@@ -173,6 +175,7 @@ static void rbd_node_close(BlockNode *node)
     }
     g_clear_pointer(&s->ioctx, librbd.rados_ioctx_destroy);
     g_clear_pointer(&s->cluster, librbd.rados_shutdown);
+    g_free(s->identity);
     g_free(s->filename);
 }
 
@@ -255,7 +258,14 @@ static const char *rbd_node_filename(const BlockNode *node)
     return s->filename;
 }
 
-const BlockDriver block_driver_rbd = {
+static const char *rbd_node_identity(const BlockNode *node)
+{
+    const RbdState *s = node->state;
+
+    return s->identity;
+}
+
+static const BlockDriver block_driver_rbd = {
     .name = "rbd",
     .props = rbd_props,
     .state_size = sizeof(RbdState),
@@ -269,4 +279,7 @@ const BlockDriver block_driver_rbd = {
     .execute = rbd_node_execute,
     .channel_open = rbd_node_channel_open,
     .filename = rbd_node_filename,
+    .identity = rbd_node_identity,
 };
+
+BLOCK_DRIVER_REGISTER(block_driver_rbd)

@@ -14,7 +14,7 @@
 /* clang-format off */
 #define LIBRBD_FUNCTIONS(X) \
     X(rados_create) X(rados_conf_read_file) X(rados_conf_set) X(rados_connect) X(rados_shutdown) \
-    X(rados_ioctx_create) X(rados_ioctx_set_namespace) X(rados_ioctx_destroy) \
+    X(rados_cluster_fsid) X(rados_ioctx_create) X(rados_ioctx_set_namespace) X(rados_ioctx_destroy) \
     X(rbd_open) X(rbd_open_read_only) X(rbd_close) X(rbd_get_size) X(rbd_resize) \
     X(rbd_invalidate_cache) X(rbd_config_image_list) X(rbd_config_image_list_cleanup) \
     X(rbd_aio_create_completion) X(rbd_aio_get_return_value) X(rbd_aio_release) \
@@ -26,12 +26,23 @@ extern struct LibRbd {
     LIBRBD_FUNCTIONS(LIBRARY_MEMBER)
 } librbd;
 
+typedef struct RbdMonitor {
+    char *host;
+    uint16_t port;
+} RbdMonitor;
+
+extern const PropType rbd_monitor_type;
+extern const char *const rbd_auth_modes[];
+
 typedef struct RbdState {
     char *pool, *namespace, *image_name, *snapshot;
     char *conf, *user, *key_secret;
-    json_t *servers, *auth_modes, *settings;
+    PROP_LIST_OF(RbdMonitor) servers;
+    PROP_LIST_OF(int) auth_modes;
+    json_t *settings;
 
     char *filename;
+    char *identity; /* the same, with the cluster's id */
     rados_t cluster;
     rados_ioctx_t ioctx;
     rbd_image_t image;

@@ -102,7 +102,7 @@ void throttle_hurry(NodeChannel *channel, bool on)
     }
     throttle_hurry(channel->file, on);
     throttle_hurry(channel->backing, on);
-    if (channel->driver_submit != throttle_submit) {
+    if (channel->driver_submit != throttle_submit || channel->served != channel) {
         return;
     }
     if (on) {
@@ -119,6 +119,7 @@ static void init_channel(NodeChannel *base, ThrottleGroup *group)
     ThrottleChannel *channel = container_of(base, ThrottleChannel, base);
 
     base->submit = base->driver_submit = throttle_submit;
+    base->served = base;
     channel->group = group;
     for (size_t i = 0; i < G_N_ELEMENTS(channel->queues); i++) {
         STAILQ_INIT(&channel->queues[i].waiting);
@@ -156,6 +157,7 @@ ThrottleGroup *throttle_node_group(const BlockNode *node)
 static bool throttle_open(BlockNode *node, Error **errp)
 {
     ThrottleState *s = node->state;
+    WITH_BQL();
 
     s->group = throttle_group_ref(throttle_group_find(s->group_name));
     if (!s->group) {
@@ -170,19 +172,9 @@ static bool throttle_open(BlockNode *node, Error **errp)
 
 static void throttle_close(BlockNode *node)
 {
+    WITH_BQL();
+
     throttle_group_unref(throttle_node_group(node));
-}
-
-static uint64_t throttle_size(const BlockNode *node)
-{
-    return block_node_size(block_file_child(node));
-}
-
-static bool throttle_resize(BlockNode *node, uint64_t size, Error **errp)
-{
-    BlockNode *file = block_file_child(node);
-
-    return file->driver->resize(file, size, errp);
 }
 
 /* A format's metadata and the control plane's work are not limited. */
@@ -207,8 +199,10 @@ const BlockDriver block_driver_throttle = {
     .open = throttle_open,
     .close = throttle_close,
     .set_perm = block_pass_perm,
-    .size = throttle_size,
-    .resize = throttle_resize,
+    .size = block_pass_size,
+    .resize = block_pass_resize,
     .execute = throttle_execute,
     .channel_open = throttle_channel_open,
 };
+
+BLOCK_DRIVER_REGISTER(block_driver_throttle)

@@ -6,10 +6,12 @@
 #include "block/graph.h"
 #include "block/throttle/throttle.h"
 
+static const PropType limits_type = { "ThrottleLimits", throttle_limit_props };
+
 const Prop throttle_group_props[] = {
     PROP(STRING, "id", ThrottleGroupConf, id, NULL, "its name", .required = true),
-    PROP(JSON, "limits", ThrottleGroupConf, limits, NULL,
-         "limits.iops-total, limits.bps-write-max and so on"),
+    PROP(STRUCT, "limits", ThrottleGroupConf, limits, NULL,
+         "limits.iops-total, limits.bps-write-max and so on", .type = &limits_type),
     {},
 };
 
@@ -60,7 +62,7 @@ void throttle_group_unref(ThrottleGroup *group)
 
 ThrottleGroup *throttle_group_of(ThrottleGroup *own, const BlockNode *node)
 {
-    return own ?: throttle_node_group(node);
+    return own ?: throttle_node_group(block_skip_implicit(node));
 }
 
 static void reset_meter(ThrottleGroup *group, const ThrottleLimits *limits)
@@ -84,30 +86,17 @@ static void set_limits(ThrottleGroup *group, const ThrottleLimits *limits)
     }
 }
 
-static bool parse_limits(const ThrottleGroupConf *conf, ThrottleLimits *limits, Error **errp)
-{
-    if (conf->limits && !json_is_object(conf->limits)) {
-        error_setg(errp, "'limits' takes no value of its own");
-        error_append_hint(errp, "write limits.iops-total=N, and so on");
-        return false;
-    }
-    return props_parse(throttle_limit_props, limits, conf->limits, errp) &&
-           throttle_limits_check(limits, errp);
-}
-
 bool throttle_group_check(const ThrottleGroupConf *conf, Error **errp)
 {
-    return parse_limits(conf, &(ThrottleLimits){ 0 }, errp);
+    return throttle_limits_check(&conf->limits, errp);
 }
 
 bool throttle_group_add(const ThrottleGroupConf *conf, Error **errp)
 {
-    ThrottleLimits limits = { 0 };
-
-    if (!parse_limits(conf, &limits, errp)) {
+    if (!throttle_group_check(conf, errp)) {
         return false;
     }
-    set_limits(throttle_group_get(conf->id), &limits);
+    set_limits(throttle_group_get(conf->id), &conf->limits);
     return true;
 }
 
@@ -137,28 +126,6 @@ typedef struct Disk {
     BlockBackend *blk;
 } Disk;
 
-static bool find_disk(const char *name, bool is_drive, Disk *disk, Error **errp)
-{
-    BlockBackend *blk;
-
-    if (is_drive && (disk->drive = block_drive_find(name))) {
-        disk->blk = disk->drive->blk;
-        return true;
-    }
-    TAILQ_FOREACH (blk, &block_backends, link) {
-        if (!is_drive && *name && g_str_equal(blk->user.name, name)) {
-            *disk = (Disk){ blk->drive, blk };
-            return true;
-        }
-    }
-    error_setg(errp, "there is no %s '%s'", is_drive ? "drive" : "disk or export", name);
-    error_append_hint(errp, "'device' takes a drive's id, and 'id' a device's or an export's");
-    if (errp) {
-        (*errp)->code = ENODEV;
-    }
-    return false;
-}
-
 static void join_group(const Disk *disk, ThrottleGroup *group)
 {
     if (disk->blk && disk->blk->throttle != group) {
@@ -174,14 +141,16 @@ static void join_group(const Disk *disk, ThrottleGroup *group)
 bool block_set_throttle(const char *name, bool is_drive, const char *group_name,
                         const ThrottleLimits *limits, Error **errp)
 {
+    BLOCK_SCOPE();
     ThrottleGroup *own, *of_node, *group;
     Disk disk;
 
-    if (!throttle_limits_check(limits, errp) || !find_disk(name, is_drive, &disk, errp)) {
+    if (!throttle_limits_check(limits, errp) ||
+        !block_find_disk(name, is_drive, !is_drive, &disk.drive, &disk.blk, errp)) {
         return false;
     }
     own = disk.drive ? disk.drive->throttle : disk.blk->throttle;
-    of_node = throttle_node_group(disk.drive ? disk.drive->edge.node : blk_node(disk.blk));
+    of_node = throttle_group_of(NULL, disk.drive ? disk.drive->edge.node : blk_node(disk.blk));
     group = throttle_group_get(group_name ?: own ? own->name : of_node ? of_node->name : name);
     if (group == of_node) {
         join_group(&disk, NULL);

@@ -23,6 +23,18 @@ static void schedule(NbdClient *client)
 
 /* ---- Requests ---- */
 
+void nbd_request_reserve(NbdRequest *req, size_t size)
+{
+    if (size > req->capacity) {
+        g_aligned_free(req->buffer);
+        req->capacity = ALIGN_UP(size, BUFFER_ALIGN);
+        /* Zeroed, since a null node reads nothing into it. */
+        req->buffer = g_aligned_alloc0(1, req->capacity, BUFFER_ALIGN);
+    }
+    req->data = (struct iovec){ req->buffer, size };
+    req->client->buffered += size;
+}
+
 static NbdRequest *request_new(NbdClient *client, size_t size)
 {
     NbdRequest *req = STAILQ_FIRST(&client->spare);
@@ -33,15 +45,8 @@ static NbdRequest *request_new(NbdClient *client, size_t size)
         req = g_new0(NbdRequest, 1);
         req->client = client;
     }
-    if (size > req->capacity) {
-        g_aligned_free(req->buffer);
-        req->capacity = ALIGN_UP(size, BUFFER_ALIGN);
-        /* Zeroed, since a null node reads nothing into it. */
-        req->buffer = g_aligned_alloc0(1, req->capacity, BUFFER_ALIGN);
-    }
-    req->data = (struct iovec){ req->buffer, size };
+    nbd_request_reserve(req, size);
     client->requests++;
-    client->buffered += size;
     return req;
 }
 
@@ -288,13 +293,18 @@ static void detach(void *opaque)
 
 static void reap(Work *work)
 {
-    nbd_client_remove(container_of(work, NbdClient, reap_work));
+    NbdClient *client = container_of(work, NbdClient, reap_work);
+
+    if (!client->removing) {
+        iothread_sync(client->thread); /* so that .gone is posted, and the BQL stays held */
+        nbd_client_remove(client);
+    }
 }
 
 bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp)
 {
     NbdExport *export = terms->export;
-    IOThread *thread = export_iothread(export->iothreads, export->turn++, errp);
+    IOThread *thread = export_iothread(&export->export.conf, export->turn++, errp);
     BlockChannel *channel = thread ? blk_channel(export->blk, thread, errp) : NULL;
 
     if (!channel) {
@@ -326,8 +336,9 @@ void nbd_client_remove(NbdClient *client)
     NbdExport *export = client->terms.export;
     NbdRequest *next;
 
+    client->removing = true;
     iothread_call(client->thread, detach, client);
-    bql_lend_until(&client->gone);
+    bql_sem_wait(&client->gone);
     iothread_sync(client->thread);
     main_loop_cancel(&client->reap_work);
     if (client->fault && rate_limit_allow(&log_limit)) {

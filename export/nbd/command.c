@@ -38,7 +38,7 @@ static void put_chunk(NbdRequest *req, unsigned type, size_t fields)
     req->unsent[0].iov_len = offsetof(NbdChunk, data_offset) + fields;
 }
 
-static void answer(NbdRequest *req, int ret)
+void nbd_command_answer(NbdRequest *req, int ret)
 {
     const NbdRequestHeader *header = &req->header;
     NbdChunk *chunk = &req->reply.chunk;
@@ -53,15 +53,9 @@ static void answer(NbdRequest *req, int ret)
         chunk->error.code = htobe32(wire_error(ret));
         chunk->error.message_length = 0;
         put_chunk(req, NBD_REPLY_TYPE_ERROR, sizeof(chunk->error));
-    } else if (reads) {
+    } else {
         chunk->data_offset = htobe64(header->offset);
         put_chunk(req, NBD_REPLY_TYPE_OFFSET_DATA, sizeof(chunk->data_offset));
-    } else {
-        chunk->status.context = htobe32(NBD_CONTEXT_ALLOCATION_ID);
-        chunk->status.length = htobe32(req->block.bytes);
-        chunk->status.flags =
-            htobe32(req->block.flags & BLOCK_ALLOCATED ? 0 : NBD_STATE_HOLE | NBD_STATE_ZERO);
-        put_chunk(req, NBD_REPLY_TYPE_BLOCK_STATUS, sizeof(chunk->status));
     }
     nbd_client_reply(req);
 }
@@ -90,7 +84,7 @@ static void block_done(BlockRequest *block, int ret)
         blk_submit_later(req->client->channel, block);
         return;
     }
-    answer(req, ret);
+    nbd_command_answer(req, ret);
 }
 
 typedef struct Command {
@@ -128,7 +122,7 @@ static int check(const NbdRequest *req, const Command *command)
     }
     if (!header->length || (header->offset | header->length) % BLOCK_SECTOR_SIZE ||
         (command->op == BLOCK_OP_READ && header->length > NBD_MAX_PAYLOAD) ||
-        (command->op == BLOCK_OP_STATUS && !terms->allocation)) {
+        (command->op == BLOCK_OP_STATUS && !terms->contexts)) {
         return -EINVAL;
     }
     return 0;
@@ -142,7 +136,11 @@ void nbd_command_run(NbdRequest *req)
     int ret = check(req, command);
 
     if (ret) {
-        answer(req, ret);
+        nbd_command_answer(req, ret);
+        return;
+    }
+    if (command->op == BLOCK_OP_STATUS) {
+        nbd_status_run(req);
         return;
     }
     block->op = command->op;

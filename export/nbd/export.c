@@ -8,8 +8,9 @@
 static const Prop nbd_props[] = {
     PROP(STRING, "name", NbdExport, name, NULL, "what clients ask for; else the node's name"),
     PROP(STRING, "description", NbdExport, description, NULL, "text for clients that list exports"),
-    PROP_FIXED("allocation-depth", "off", "the only metadata context is " NBD_CONTEXT_ALLOCATION),
-    PROP_FIXED("bitmaps", NULL, "the only metadata context is " NBD_CONTEXT_ALLOCATION),
+    PROP(BOOL, "allocation-depth", NbdExport, allocation_depth, "off", "offer " NBD_CONTEXT_DEPTH),
+    PROP_LIST(ALTERNATE, "bitmaps", NbdExport, bitmap_names,
+              "offer each as " NBD_CONTEXT_BITMAP "NAME", .type = &block_bitmap_ref_type),
     { 0 },
 };
 
@@ -73,6 +74,49 @@ static void resized(void *opaque)
     }
 }
 
+static void clear_context(void *opaque)
+{
+    NbdContext *context = opaque;
+
+    g_free(context->name);
+    g_clear_pointer(&context->bitmap, block_bitmap_return);
+}
+
+static bool add_context(NbdExport *nbd, NbdContextKind kind, const char *prefix,
+                        BlockBitmap *bitmap, Error **errp)
+{
+    NbdContext context = { kind, g_strconcat(prefix, bitmap ? block_bitmap_name(bitmap) : "", NULL),
+                           bitmap };
+
+    g_array_append_val(nbd->contexts, context);
+    for (unsigned i = 0; i + 1 < nbd->contexts->len; i++) {
+        if (g_str_equal(g_array_index(nbd->contexts, NbdContext, i).name, context.name)) {
+            return error_setg(errp, "two bitmaps would be '%s'", context.name);
+        }
+    }
+    return nbd->contexts->len <= NBD_MAX_CONTEXTS ||
+           error_setg(errp, "an export has %d metadata contexts at most", NBD_MAX_CONTEXTS);
+}
+
+static bool add_contexts(NbdExport *nbd, Error **errp)
+{
+    nbd->contexts = g_array_new(false, false, sizeof(NbdContext));
+    g_array_set_clear_func(nbd->contexts, clear_context);
+    add_context(nbd, NBD_CONTEXT_KIND_ALLOCATION, NBD_CONTEXT_ALLOCATION, NULL, NULL);
+    if (nbd->allocation_depth) {
+        add_context(nbd, NBD_CONTEXT_KIND_DEPTH, NBD_CONTEXT_DEPTH, NULL, NULL);
+    }
+    for (size_t i = 0; i < nbd->bitmap_names.count; i++) {
+        BlockBitmap *bitmap = block_bitmap_borrow(nbd->blk, &nbd->bitmap_names.items[i], errp);
+
+        if (!bitmap ||
+            !add_context(nbd, NBD_CONTEXT_KIND_BITMAP, NBD_CONTEXT_BITMAP, bitmap, errp)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool nbd_start(Export *export, Error **errp)
 {
     NbdExport *nbd = nbd_of(export);
@@ -82,23 +126,23 @@ static bool nbd_start(Export *export, Error **errp)
         .read_only = !conf->writable,
         .share_rw = conf->share_rw,
         .owner = export,
+        .is_export = true,
         .rerror = BLOCK_ON_ERROR_REPORT,
         .werror = BLOCK_ON_ERROR_REPORT,
         .opaque = nbd,
         .resized = resized,
     };
 
-    nbd->iothreads = check_options(nbd, errp) ? export_iothread_ids(conf, errp) : NULL;
-    if (!nbd->iothreads) {
+    if (!check_options(nbd, errp) || !export_check_iothreads(conf, errp)) {
         return false;
     }
-    for (unsigned i = 0; i < json_array_size(nbd->iothreads); i++) {
-        if (!export_iothread(nbd->iothreads, i, errp)) {
-            return false;
-        }
-    }
     nbd->blk = blk_attach(conf->node_name, &user, errp);
-    if (!nbd->blk || !export_check_writable(nbd->blk, conf->writable, errp)) {
+    if (!nbd->blk || !export_check_writable(nbd->blk, conf->writable, errp) ||
+        !add_contexts(nbd, errp)) {
+        return false;
+    }
+    /* The BQL was released meanwhile. */
+    if (!check_options(nbd, errp)) {
         return false;
     }
     exports = g_list_append(exports, nbd);
@@ -118,8 +162,8 @@ static void nbd_stop(Export *export)
     while (nbd->clients) {
         nbd_client_remove(nbd->clients->data);
     }
+    g_clear_pointer(&nbd->contexts, g_array_unref);
     g_clear_pointer(&nbd->blk, blk_detach);
-    json_decref(nbd->iothreads);
 }
 
 static const PropGroup nbd_groups[] = {

@@ -17,8 +17,9 @@ typedef struct Negotiation {
     int sock;
     NbdTerms *terms;
     bool no_zeroes, done;
-    char *chosen;      /* the export's name, once the client has settled on one */
-    char *context_for; /* the export for which it selected base:allocation */
+    char *chosen;        /* the export's name, once the client has settled on one */
+    char *context_for;   /* the export for which it selected metadata contexts */
+    GPtrArray *selected; /* their names, by their ids less one; NULL for the others */
     GByteArray *out;
 
     /* The present option, and what is left of its data. */
@@ -197,27 +198,44 @@ static void option_info(Negotiation *n)
     }
 }
 
-static bool is_word(const char *text, size_t length, const char *word)
+/* A list may ask for all that begin with a namespace, or with that of the bitmaps. */
+static bool matches(const NbdContext *context, const char *query, size_t length, bool listing)
 {
-    return text && length == strlen(word) && !memcmp(text, word, length);
+    return query && length && length <= strlen(context->name) &&
+           !memcmp(query, context->name, length) &&
+           (!context->name[length] ||
+            (listing && query[length - 1] == ':' && length <= strlen(NBD_CONTEXT_BITMAP)));
+}
+
+static uint64_t take_queries(Negotiation *n, const NbdExport *export, bool listing)
+{
+    uint32_t queries = take_number(n, sizeof(uint32_t));
+    uint64_t wanted = listing && !queries ? UINT64_MAX : 0;
+    size_t length;
+
+    while (queries-- && !n->truncated) {
+        const char *query = take_string(n, &length);
+
+        for (unsigned i = 0; export && i < export->contexts->len; i++) {
+            wanted |=
+                matches(&g_array_index(export->contexts, NbdContext, i), query, length, listing)
+                    ? BIT(i)
+                    : 0;
+        }
+    }
+    return wanted;
 }
 
 static void option_meta_context(Negotiation *n)
 {
     bool listing = n->option == NBD_OPT_LIST_META_CONTEXT;
-    size_t name_length, length;
+    size_t name_length;
     const char *name = take_string(n, &name_length);
-    uint32_t queries = take_number(n, sizeof(uint32_t));
-    bool wanted = listing && !queries;
+    uint64_t wanted = take_queries(n, name ? nbd_export_find(name, name_length) : NULL, listing);
 
-    while (queries-- && !n->truncated) {
-        const char *query = take_string(n, &length);
-
-        wanted |= is_word(query, length, NBD_CONTEXT_ALLOCATION) ||
-                  (listing && is_word(query, length, "base:"));
-    }
     if (!listing) {
         g_clear_pointer(&n->context_for, g_free);
+        g_ptr_array_set_size(n->selected, 0);
     }
     if (!listing && !n->terms->structured) {
         put_error(n, NBD_REP_ERR_INVALID, "metadata contexts need structured replies");
@@ -228,15 +246,38 @@ static void option_meta_context(Negotiation *n)
     if (!export) {
         return;
     }
-    if (wanted) {
-        put_reply(n, NBD_REP_META_CONTEXT, sizeof(uint32_t) + strlen(NBD_CONTEXT_ALLOCATION));
-        put_number(n, listing ? 0 : NBD_CONTEXT_ALLOCATION_ID, sizeof(uint32_t));
-        put_text(n, NBD_CONTEXT_ALLOCATION);
+    for (unsigned i = 0; i < export->contexts->len; i++) {
+        const char *context = g_array_index(export->contexts, NbdContext, i).name;
+
+        if (wanted & BIT(i)) {
+            put_reply(n, NBD_REP_META_CONTEXT, sizeof(uint32_t) + strlen(context));
+            put_number(n, listing ? 0 : i + 1, sizeof(uint32_t));
+            put_text(n, context);
+        }
+        if (!listing) {
+            g_ptr_array_add(n->selected, wanted & BIT(i) ? g_strdup(context) : NULL);
+        }
     }
-    if (wanted && !listing) {
+    if (!listing) {
         n->context_for = g_strdup(export->name);
     }
     put_reply(n, NBD_REP_ACK, 0);
+}
+
+/* Another export may have got the name meanwhile, and have other contexts under those ids. */
+static uint64_t selected_contexts(const Negotiation *n, const NbdExport *export)
+{
+    uint64_t contexts = 0;
+
+    for (unsigned i = 0;
+         !g_strcmp0(n->chosen, n->context_for) && i < MIN(n->selected->len, export->contexts->len);
+         i++) {
+        contexts |=
+            g_strcmp0(n->selected->pdata[i], g_array_index(export->contexts, NbdContext, i).name)
+                ? 0
+                : BIT(i);
+    }
+    return contexts;
 }
 
 static bool answer_option(Negotiation *n, Error **errp)
@@ -326,7 +367,10 @@ static bool serve_option(Negotiation *n, Error **errp)
 
 bool nbd_handshake(int sock, NbdTerms *terms, Error **errp)
 {
-    Negotiation n = { .sock = sock, .terms = terms, .out = g_byte_array_new() };
+    Negotiation n = { .sock = sock,
+                      .terms = terms,
+                      .out = g_byte_array_new(),
+                      .selected = g_ptr_array_new_with_free_func(g_free) };
     bool ok = greet(&n, errp);
 
     while (ok && !n.done) {
@@ -335,10 +379,11 @@ bool nbd_handshake(int sock, NbdTerms *terms, Error **errp)
     /* The export may be removed while the last reply is on its way, so look it up once more. */
     if (ok && exchange(&n, NULL, 0, errp) && n.chosen) {
         terms->export = nbd_export_find(n.chosen, strlen(n.chosen));
-        terms->allocation = !g_strcmp0(n.chosen, n.context_for);
+        terms->contexts = terms->export ? selected_contexts(&n, terms->export) : 0;
     }
     g_byte_array_unref(n.out);
     g_free(n.chosen);
     g_free(n.context_for);
+    g_ptr_array_unref(n.selected);
     return terms->export;
 }

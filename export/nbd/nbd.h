@@ -8,16 +8,35 @@
  */
 #pragma once
 
+#include "block/bitmap.h"
 #include "export/export-type.h"
 #include "export/nbd/protocol.h"
 
 #include <semaphore.h>
 
+/* One bit of a uint64_t for each. */
+#define NBD_MAX_CONTEXTS 64
+
+typedef enum NbdContextKind {
+    NBD_CONTEXT_KIND_ALLOCATION,
+    NBD_CONTEXT_KIND_DEPTH,
+    NBD_CONTEXT_KIND_BITMAP,
+} NbdContextKind;
+
+/* Something that a client can ask the status of blocks about. */
+typedef struct NbdContext {
+    NbdContextKind kind;
+    char *name;
+    BlockBitmap *bitmap;
+} NbdContext;
+
 typedef struct NbdExport {
     Export export;
     char *name, *description;
     BlockBackend *blk;
-    json_t *iothreads;
+    bool allocation_depth;
+    PROP_LIST_OF(BlockBitmapRef) bitmap_names;
+    GArray *contexts; /* NbdContext; its index is one less than its id */
     unsigned turn;
     GList *clients;
 } NbdExport;
@@ -25,7 +44,8 @@ typedef struct NbdExport {
 /* What a client and the server have agreed on. */
 typedef struct NbdTerms {
     NbdExport *export;
-    bool structured, allocation;
+    bool structured;
+    uint64_t contexts; /* a bit for each of the export's that the client has selected */
 } NbdTerms;
 
 /* ---- export.c ---- */
@@ -61,6 +81,8 @@ struct NbdRequest {
     uint8_t *buffer;
     size_t capacity;
 
+    struct NbdStatus *status; /* while a block status command is under way */
+
     union {
         NbdSimpleReply simple;
         NbdChunk chunk;
@@ -78,6 +100,7 @@ struct NbdClient {
     IOWatch watch;
     Work run_work, reap_work;
     sem_t gone;
+    bool removing; /* control */
 
     bool readable, writable; /* as far as we know, since the watch is edge-triggered */
     bool leaving;            /* read no more, and end when all is answered */
@@ -103,3 +126,12 @@ void nbd_client_remove(NbdClient *client);
 /* Carry out @req, fill in its .unsent, and hand it to nbd_client_reply(). Context: iothread. */
 void nbd_command_run(NbdRequest *req);
 void nbd_client_reply(NbdRequest *req);
+/* Send the error, or else what the command has read. Context: iothread, as for the next. */
+void nbd_command_answer(NbdRequest *req, int ret);
+/* Give @req a buffer of @size bytes, as its .data. */
+void nbd_request_reserve(NbdRequest *req, size_t size);
+
+/* ---- status.c ---- */
+
+/* Carry out a valid block status command. Context: iothread. */
+void nbd_status_run(NbdRequest *req);

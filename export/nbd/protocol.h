@@ -90,12 +90,13 @@ enum {
 };
 
 #define NBD_CONTEXT_ALLOCATION "base:allocation"
-/* Ours to choose. */
-#define NBD_CONTEXT_ALLOCATION_ID 1
+#define NBD_CONTEXT_DEPTH "qemu:allocation-depth"
+#define NBD_CONTEXT_BITMAP "qemu:dirty-bitmap:"
 
 enum {
     NBD_STATE_HOLE = 1 << 0,
     NBD_STATE_ZERO = 1 << 1,
+    NBD_STATE_DIRTY = 1 << 0, /* in a bitmap's context */
 };
 
 typedef struct PACKED NbdOptionHeader {
@@ -127,8 +128,6 @@ typedef struct PACKED NbdChunk {
             uint32_t code;
             uint16_t message_length;
         } error;
-        struct PACKED {
-            uint32_t context, length, flags;
-        } status;
+        uint32_t context; /* the extents follow */
     };
 } NbdChunk;

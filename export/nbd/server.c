@@ -17,7 +17,6 @@ typedef struct NbdServer {
     Listener listener;
     uint32_t max_connections, handshake_seconds;
 
-    unsigned connections;
     guint source; /* waits for a connection, or for descriptors; 0 while there is no room */
     GList *handshakes;
     RateLimit log_limit;
@@ -40,7 +39,22 @@ static const Prop server_props[] = {
     { 0 },
 };
 
+static const Prop option_props[] = {
+    PROP_INCLUDE(listener_props, NbdServer, listener),
+    PROP_BASE(server_props),
+    { 0 },
+};
+
+const Prop nbd_server_qmp_props[] = {
+    PROP(STRUCT, "addr", NbdServer, listener.addr, NULL, "where to listen",
+         .type = &socket_address_legacy_type, .required = true),
+    PROP_INCLUDE(listener_access_props, NbdServer, listener),
+    PROP_BASE(server_props),
+    { 0 },
+};
+
 static NbdServer *server;
+static unsigned connections; /* those of a stalled export may outlast their server */
 
 static void accept_if_room(void);
 
@@ -51,7 +65,7 @@ bool nbd_server_is_running(void)
 
 void nbd_server_connection_ended(void)
 {
-    server->connections--;
+    connections--;
     accept_if_room();
 }
 
@@ -127,7 +141,7 @@ static void handshake_start(int sock)
             g_timeout_add_seconds(server->handshake_seconds, handshake_expire, handshake);
     }
     server->handshakes = g_list_prepend(server->handshakes, handshake);
-    server->connections++;
+    connections++;
     if (!thread_start(&handshake->thread, "nbd handshake", handshake_thread, handshake, &err)) {
         if (rate_limit_allow(&server->log_limit)) {
             error_report_err(g_steal_pointer(&err));
@@ -156,7 +170,7 @@ static gboolean accept_client(int fd, GIOCondition condition, void *opaque)
 static void accept_if_room(void)
 {
     if (nbd_server_is_running() && !server->source &&
-        (!server->max_connections || server->connections < server->max_connections)) {
+        (!server->max_connections || connections < server->max_connections)) {
         server->source = g_unix_fd_add(server->listener.fd, G_IO_IN, accept_client, NULL);
     }
 }
@@ -167,17 +181,17 @@ static void server_free(void)
     g_clear_pointer(&server, g_free);
 }
 
-bool nbd_server_start(json_t *opts, Error **errp)
+bool nbd_server_start(json_t *opts, bool of_qmp, Error **errp)
 {
-    static const Prop *const tables[] = { listener_props, server_props, NULL };
+    /* QMP may leave "data" out too. */
+    bool nests = of_qmp && json_object_get(json_object_get(opts, "addr"), "data");
 
     if (server) {
         return error_setg(errp, "the NBD server is running already");
     }
     server = g_new0(NbdServer, 1);
     server->listener.allow_tcp = true;
-    if (!props_check_known(tables, opts, errp) || !props_apply(server_props, server, opts, errp) ||
-        !props_apply(listener_props, &server->listener, opts, errp) ||
+    if (!props_parse(nests ? nbd_server_qmp_props : option_props, server, opts, errp) ||
         !listener_open(&server->listener, errp)) {
         server_free();
         return false;

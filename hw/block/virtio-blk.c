@@ -168,6 +168,7 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
         .resized = virtio_blk_resized,
         .active_changed = virtio_blk_active_changed,
         .owner = vdev,
+        .is_export = !vdev->dev,
     };
 
     vblk->blk = block_conf_attach(&conf->block, user, errp);

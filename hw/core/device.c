@@ -13,7 +13,7 @@ typedef struct DeviceNames {
     char *driver, *id, *bus;
 } DeviceNames;
 
-static const Prop device_name_props[] = {
+const Prop device_name_props[] = {
     PROP(STRING, "driver", DeviceNames, driver, NULL, "the type of the device", .required = true),
     PROP(STRING, "id", DeviceNames, id, NULL, "its name in messages and QMP"),
     PROP(STRING, "bus", DeviceNames, bus, NULL, "the bus that it sits on"),
@@ -24,6 +24,17 @@ static const char *const bus_kind_names[] = {
     [BUS_NONE] = "board",       [BUS_PCI] = "PCI", [BUS_SCSI] = "SCSI",
     [BUS_MMIO] = "virtio-mmio", [BUS_CCW] = "CCW",
 };
+
+static const EventType events[] = {
+    { "DEVICE_DELETED",
+      PROP_TABLE(MEMBER_OPT(STRING, "device", "its id"), MEMBER(STRING, "path", "its path")),
+      "An unplugged device is gone." },
+    {},
+};
+
+EVENT_REGISTER(events)
+
+Turn machine_turn;
 
 static GPtrArray *type_table(void)
 {
@@ -143,6 +154,8 @@ static void release(Device *dev, bool announce);
 
 static void unplug_work_fn(Work *work)
 {
+    TAKE_TURN(&machine_turn);
+
     release(container_of(work, Device, unplug_work), true);
 }
 
@@ -264,6 +277,8 @@ bool device_realize(Device *dev, Error **errp)
 
 bool device_start(Device *dev, Error **errp)
 {
+    TAKE_TURN(&dev->turn);
+
     dev->started = !dev->type->start || dev->type->start(dev, errp);
     return dev->started;
 }
@@ -302,6 +317,7 @@ static void release(Device *dev, bool announce)
 {
     Device *child;
 
+    turn_take(&dev->turn);
     while ((child = last_child(dev))) {
         release(child, announce);
     }
@@ -313,6 +329,7 @@ static void release(Device *dev, bool announce)
     if (dev->type->finalize) {
         dev->type->finalize(dev);
     }
+    turn_end(&dev->turn);
     main_loop_cancel(&dev->unplug_work);
     if (announce) {
         emit_deleted(dev);

@@ -86,13 +86,26 @@ static uint64_t all_ones(unsigned size)
     return UINT64_MAX >> (sizeof(uint64_t) - size) * CHAR_BIT;
 }
 
+/* Only the CPU that addresses a busy device waits for it. */
+static IoRegion *await_region(IoBus *bus, uint64_t addr, unsigned size)
+{
+    IoRegion *region;
+
+    while ((region = find_region(bus, addr, size)) && !turn_is_free(region->turn)) {
+        turn_wait();
+    }
+    return region;
+}
+
 uint64_t iobus_read(IoBus *bus, uint64_t addr, unsigned size)
 {
-    IoRegion *region = find_region(bus, addr, size);
+    IoRegion *region = await_region(bus, addr, size);
 
     if (!region) {
         return all_ones(size);
     }
+    TAKE_TURN(region->turn);
+
     return region->read(region, addr - region->addr, size) & all_ones(size);
 }
 
@@ -109,9 +122,12 @@ void iobus_write(IoBus *bus, uint64_t addr, unsigned size, uint64_t value)
     unsigned pause_us = REPEAT_FIRST_US;
     IoRegion *region;
 
-    while ((region = find_region(bus, addr, size))) {
+    while ((region = await_region(bus, addr, size))) {
+        Turn *turn = turn_take(region->turn);
+
         write_unfinished = false;
         region->write(region, addr - region->addr, size, value & all_ones(size));
+        turn_end(turn);
         if (!write_unfinished) {
             return;
         }

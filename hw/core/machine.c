@@ -183,6 +183,8 @@ bool machine_check_reference(json_t *set, const char *name, const char *option, 
 static void set_device_running(Device *dev, bool running)
 {
     if (dev->started && dev->type->set_running) {
+        TAKE_TURN(&dev->turn);
+
         dev->type->set_running(dev, running);
     }
 }
@@ -214,6 +216,8 @@ void machine_reset(Machine *machine)
         Device *dev = machine->devices->pdata[i];
 
         if (dev->started && dev->type->reset) {
+            TAKE_TURN(&dev->turn);
+
             dev->type->reset(dev);
         }
     }

@@ -30,9 +30,14 @@ void pci_bus_destroy(PCIBus *bus)
 void pci_bus_reset(PCIBus *bus)
 {
     for (unsigned devfn = 0; devfn < PCI_DEVFNS; devfn++) {
-        PCIDevice *pci = bus->devices[devfn];
+        PCIDevice *pci;
 
+        while ((pci = bus->devices[devfn]) && !turn_is_free(&pci->dev.turn)) {
+            turn_wait();
+        }
         if (pci && pci->present) {
+            TAKE_TURN(&pci->dev.turn);
+
             pci->dev.type->reset(&pci->dev);
             if (pci->secondary) {
                 pci_bus_reset(pci->secondary);
@@ -118,15 +123,15 @@ static bool parse_slot_and_function(const char *text, int *devfn)
 }
 
 /* As in QEMU, a JSON number is slot and function in one, and -1 means automatic. */
-static bool parse_addr(json_t *addr, int *devfn, Error **errp)
+static bool parse_addr(const PCIAddressOption *addr, int *devfn, Error **errp)
 {
-    json_int_t number = addr ? json_integer_value(addr) : DEVFN_AUTO;
+    int64_t number = addr->has_devfn ? addr->devfn : DEVFN_AUTO;
 
-    if ((!addr || json_is_integer(addr)) && number >= DEVFN_AUTO && number < (int)PCI_DEVFNS) {
+    if (!addr->text && number >= DEVFN_AUTO && number < (int)PCI_DEVFNS) {
         *devfn = (int)number;
         return true;
     }
-    if (json_is_string(addr) && parse_slot_and_function(json_string_value(addr), devfn)) {
+    if (addr->text && parse_slot_and_function(addr->text, devfn)) {
         return true;
     }
     error_set(errp, 0, "addr must be a slot 0..1f, or a slot and a function 0..7");
@@ -139,8 +144,8 @@ static void place(PCIBus *bus, PCIDevice *pci, unsigned devfn)
     bus->devices[devfn] = pci;
     pci->bus = bus;
     pci->devfn = devfn;
-    json_decref(pci->conf.addr);
-    pci->conf.addr = json_integer(devfn);
+    g_free(pci->conf.addr.text);
+    pci->conf.addr = (PCIAddressOption){ NULL, devfn, true };
 }
 
 static bool is_movable(const PCIBus *bus, unsigned devfn)
@@ -259,7 +264,7 @@ bool pci_bus_attach(PCIDevice *pci, Error **errp)
     PCIBus *bus = bus_of(pci);
     int devfn;
 
-    if (!parse_addr(pci->conf.addr, &devfn, errp) ||
+    if (!parse_addr(&pci->conf.addr, &devfn, errp) ||
         (pci->dev.hotplugged && !check_hotplug(bus, errp))) {
         return false;
     }

@@ -54,13 +54,25 @@ static bool within_dword(unsigned offset, unsigned size)
     return offset % sizeof(uint32_t) + size <= sizeof(uint32_t);
 }
 
+static PCIDevice *await_function(PCIHost *host, uint16_t address)
+{
+    PCIDevice *pci;
+
+    while ((pci = find_function(host, address)) && !turn_is_free(&pci->dev.turn)) {
+        turn_wait();
+    }
+    return pci;
+}
+
 static uint64_t config_read(PCIHost *host, uint16_t address, unsigned offset, unsigned size)
 {
-    PCIDevice *pci = find_function(host, address);
+    PCIDevice *pci = await_function(host, address);
 
     if (!pci || !within_dword(offset, size)) {
         return NO_ANSWER;
     }
+    TAKE_TURN(&pci->dev.turn);
+
     /* No function has an extended capability. */
     return offset < PCI_CFG_SPACE_SIZE ? pci_config_read(pci, offset, size) : 0;
 }
@@ -68,9 +80,11 @@ static uint64_t config_read(PCIHost *host, uint16_t address, unsigned offset, un
 static void config_write(PCIHost *host, uint16_t address, unsigned offset, unsigned size,
                          uint32_t value)
 {
-    PCIDevice *pci = find_function(host, address);
+    PCIDevice *pci = await_function(host, address);
 
     if (pci && within_dword(offset, size) && offset < PCI_CFG_SPACE_SIZE) {
+        TAKE_TURN(&pci->dev.turn);
+
         pci_config_write(pci, offset, size, value);
     }
 }

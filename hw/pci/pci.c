@@ -12,9 +12,15 @@
     (PCI_COMMAND_IO | PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_PARITY |               \
      PCI_COMMAND_SERR | PCI_COMMAND_INTX_DISABLE)
 
+static const PropType address_type = PROP_TYPE(
+    "PCIAddress", PROP(STRING, "text", PCIAddressOption, text, NULL, "SLOT or SLOT.FUNCTION"),
+    PROP(INT, "devfn", PCIAddressOption, devfn, NULL, "8 times the slot, plus the function",
+         PROP_GIVEN(PCIAddressOption, has_devfn)));
+
 const Prop pci_props[] = {
-    PROP(JSON, "addr", PCIConf, addr, NULL,
-         "slot and function in hexadecimal, as 06 or 06.1; the first free slot if left out"),
+    PROP(ALTERNATE, "addr", PCIConf, addr, NULL,
+         "slot and function in hexadecimal, as 06 or 06.1; the first free slot if left out",
+         .type = &address_type),
     PROP(BOOL, "multifunction", PCIConf, multifunction, "off",
          "on function 0: the slot has further functions"),
     PROP(INT, "rombar", PCIConf, rombar, "-1",
@@ -112,6 +118,7 @@ static void update_bar(PCIDevice *pci, unsigned index)
         iobus_unmap(bar->region);
     }
     if (!bar->region->bus && addr) {
+        bar->region->turn = &pci->dev.turn;
         iobus_map(pci_bar_is_io(bar) ? machine->ports : machine->mmio, bar->region, addr);
     }
 }

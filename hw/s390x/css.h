@@ -87,6 +87,7 @@ typedef struct ChannelSubsystem {
 
 struct Subchannel {
     const SubchannelOps *ops;
+    Turn *turn;       /* its device's */
     uint16_t cu_type; /* for SENSE ID */
     uint8_t cu_model;
 

@@ -199,8 +199,11 @@ static bool answer(GString *reply, int cc)
 /* Only the low half of the register counts. */
 static Subchannel *find_subchannel(const Machine *machine, uint64_t schid, bool must_be_enabled)
 {
-    Subchannel *sch = css_find(machine->board_state, schid);
+    Subchannel *sch;
 
+    while ((sch = css_find(machine->board_state, schid)) && !turn_is_free(sch->turn)) {
+        turn_wait();
+    }
     return sch && (!must_be_enabled || is_enabled(sch)) ? sch : NULL;
 }
 
@@ -209,6 +212,7 @@ static Subchannel *find_subchannel(const Machine *machine, uint64_t schid, bool 
     {                                                                                              \
         Subchannel *sch = find_subchannel(machine, args[0], must_be_enabled);                      \
         Operand operand = { machine, args[1], errp };                                              \
+        TAKE_TURN(sch ? sch->turn : NULL);                                                         \
                                                                                                    \
         return answer(reply, sch ? function(sch, &operand) : CC_NOT_OPERATIONAL);                  \
     }

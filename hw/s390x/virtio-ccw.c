@@ -156,6 +156,7 @@ bool virtio_ccw_plug(VirtIOCCWProxy *proxy, Error **errp)
     /* The legacy interface would have big-endian rings, and no command resets a single ring. */
     vdev->host_features &= ~(VIRTIO_LEGACY_FEATURES | BIT(VIRTIO_F_RING_RESET));
     vdev->host_features |= BIT(VIRTIO_F_VERSION_1);
+    proxy->sch.turn = &proxy->dev.turn;
     proxy->sch.ops = &subchannel_ops;
     proxy->sch.cu_type = VIRTIO_CCW_CU_TYPE;
     proxy->sch.cu_model = vdev->ops->device_id;

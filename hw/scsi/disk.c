@@ -152,6 +152,7 @@ static bool open_image(SCSIDisk *disk, const char *name, Error **errp)
         .resized = resized,
         .active_changed = active_changed,
         .owner = vdev,
+        .is_export = !vdev->dev,
     };
 
     disk->blk = block_conf_attach(&disk->conf.block, user, errp);
@@ -230,7 +231,7 @@ void scsi_disk_unplug(SCSIDisk *disk, Work *done)
 void scsi_disk_stop(SCSIDisk *disk)
 {
     scsi_disk_unplug(disk, NULL);
-    bql_lend_until(&disk->removal->swept);
+    bql_sem_wait(&disk->removal->swept);
     if (disk->removal->done) {
         main_loop_cancel(disk->removal->done);
     }

@@ -52,10 +52,9 @@ static bool connect_target(VhostKernel *kernel, Error **errp)
 static void disconnect_target(VhostKernel *kernel)
 {
     if (kernel->serving) {
-        bool lent = bql_lend();
+        WITHOUT_BQL();
 
         ioctl(kernel->fd, VHOST_SCSI_CLEAR_ENDPOINT, &kernel->target);
-        bql_reclaim(lent);
         kernel->serving = false;
     }
 }

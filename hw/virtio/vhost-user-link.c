@@ -40,11 +40,9 @@ void vhost_user_link_begin(VhostUserLink *link)
 static bool wait_for(VhostUserLink *link, struct pollfd *fds, unsigned count, Error **errp)
 {
     for (uint64_t now = clock_ns(); now < link->deadline_ns; now = clock_ns()) {
-        bool lent = bql_lend();
-        int ready = poll(fds, count, (int)DIV_ROUND_UP(link->deadline_ns - now, NS_PER_MS));
+        WITHOUT_BQL();
 
-        bql_reclaim(lent);
-        if (ready > 0) {
+        if (poll(fds, count, (int)DIV_ROUND_UP(link->deadline_ns - now, NS_PER_MS)) > 0) {
             return true;
         }
     }

@@ -238,10 +238,9 @@ static bool rings_settle(VhostUser *vu)
         if (vu->inflight.fd >= 0 || vu->vhost.packed || clock_ns() > vu->link->deadline_ns) {
             return false;
         }
-        bool lent = bql_lend();
+        WITHOUT_BQL();
 
         g_usleep(SETTLE_PAUSE_US);
-        bql_reclaim(lent);
     }
     return true;
 }

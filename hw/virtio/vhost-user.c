@@ -79,12 +79,27 @@ static void adopt_config(VhostUser *vu, const uint8_t *config)
     }
 }
 
+static Turn *turn_of(VhostUser *vu)
+{
+    return &vu->vhost.vdev.dev->turn;
+}
+
+/* Whoever had the turn before this callback of the main loop may have removed its source. */
+static bool source_is_gone(void)
+{
+    return g_source_is_destroyed(g_main_current_source());
+}
+
 static void config_changed(Work *work)
 {
     VhostUser *vu = container_of(work, VhostUser, config_work);
     uint8_t config[VIRTIO_CONFIG_MAX];
     Error *err = NULL;
+    TAKE_TURN(turn_of(vu));
 
+    if (!vu->link) {
+        return;
+    }
     vhost_user_link_begin(vu->link);
     if (!get_config(vu, vu->link, config, &err)) {
         vhost_user_drop_link(vu, err);
@@ -163,7 +178,11 @@ void vhost_user_drop_link(VhostUser *vu, Error *err)
 static gboolean backend_hung_up(int fd, GIOCondition condition, void *opaque)
 {
     Error *err = NULL;
+    TAKE_TURN(turn_of(opaque));
 
+    if (source_is_gone()) {
+        return G_SOURCE_REMOVE;
+    }
     error_set(&err, 0, "the backend hung up");
     vhost_user_drop_link(opaque, err);
     return G_SOURCE_REMOVE;
@@ -173,7 +192,11 @@ static gboolean channel_readable(int fd, GIOCondition condition, void *opaque)
 {
     VhostUser *vu = opaque;
     Error *err = NULL;
+    TAKE_TURN(turn_of(vu));
 
+    if (source_is_gone()) {
+        return G_SOURCE_REMOVE;
+    }
     vhost_user_link_begin(vu->link);
     if (!vhost_user_link_serve(vu->link, &err)) {
         vhost_user_drop_link(vu, err);
@@ -252,7 +275,11 @@ static gboolean candidate_answered(int fd, GIOCondition condition, void *opaque)
 {
     VhostUser *vu = opaque;
     g_autoptr(Error) err = NULL;
+    TAKE_TURN(turn_of(vu));
 
+    if (source_is_gone()) {
+        return G_SOURCE_REMOVE;
+    }
     vu->retry_source = 0;
     if (admit_candidate(vu, &err)) {
         watch_link(vu);
@@ -271,8 +298,13 @@ static gboolean candidate_answered(int fd, GIOCondition condition, void *opaque)
 
 static VhostUserLink *dial(VhostUser *vu, Error **errp)
 {
-    int sock = chardev_connect_socket(vu->chr, errp);
+    int sock;
 
+    {
+        WITHOUT_BQL();
+
+        sock = chardev_connect_socket(vu->chr, errp);
+    }
     return sock < 0 ? NULL : vhost_user_link_new(sock, vu->conf.timeout_ms, &vu->config_work, errp);
 }
 
@@ -281,7 +313,11 @@ static gboolean try_backend(void *opaque)
 {
     VhostUser *vu = opaque;
     g_autoptr(Error) err = NULL;
+    TAKE_TURN(turn_of(vu));
 
+    if (source_is_gone()) {
+        return G_SOURCE_REMOVE;
+    }
     vu->retry_source = 0;
     vu->candidate = dial(vu, &err);
     if (vu->candidate) {
@@ -348,6 +384,7 @@ static VhostUserLink *dial_first(VhostUser *vu, Error **errp)
 {
     uint64_t deadline = clock_ns() + vu->conf.timeout_ms * NS_PER_MS;
     VhostUserLink *link = NULL;
+    WITHOUT_BQL();
 
     if (vu->chr->server &&
         poll(&(struct pollfd){ vu->chr->listen_fd, POLLIN }, 1, (int)vu->conf.timeout_ms) <= 0) {

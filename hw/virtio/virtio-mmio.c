@@ -286,6 +286,7 @@ static bool mmio_start(Device *dev, Error **errp)
     if (!virtio_start(vm->vdev, errp)) {
         return false;
     }
+    vm->region.turn = &dev->turn;
     iobus_map(dev->machine->mmio, &vm->region,
               vm->bus->conf.base + (uint64_t)vm->slot * VIRTIO_MMIO_SLOT_SIZE);
     return true;

@@ -6,26 +6,20 @@
 #include "hw/virtio/ring.h"
 #include "util/fd-limit.h"
 
+static const PropType mapping_type = PROP_TYPE(
+    "IOThreadVirtQueueMapping",
+    PROP(STRING, "iothread", VirtIOThreadMapping, iothread, NULL, "an iothread's id",
+         .required = true),
+    PROP_LIST(UINT, "vqs", VirtIOThreadMapping, vqs, "the request queues that it serves, from 0"));
+
 const Prop virtio_thread_props[] = {
     PROP(STRING, "iothread", VirtIOThreadConf, iothread, NULL,
          "the one iothread for all queues, in place of the pool"),
-    PROP(JSON, "iothread-vq-mapping", VirtIOThreadConf, mapping, NULL,
-         "a list of {iothread, vqs}; without vqs, the queues take turns"),
+    PROP_LIST(STRUCT, "iothread-vq-mapping", VirtIOThreadConf, mapping,
+              "a list of {iothread, vqs}; without vqs, the queues take turns",
+              .type = &mapping_type),
     { 0 },
 };
-
-typedef struct MappingEntry {
-    char *iothread;
-    json_t *vqs;
-} MappingEntry;
-
-static const Prop entry_props[] = {
-    PROP(STRING, "iothread", MappingEntry, iothread, NULL, "an iothread's id", .required = true),
-    PROP(JSON, "vqs", MappingEntry, vqs, NULL, "the request queues that it serves, from 0"),
-    { 0 },
-};
-
-static const Prop vq_prop = { .name = "vqs", .kind = PROP_KIND_UINT, .size = sizeof(uint16_t) };
 
 /* Thread ids, and for each request queue the index of its id. */
 typedef struct Placement {
@@ -43,20 +37,15 @@ static void placement_clear(Placement *placement)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Placement, placement_clear)
 
-static bool place_vqs(Placement *placement, unsigned queues, json_t *vqs, Error **errp)
+static bool place_vqs(Placement *placement, unsigned queues, const VirtIOThreadMapping *entry,
+                      Error **errp)
 {
-    size_t i;
-    json_t *value;
-
-    if (!json_array_size(vqs)) {
+    if (!entry->vqs.count) {
         return error_setg(errp, "vqs must be a list of queue numbers");
     }
-    json_array_foreach (vqs, i, value) {
-        uint16_t vq;
+    for (size_t i = 0; i < entry->vqs.count; i++) {
+        uint16_t vq = entry->vqs.items[i];
 
-        if (!prop_set(&vq_prop, &vq, value, errp)) {
-            return false;
-        }
         if (vq >= queues) {
             return error_setg(errp, "queue %u does not exist: there are %u, from 0", vq, queues);
         }
@@ -68,38 +57,29 @@ static bool place_vqs(Placement *placement, unsigned queues, json_t *vqs, Error 
     return true;
 }
 
-static bool place_entry(Placement *placement, unsigned queues, json_t *opts, bool with_vqs,
-                        Error **errp)
+static bool place_entry(Placement *placement, unsigned queues, const VirtIOThreadMapping *entry,
+                        bool with_vqs, Error **errp)
 {
-    MappingEntry entry = { 0 };
-    bool ok = json_is_object(opts) ? props_parse(entry_props, &entry, opts, errp)
-                                   : error_setg(errp, "each entry must be an object");
-
-    if (ok && g_ptr_array_find_with_equal_func(placement->ids, entry.iothread, g_str_equal, NULL)) {
-        ok = error_setg(errp, "iothread '%s' is listed twice", entry.iothread);
+    if (g_ptr_array_find_with_equal_func(placement->ids, entry->iothread, g_str_equal, NULL)) {
+        return error_setg(errp, "iothread '%s' is listed twice", entry->iothread);
     }
-    if (ok && with_vqs != (entry.vqs != NULL)) {
-        ok = error_setg(errp, "either every entry has vqs, or none");
+    if (with_vqs != (entry->vqs.items != NULL)) {
+        return error_setg(errp, "either every entry has vqs, or none");
     }
-    if (ok) {
-        g_ptr_array_add(placement->ids, g_steal_pointer(&entry.iothread));
-        ok = !with_vqs || place_vqs(placement, queues, entry.vqs, errp);
-    }
-    props_free(entry_props, &entry);
-    return ok;
+    g_ptr_array_add(placement->ids, g_strdup(entry->iothread));
+    return !with_vqs || place_vqs(placement, queues, entry, errp);
 }
 
-static bool place_mapping(Placement *placement, unsigned queues, json_t *mapping, Error **errp)
+static bool place_mapping(Placement *placement, unsigned queues, const VirtIOThreadConf *conf,
+                          Error **errp)
 {
-    bool with_vqs = json_object_get(json_array_get(mapping, 0), "vqs");
-    size_t i;
-    json_t *entry;
+    bool with_vqs = conf->mapping.count && conf->mapping.items->vqs.items;
 
-    if (!json_array_size(mapping)) {
+    if (!conf->mapping.count) {
         return error_setg(errp, "it must be a list, such as [{\"iothread\": \"io0\"}]");
     }
-    json_array_foreach (mapping, i, entry) {
-        if (!place_entry(placement, queues, entry, with_vqs, errp)) {
+    for (size_t i = 0; i < conf->mapping.count; i++) {
+        if (!place_entry(placement, queues, &conf->mapping.items[i], with_vqs, errp)) {
             return false;
         }
     }
@@ -121,15 +101,15 @@ static bool place(Placement *placement, const VirtIODevice *vdev, Error **errp)
 
     placement->ids = g_ptr_array_new_with_free_func(g_free);
     placement->slots = g_new0(unsigned, queues);
-    if (conf->iothread && conf->mapping) {
+    if (conf->iothread && conf->mapping.items) {
         return error_setg(errp, "iothread and iothread-vq-mapping cannot both be set");
     }
     if (conf->iothread) {
         g_ptr_array_add(placement->ids, g_strdup(conf->iothread));
     }
-    if (conf->mapping) {
+    if (conf->mapping.items) {
         memset(placement->slots, UCHAR_MAX, queues * sizeof(unsigned)); /* all UNPLACED */
-        if (!place_mapping(placement, queues, conf->mapping, errp)) {
+        if (!place_mapping(placement, queues, conf, errp)) {
             error_prepend(errp, "iothread-vq-mapping: ");
             return false;
         }

@@ -218,7 +218,7 @@ void virtqueue_drain(VirtQueue *vq)
 
 void virtqueue_wait(VirtQueue *vq)
 {
-    bql_lend_until(&vq->ring->drained);
+    bql_sem_wait(&vq->ring->drained);
 }
 
 bool virtqueue_is_drained(VirtQueue *vq)

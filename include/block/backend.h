@@ -31,11 +31,21 @@ typedef enum BlockOp {
 } BlockOp;
 
 enum {
-    BLOCK_FUA = 1 << 0,       /* write and write-zeroes: stable before completion */
-    BLOCK_MAY_UNMAP = 1 << 1, /* write-zeroes */
-    BLOCK_ALLOCATED = 1 << 2, /* the answer of BLOCK_OP_STATUS */
-    BLOCK_ROUGH = 1 << 3,     /* status: an allocated run may take in the holes after it */
+    BLOCK_FUA = 1 << 0,         /* write and write-zeroes: stable before completion */
+    BLOCK_MAY_UNMAP = 1 << 1,   /* write-zeroes */
+    BLOCK_ALLOCATED = 1 << 2,   /* the answer of BLOCK_OP_STATUS */
+    BLOCK_ROUGH = 1 << 3,       /* status: an allocated run may take in the holes after it */
+    BLOCK_SERIALISING = 1 << 4, /* write and write-zeroes: wait for the reads that began before */
+    BLOCK_WANT_DEPTH = 1 << 5,  /* status: answer with block_status_depth() instead */
 };
+
+#define BLOCK_DEPTH_SHIFT 16
+
+/* Which image of a chain has the run: 1 for the top, or 0 if none has. */
+static inline unsigned block_status_depth(unsigned flags)
+{
+    return flags >> BLOCK_DEPTH_SHIFT;
+}
 
 #define BLOCK_REQUEST_SCRATCH 128
 
@@ -94,7 +104,11 @@ typedef enum BlockErrorAction {
  */
 BlockErrorAction blk_handle_error(BlockChannel *channel, const BlockRequest *req, int ret);
 
-/* ---- Backends. Context: control, unless said. ---- */
+/*
+ * ---- Backends. Context: control, unless said. ----
+ *
+ * Those that attach, detach, or take or release the image wait without the BQL.
+ */
 
 typedef struct BlockUser {
     const char *name; /* the device's or the export's id, for messages, events and queries */
@@ -102,7 +116,8 @@ typedef struct BlockUser {
     bool share_rw;    /* others may write to the image too */
     BlockOnError rerror, werror;
     void *opaque;
-    /* The size has changed. Neither callback may release the BQL. */
+    bool is_export; /* its guest outlives the process, so changes to its disk have to as well */
+    /* The size has changed. Both callbacks may release the BQL, but not call the block layer. */
     void (*resized)(void *opaque);
     /* The node is about to go inactive, or has become active. May be NULL. */
     void (*active_changed)(void *opaque, bool active);
@@ -124,10 +139,19 @@ BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp);
 /* While @on, no throttle holds a request of @owner's backends: for whoever waits for those. */
 void block_hurry(const void *owner, bool on);
 
-/* A snapshot or a commit changes it, so do not keep it beyond the BQL. */
+/* A snapshot or a job changes it, so do not keep it beyond the BQL. */
 BlockNode *blk_node(const BlockBackend *blk);
-/* Sync the image. Context: any thread but an iothread; the BQL need not be held. */
-bool blk_flush(BlockBackend *blk, Error **errp);
+/* False while the node is inactive, or on its way there. */
+bool blk_is_active(const BlockBackend *blk);
+/* Make the node active, as block_node_set_active() does. */
+bool blk_take_image(BlockBackend *blk, Error **errp);
+/*
+ * Make it inactive, unless others use it too. A @handover to another process cancels its jobs and
+ * overrides a lease. Otherwise the image goes when those have ended.
+ */
+bool blk_release_image(BlockBackend *blk, bool handover, Error **errp);
+/* Whether a guest runs on the disk, and would wait for another server if this one died. */
+void blk_set_has_guest(BlockBackend *blk, bool has_guest);
 /* Forget the I/O status, before held requests are retried. */
 void blk_clear_error(BlockBackend *blk);
 

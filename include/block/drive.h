@@ -23,3 +23,6 @@ BlockNode *block_lookup(const char *name, Error **errp);
 BlockNode *block_lookup_either(const char *device, const char *node, Error **errp);
 /* Of every node and drive, with NULL at the end. Free only the list. */
 const char **block_names(void);
+/* Give the device or the export @user the node @name, which differs from its own only in filters.
+ */
+bool block_change_node(const char *user, const char *name, Error **errp);

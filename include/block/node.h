@@ -1,5 +1,7 @@
 /*
- * The block graph: named nodes, as -blockdev describes them. Context: control.
+ * The block graph: named nodes, as -blockdev describes them.
+ *
+ * Context: control. Whatever waits for storage releases the BQL, and claims the nodes instead.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -8,6 +10,22 @@
 #include "util/props.h"
 
 typedef struct BlockNode BlockNode;
+
+void block_scope_begin(void);
+void block_scope_end(const int *unused);
+
+/*
+ * To the end of the scope, each node that this thread looks up or opens is its own, with all that
+ * are connected to it. Other threads may still describe them, but wait if they look one up in a
+ * scope of theirs. Scopes nest, and only the outermost counts.
+ */
+#define BLOCK_SCOPE()                                                                              \
+    const int block_scope __attribute__((cleanup(block_scope_end), unused)) =                      \
+        (block_scope_begin(), 0)
+
+/* The arguments of blockdev-add. */
+extern const Prop block_node_props[];
+extern const PropType block_node_type;
 
 /*
  * Open a node from blockdev-add's arguments (@opts is borrowed). Children are nested objects or
@@ -25,8 +43,11 @@ const char *block_node_filename(const BlockNode *node);
 uint64_t block_node_bytes(const BlockNode *node);
 /* How many backends and other nodes are attached to it. */
 unsigned block_node_users(const BlockNode *node);
-/* Sync the image. Context: any thread but an iothread, while a backend keeps the node alive. */
+/* Sync the image. */
 bool block_node_flush(BlockNode *node, Error **errp);
+
+/* blockdev-reopen, for a list of its @options. All or none take effect. */
+bool block_reopen(json_t *const *options, size_t count, Error **errp);
 
 /* Flush and close every node, once no backend is attached. False if data may be lost. */
 bool block_close_all(Error **errp);
@@ -46,8 +67,6 @@ bool block_node_is_active(const BlockNode *node);
 bool block_set_all_active(bool active, Error **errp);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
-/* While the process starts, even a reader that names a frozen node gets its overlay. */
-void block_set_starting(bool starting);
 
 /*
  * The format that the first bytes of the file @path claim, or NULL if they claim none or cannot be

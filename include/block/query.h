@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "util/base.h"
+#include "util/props.h"
 
 /* One entry for each drive, and for each other user of a node. */
 json_t *block_query(void);
@@ -15,3 +15,6 @@ json_t *block_query(void);
 json_t *block_query_stats(bool nodes);
 /* @flat leaves out the descriptions of backing images. */
 json_t *block_query_nodes(bool flat);
+
+/* The entries of those three lists. */
+extern const PropType block_info_type, block_stats_type, block_device_info_type;

@@ -39,7 +39,7 @@ bool throttle_limits_any(const ThrottleLimits *limits);
 /* The options of "-object throttle-group", less qom-type. */
 typedef struct ThrottleGroupConf {
     char *id;
-    json_t *limits;
+    ThrottleLimits limits;
 } ThrottleGroupConf;
 
 extern const Prop throttle_group_props[];

@@ -18,11 +18,13 @@ bool export_add(json_t *opts, Error **errp);
 bool export_del(const char *id, bool hard, Error **errp);
 /* Finish what is in flight, and remove every export. May release the BQL while it waits. */
 void export_del_all(void);
-/* From the arguments of nbd-server-start, which are borrowed. */
-bool nbd_server_start(json_t *opts, Error **errp);
+/* From the borrowed options of --nbd-server, or @of_qmp those of nbd-server-start. */
+bool nbd_server_start(json_t *opts, bool of_qmp, Error **errp);
 /* Removes its exports too. May release the BQL while it waits. */
 bool nbd_server_stop(Error **errp);
 
+/* The arguments of block-export-add and of nbd-server-start. */
+extern const Prop export_add_props[], nbd_server_qmp_props[];
 /* The reply to query-block-exports. */
 json_t *export_query(void);
 /* The types and their options, for "--export help". */

@@ -1,8 +1,9 @@
 /*
  * The QMP monitor.
  *
- * Commands are tables with typed arguments. Each monitor has a thread, which runs one command at a
- * time with the BQL held. Context: control.
+ * Commands are tables with typed arguments and replies, from which the schema and the reference
+ * come. Each monitor has a thread, which runs one command at a time with the BQL held. Context:
+ * control.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -19,12 +20,10 @@ typedef struct QmpCommand {
      */
     const Prop *args;
     size_t args_size;
-    /* @args is the JSON object itself, as for device_add and blockdev-add. */
-    bool raw_args;
     /* Returns the reply (qmp_ok() if there is nothing to say), or NULL with an error. */
     json_t *(*run)(void *args, Error **errp);
-    /* It needs no more than bql_borrow(), and so also runs while another command waits. */
-    bool borrows;
+    /* It does without machine_turn, and so runs while another command waits. */
+    bool concurrent;
     const Prop *returns; /* NULL: the empty object */
     const char *help;    /* what it does, as a sentence */
 } QmpCommand;
@@ -37,6 +36,11 @@ typedef struct QmpCommand {
 /* @table ends with an empty entry. */
 void qmp_register(const QmpCommand *table);
 #define QMP_REGISTER(commands) AT_STARTUP(commands, qmp_register(commands))
+
+/* Every QmpCommand, by name. */
+GPtrArray *qmp_commands(void);
+/* The entry of the command that this thread runs, for a .run that serves several. */
+const QmpCommand *qmp_running_command(void);
 
 /* The empty reply, or NULL if @succeeded is false. An error with the code ENODEV is DeviceNotFound.
  */

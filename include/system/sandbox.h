@@ -9,10 +9,15 @@
 
 typedef struct Setup Setup;
 
+typedef struct SandboxDirs {
+    char *joined;
+    PROP_LIST_OF(char *) list; /* once they are parsed, in either case */
+} SandboxDirs;
+
 /* SECTION_SANDBOX and SECTION_RUN_WITH */
 typedef struct SandboxOptions {
     OnOffAuto enable;
-    json_t *dirs;
+    SandboxDirs dirs;
     char *user;
 } SandboxOptions;
 

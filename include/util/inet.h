@@ -10,7 +10,7 @@
 #include "util/socket.h"
 
 /* An empty @host is every address. */
-int inet_listen(const char *host, const char *port, Error **errp);
+int inet_listen(const char *host, const char *port, int family, Error **errp);
 
 /*
  * A NULL @host is this one, and @family may be AF_UNSPEC. Without a @waiter, each address gets

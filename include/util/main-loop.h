@@ -3,7 +3,8 @@
  *
  * "Context: control" in a header means any thread that holds the BQL: the main loop, a vCPU in an
  * exit, a monitor, a vhost-user connection. Control code may wait for an iothread with the BQL
- * held. So an iothread never takes the BQL, and no request needs the main loop to finish.
+ * held. So an iothread never takes the BQL, and no request needs the main loop to finish. Any other
+ * wait releases the BQL.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -32,6 +33,17 @@ static inline void mutex_guard_end(pthread_mutex_t **mutex)
     pthread_mutex_t *guarded __attribute__((cleanup(mutex_guard_end))) = (mutex);                  \
     pthread_mutex_lock(guarded)
 
+#define NO_DEADLINE UINT64_MAX
+
+/* pthread_cond_wait(), but false once clock_ns() has passed @deadline. */
+static inline bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline)
+{
+    struct timespec at = { (time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S) };
+
+    return !(deadline == NO_DEADLINE ? pthread_cond_wait(cond, mutex)
+                                     : pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &at));
+}
+
 void bql_lock(void);
 void bql_unlock(void);
 /* Wait for @cond with the BQL released. */
@@ -56,20 +68,37 @@ static inline void bql_restore(const bool *was_held)
 #define WITH_BQL()                                                                                 \
     const bool bql_was_held __attribute__((cleanup(bql_restore), unused)) = bql_set_held(true)
 
+/* Wait for @sem. Releases the BQL if it has to wait. Context: any thread but an iothread. */
+void bql_sem_wait(sem_t *sem);
+
+/* Precedes whatever waits for storage or for a vhost-user backend, which may never answer. */
+#define ASSERT_MAY_BLOCK() assert(!bql_held())
+
 /*
- * Storage may never answer, so whoever waits for it lends the BQL out. A borrower only looks, as
- * QMP's queries do: to the lender it is as if it had held the lock throughout. The lists of nodes,
- * backends, exports, jobs and virtio devices must be fit to be described.
- *
- * bql_lend() does nothing on a thread that does not hold the BQL. Give its result to bql_reclaim().
+ * A turn keeps other threads away from an object while its holder waits without the BQL. It starts
+ * zeroed, and its holder may take it again. A NULL turn is always free. Context: control.
  */
-bool bql_lend(void);
-void bql_reclaim(bool lent);
-/* Wait for @sem with the BQL lent out. Context: any thread but an iothread. */
-void bql_lend_until(sem_t *sem);
-/* Take the BQL, even if it is only lent out. A borrower takes no lock that a lender may hold. */
-void bql_borrow(void);
-void bql_give_back(void);
+typedef struct Turn {
+    const void *holder;
+    unsigned depth;
+} Turn;
+
+/* Whether this thread could take @turn without waiting. */
+bool turn_is_free(const Turn *turn);
+/* Wait until any turn ends. The object may be gone by then, so look it up again. */
+void turn_wait(void);
+/* For a caller who knows that the object stays. Returns @turn. */
+Turn *turn_take(Turn *turn);
+void turn_end(Turn *turn);
+
+static inline void turn_guard_end(Turn *const *turn)
+{
+    turn_end(*turn);
+}
+
+/* Hold @turn to the end of the scope. */
+#define TAKE_TURN(turn)                                                                            \
+    Turn *const taken_turn __attribute__((cleanup(turn_guard_end), unused)) = turn_take(turn)
 
 /*
  * Take the BQL for the main thread, and tune the process for many threads. Sources on GLib's

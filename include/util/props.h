@@ -42,7 +42,6 @@ typedef enum PropKind {
      * which works from the same tables, as block_node_parse() does.
      */
     PROP_KIND_ANY,
-    PROP_KIND_JSON = PROP_KIND_ANY,
 } PropKind;
 
 typedef enum OnOffAuto {

@@ -40,6 +40,8 @@ int fd_inherited(const char *name, Error **errp);
 /* The same for a listening socket. */
 int socket_inherited(const char *name, Error **errp);
 bool socket_is_listening(int fd);
+/* The name of each descriptor that systemd passed to this very process, in order. */
+char **socket_passed_names(void);
 /* How many sockets systemd passed to this very process. */
 unsigned socket_activated_count(void);
 

@@ -4,9 +4,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/node.h"
+#include "block/record.h"
 #include "hw/core/machine-type.h"
 #include "system/libvirt/offload-internal.h"
+#include "util/main-loop.h"
 #include "util/socket.h"
 
 #define VHOST_USER_QUEUES_MAX 256
@@ -384,8 +385,35 @@ void offload_disks(Offload *offload)
     note_split_groups(offload);
 }
 
+/* After a move or a snapshot, the image that the domain named is no longer the disk. */
+static void name_current_image(Offload *offload, xmlNode *disk, const char *target)
+{
+    Xml *xml = &offload->dom.xml;
+    xmlNode *source = xml_peek(disk, "source"), *driver = xml_peek(disk, "driver");
+    const char *named = xml_text(xml, source, "file") ?: xml_text(xml, source, "dev");
+    g_autofree char *path = g_strdup(named), *format = NULL;
+    g_autoptr(Error) err = NULL;
+    WITH_BQL();
+
+    if (named && !record_resolve(&path, &format, &err)) {
+        xml_fail(xml, NULL, "%s: %s", target, err->message);
+    } else if (format && !g_utf8_validate(path, -1, NULL)) {
+        xml_fail(xml, NULL, "%s has moved to a path that is not UTF-8", target);
+    } else if (format) {
+        bool is_file =
+            !g_str_has_prefix(path, "/dev/") || g_file_test(path, G_FILE_TEST_IS_REGULAR);
+
+        offload_note(offload, "%s is now in '%s', which the domain will name", target, path);
+        xml_set(disk, "type", is_file ? "file" : "block");
+        xml_replace(source, xml_element(xml, "source", is_file ? "file" : "dev", path, NULL));
+        xml_set(driver ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL)),
+                "type", format);
+        xml_remove(xml_peek(disk, "backingStore")); /* libvirt reads it from the image */
+    }
+}
+
 /* libvirt has given the disk an address since, or the user another place in the boot order. */
-static void restore_disk(xmlNode *place, const xmlNode *original)
+static xmlNode *restore_disk(xmlNode *place, const xmlNode *original)
 {
     xmlNode *current = xml_copy(place), *disk = xml_replace(place, xml_copy(original));
 
@@ -397,6 +425,7 @@ static void restore_disk(xmlNode *place, const xmlNode *original)
         }
     }
     xmlFreeNode(current);
+    return disk;
 }
 
 void offload_restore_disks(Offload *offload)
@@ -410,7 +439,7 @@ void offload_restore_disks(Offload *offload)
 
         g_hash_table_remove(disks, name);
         if (xml_has(xml, current, "type", "vhostuser")) {
-            restore_disk(current, original);
+            name_current_image(offload, restore_disk(current, original), name);
         } else {
             offload_note(offload, "%s has been removed or replaced since, and stays so", name);
         }

@@ -5,7 +5,6 @@
  */
 #include "channel.h"
 #include "util/file.h"
-#include "util/inet.h"
 #include "util/keeper.h"
 
 #include <glib-unix.h>
@@ -14,19 +13,18 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-static bool parse_tcp(Channel *channel, const char *address, Error **errp)
+static bool parse_socket(Channel *channel, const char *text, Error **errp)
 {
-    const char *colon = strrchr(address, ':');
-    size_t length = colon ? (size_t)(colon - address) : 0;
-    size_t bracket = length >= 2 && address[0] == '[' && colon[-1] == ']';
+    SocketAddress *address = &channel->address;
 
-    if (!colon || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, NULL, NULL)) {
-        return error_setg(errp, "'tcp:%s' does not end in a port number", address);
+    channel->kind = CHANNEL_SOCKET;
+    if (!socket_address_parse(address, text, errp)) {
+        return false;
     }
-    channel->kind = CHANNEL_TCP;
-    channel->host = g_strndup(address + bracket, length - 2 * bracket);
-    channel->port = g_strdup(colon + 1);
-    return true;
+    address->keep_alive = true;
+    return !address->port ||
+           g_ascii_string_to_unsigned(address->port, 10, 0, UINT16_MAX, NULL, NULL) ||
+           error_setg(errp, "'tcp:%s' does not end in a port number", text);
 }
 
 /* A socket leads to a peer that answers. Anything else only takes or gives saved state. */
@@ -47,21 +45,20 @@ static bool take_descriptor(Channel *channel, const char *name, Error **errp)
 static bool parse_uri(Channel *channel, const char *uri, Error **errp)
 {
     const char *colon = strchr(uri, ':');
-    bool is_file = g_str_has_prefix(uri, "file:");
 
-    if (g_str_has_prefix(uri, "tcp:")) {
-        return parse_tcp(channel, colon + 1, errp);
+    if (g_str_has_prefix(uri, "tcp:") || (g_str_has_prefix(uri, "unix:") && colon[1])) {
+        return parse_socket(channel, *uri == 't' ? colon + 1 : uri, errp);
     }
     if (g_str_has_prefix(uri, "fd:")) {
         return take_descriptor(channel, colon + 1, errp);
     }
-    if ((!is_file && !g_str_has_prefix(uri, "unix:")) || !colon[1]) {
+    if (!g_str_has_prefix(uri, "file:") || !colon[1]) {
         return error_setg(errp, "'%s' is not a supported migration URI", uri);
     }
-    if (is_file && strstr(uri, ",offset=")) {
+    if (strstr(uri, ",offset=")) {
         return error_setg(errp, "offset= is not supported: saved state is a file of its own");
     }
-    channel->kind = is_file ? CHANNEL_FILE : CHANNEL_UNIX;
+    channel->kind = CHANNEL_FILE;
     channel->path = g_strdup(colon + 1);
     return true;
 }
@@ -89,8 +86,8 @@ Channel *channel_new(const char *uri, Error **errp)
 
 static void stop_listening(Channel *channel)
 {
-    if (channel->listen_fd >= 0 && channel->kind == CHANNEL_UNIX) {
-        keeper_remove(channel->path);
+    if (channel->listen_fd >= 0 && channel->address.path) {
+        keeper_remove(channel->address.path);
     }
     close_fd(&channel->listen_fd);
 }
@@ -105,8 +102,7 @@ void channel_free(Channel *channel)
     close_fd(&channel->cancel_fd);
     g_free(channel->temporary);
     g_free(channel->path);
-    g_free(channel->host);
-    g_free(channel->port);
+    socket_address_clear(&channel->address);
     g_free(channel);
 }
 
@@ -154,31 +150,6 @@ typedef struct PeerWaiter {
 static bool peer_waiter_wait(SocketWaiter *waiter, int sock, short events, Error **errp)
 {
     return wait_for_peer(container_of(waiter, PeerWaiter, base)->channel, sock, events, errp);
-}
-
-static int tcp_connect(const Channel *channel, Error **errp)
-{
-    PeerWaiter waiter = { { peer_waiter_wait }, channel };
-    int fd = inet_connect(*channel->host ? channel->host : NULL, channel->port, AF_UNSPEC,
-                          &waiter.base, errp);
-
-    if (fd >= 0) {
-        inet_tune(fd, true);
-    }
-    return fd;
-}
-
-static int tcp_listen(Channel *channel, Error **errp)
-{
-    int fd = inet_listen(channel->host, channel->port, errp);
-
-    if (fd >= 0) {
-        g_autofree char *asked = channel->port;
-
-        channel->port = inet_local_port(fd) ?: g_steal_pointer(&asked);
-        inet_tune(fd, true);
-    }
-    return fd;
 }
 
 /* ---- Files ---- */
@@ -255,8 +226,7 @@ bool channel_listen(Channel *channel, Error **errp)
                           : -1;
         return channel->fd >= 0;
     }
-    channel->listen_fd = channel->kind == CHANNEL_TCP ? tcp_listen(channel, errp)
-                                                      : unix_listen(channel->path, NULL, errp);
+    channel->listen_fd = socket_address_listen(&channel->address, NULL, errp);
     return channel->listen_fd >= 0;
 }
 
@@ -280,10 +250,10 @@ bool channel_connect(Channel *channel, Error **errp)
     if (channel->fd >= 0) {
         return true;
     }
-    if (channel->kind == CHANNEL_UNIX) {
-        channel->fd = unix_connect(channel->path, errp);
-    } else if (channel->kind == CHANNEL_TCP) {
-        channel->fd = tcp_connect(channel, errp);
+    if (channel->kind == CHANNEL_SOCKET) {
+        PeerWaiter waiter = { { peer_waiter_wait }, channel };
+
+        channel->fd = socket_address_connect(&channel->address, &waiter.base, errp);
     } else if (check_regular_if_there(channel->path, errp)) {
         channel->fd = file_create(channel, errp);
     }

@@ -8,22 +8,21 @@
  */
 #pragma once
 
-#include "util/props.h"
+#include "util/socket-address.h"
 
 #define CHANNEL_NO_TIMEOUT (-1)
 
 typedef enum ChannelKind {
-    CHANNEL_UNIX,
-    CHANNEL_TCP,
+    CHANNEL_SOCKET,
     CHANNEL_FD,
     CHANNEL_FILE,
 } ChannelKind;
 
 typedef struct Channel {
     ChannelKind kind;
-    char *path;        /* of a Unix socket or a file */
-    char *host, *port; /* after channel_listen(), the port is the one that it got */
-    char *temporary;   /* the file that is being written */
+    SocketAddress address; /* after channel_listen(), with the port that it got */
+    char *path;            /* of a file */
+    char *temporary;       /* the file that is being written */
     int fd, listen_fd, cancel_fd;
     int timeout_ms;       /* how long the peer may stall */
     uint64_t transferred; /* others read it with load_relaxed() */

@@ -84,9 +84,9 @@ static bool receive_config(Destination *dest, Error **errp)
     if (!config) {
         return error_setg(errp, "section 'configuration': %s", syntax.text);
     }
-    bql_lock();
+    migration_lock();
     ok = adopt_config(dest->machine, config, errp);
-    bql_unlock();
+    migration_unlock();
     return ok && reply(dest, SECTION_TYPE_ACCEPTED, "", errp);
 }
 
@@ -99,9 +99,9 @@ static bool load_section(Destination *dest, SectionType type, Error **errp)
         loader->last = type;
         return ram_load(dest->machine, dest->buffer, errp);
     }
-    bql_lock();
+    migration_lock();
     ok = sections_load(loader, type, dest->buffer, errp);
-    bql_unlock();
+    migration_unlock();
     return ok;
 }
 
@@ -131,10 +131,10 @@ static bool take_over(Destination *dest, Error **errp)
         error_prepend(errp, "no 'go' from the source: ");
         return false;
     }
-    bql_lock();
+    migration_lock();
     block_set_start_inactive(false);
     ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
-    bql_unlock();
+    migration_unlock();
     return ok;
 }
 
@@ -143,11 +143,11 @@ static bool receive(Destination *dest, Error **errp)
     if (!channel_accept(dest->channel, errp)) {
         return false;
     }
-    bql_lock();
+    migration_lock();
     if (migration.status == MIGRATION_SETUP) {
         migration_set_status(MIGRATION_ACTIVE);
     }
-    bql_unlock();
+    migration_unlock();
     if (!receive_config(dest, errp) || !receive_machine(dest, errp) || !take_over(dest, errp)) {
         dest->channel->timeout_ms = REFUSAL_TIMEOUT_MS;
         reply(dest, SECTION_TYPE_REFUSED, (*errp)->message, NULL);
@@ -172,9 +172,9 @@ static bool run_destination(Machine *machine, Error **errp)
     };
     bool ok;
 
-    bql_unlock();
+    migration_unlock();
     ok = receive(&dest, errp);
-    bql_lock();
+    migration_lock();
     if (!ok && migration.status != MIGRATION_CANCELLING) {
         vm_request_exit(EXIT_FAILURE);
     }

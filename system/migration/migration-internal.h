@@ -59,3 +59,7 @@ char *migration_clean_text(const char *text, size_t size);
 /* What "migrate" and "migrate-incoming" do. */
 bool migration_send(const char *uri, Error **errp);
 bool migration_receive(const char *uri, Error **errp);
+
+/* The BQL, and machine_turn with it. Context: the migration's thread. */
+void migration_lock(void);
+void migration_unlock(void);

@@ -55,13 +55,25 @@ static void record_failure(Error *err)
     migration_set_status(MIGRATION_FAILED);
 }
 
+void migration_lock(void)
+{
+    bql_lock();
+    turn_take(&machine_turn);
+}
+
+void migration_unlock(void)
+{
+    turn_end(&machine_turn);
+    bql_unlock();
+}
+
 static void *migration_thread(void *opaque)
 {
     MigrationFn *fn = opaque;
     Error *err = NULL;
     bool ok;
 
-    bql_lock();
+    migration_lock();
     ok = fn(vm_machine(NULL), &err);
     migration.stats.ended_ns = clock_ns();
     g_clear_pointer(&migration.channel, channel_free);
@@ -73,7 +85,7 @@ static void *migration_thread(void *opaque)
     } else {
         record_failure(err);
     }
-    bql_unlock();
+    migration_unlock();
     return NULL;
 }
 
@@ -214,11 +226,7 @@ static void describe_progress(json_t *info, const MigrationStats *stats)
 
 static json_t *describe_address(const Channel *channel)
 {
-    bool tcp = channel->kind == CHANNEL_TCP;
-    g_autofree char *where = g_utf8_make_valid(tcp ? channel->host : channel->path, -1);
-
-    return json_pack("[{s:s, s:s, s:s*}]", "type", tcp ? "inet" : "unix", tcp ? "host" : "path",
-                     where, "port", channel->port);
+    return json_pack("[o]", socket_address_describe(&channel->address));
 }
 
 static json_t *qmp_query_migrate(void *args, Error **errp)
@@ -232,7 +240,7 @@ static json_t *qmp_query_migrate(void *args, Error **errp)
                      migration.error);
     if (migration.outgoing) {
         describe_progress(info, &migration.stats);
-    } else if (migration.channel && migration.channel->kind != CHANNEL_FILE) {
+    } else if (migration.channel && migration.channel->kind == CHANNEL_SOCKET) {
         json_object_set_new(info, "socket-address", describe_address(migration.channel));
     }
     return info;
@@ -241,34 +249,30 @@ static json_t *qmp_query_migrate(void *args, Error **errp)
 /* ---- Settings ---- */
 
 typedef struct ParameterArgs {
-    json_t *downtime_limit, *max_bandwidth;
+    uint64_t downtime_limit_ms, max_bandwidth;
+    bool has_downtime_limit, has_max_bandwidth;
 } ParameterArgs;
 
-/* They are optional, and 0 is a value, so they are taken as JSON first. */
 static const Prop parameter_args[] = {
-    PROP(JSON, "downtime-limit", ParameterArgs, downtime_limit, NULL, "in milliseconds"),
-    PROP(JSON, "max-bandwidth", ParameterArgs, max_bandwidth, NULL, "in bytes a second; 0: any"),
+    PROP(UINT, "downtime-limit", ParameterArgs, downtime_limit_ms, NULL, "in milliseconds",
+         .max = MAX_DOWNTIME_MS, PROP_GIVEN(ParameterArgs, has_downtime_limit)),
+    PROP(SIZE, "max-bandwidth", ParameterArgs, max_bandwidth, NULL, "in bytes a second; 0: any",
+         .max = INT64_MAX, PROP_GIVEN(ParameterArgs, has_max_bandwidth)),
     {},
 };
 
+static const PropType parameters_type = { "MigrationParameters", parameter_args };
+
 static json_t *qmp_migrate_set_parameters(void *opaque, Error **errp)
 {
-    static const Prop downtime = PROP(UINT, "downtime-limit", Migration, downtime_limit_ms, NULL,
-                                      NULL, .max = MAX_DOWNTIME_MS);
-    static const Prop bandwidth =
-        PROP(SIZE, "max-bandwidth", Migration, max_bandwidth, NULL, NULL, .max = INT64_MAX);
     const ParameterArgs *args = opaque;
-    Migration wanted = {
-        .downtime_limit_ms = migration.downtime_limit_ms,
-        .max_bandwidth = migration.max_bandwidth,
-    };
 
-    if ((args->downtime_limit && !prop_set(&downtime, &wanted, args->downtime_limit, errp)) ||
-        (args->max_bandwidth && !prop_set(&bandwidth, &wanted, args->max_bandwidth, errp))) {
-        return NULL;
+    if (args->has_downtime_limit) {
+        store_relaxed(&migration.downtime_limit_ms, args->downtime_limit_ms);
     }
-    store_relaxed(&migration.downtime_limit_ms, wanted.downtime_limit_ms);
-    store_relaxed(&migration.max_bandwidth, wanted.max_bandwidth);
+    if (args->has_max_bandwidth) {
+        store_relaxed(&migration.max_bandwidth, args->max_bandwidth);
+    }
     return qmp_ok(true);
 }
 
@@ -281,45 +285,34 @@ static json_t *qmp_query_migrate_parameters(void *args, Error **errp)
     return parameters;
 }
 
+typedef struct Capability {
+    unsigned which;
+    bool state;
+} Capability;
+
 typedef struct CapabilityArgs {
-    json_t *list;
+    PROP_LIST_OF(Capability) list;
 } CapabilityArgs;
 
+static const PropType capability_type =
+    PROP_TYPE("MigrationCapabilityStatus",
+              PROP(ENUM, "capability", Capability, which, NULL, "its name",
+                   .choices = (const char *const[]){ "events", NULL }, .required = true),
+              PROP(BOOL, "state", Capability, state, NULL, "whether it is on", .required = true));
+
 static const Prop capability_args[] = {
-    PROP(JSON, "capabilities", CapabilityArgs, list, NULL, "what to turn on or off",
-         .required = true),
+    PROP_LIST(STRUCT, "capabilities", CapabilityArgs, list, "what to turn on or off",
+              .type = &capability_type, .required = true),
     {},
 };
 
 static json_t *qmp_migrate_set_capabilities(void *opaque, Error **errp)
 {
-    typedef struct Capability {
-        unsigned which;
-        bool state;
-    } Capability;
-    static const char *const names[] = { "events", NULL };
-    static const Prop props[] = {
-        PROP(ENUM, "capability", Capability, which, NULL, NULL, .choices = names, .required = true),
-        PROP(BOOL, "state", Capability, state, NULL, NULL, .required = true),
-        {},
-    };
     const CapabilityArgs *args = opaque;
-    Capability events = { .state = migration.events };
-    json_t *entry;
-    size_t i;
 
-    if (!json_is_array(args->list)) {
-        return qmp_ok(error_setg(errp, "capabilities must be a list"));
+    if (args->list.count) {
+        migration.events = args->list.items[args->list.count - 1].state;
     }
-    json_array_foreach (args->list, i, entry) {
-        if (!json_is_object(entry)) {
-            return qmp_ok(error_setg(errp, "each capability must be an object"));
-        }
-        if (!props_parse(props, &events, entry, errp)) {
-            return NULL;
-        }
-    }
-    migration.events = events.state;
     return qmp_ok(true);
 }
 
@@ -328,17 +321,53 @@ static json_t *qmp_query_migrate_capabilities(void *args, Error **errp)
     return json_pack("[{s:s, s:b}]", "capability", "events", "state", migration.events);
 }
 
+static const PropType ram_type =
+    PROP_TYPE("MigrationStats", MEMBER(UINT, "total", "the bytes of RAM"),
+              MEMBER(UINT, "transferred", "the bytes sent"),
+              MEMBER(UINT, "remaining", "the bytes that are dirty"),
+              MEMBER(UINT, "duplicate", "the pages sent as zeroes"),
+              MEMBER(UINT, "normal", "the pages sent as data"),
+              MEMBER(UINT, "normal-bytes", "the bytes of those"),
+              MEMBER(UINT, "dirty-sync-count", "the passes"), MEMBER(UINT, "page-size", "in bytes"),
+              MEMBER(NUMBER, "mbps", "the speed"));
+static const PropType info_type =
+    PROP_TYPE("MigrationInfo", MEMBER_OPT(STRING, "status", "unless there has been none"),
+              MEMBER_OPT(STRING, "error-desc", "why it has failed"),
+              MEMBER_OPT(UINT, "total-time", "in milliseconds, as are the next three"),
+              MEMBER_OPT(UINT, "setup-time", "until RAM began to flow"),
+              MEMBER_OPT(UINT, "downtime", "for which the guest stood still"),
+              MEMBER_OPT(UINT, "expected-downtime", "if it ended now"),
+              MEMBER_OPT(STRUCT, "ram", "on the source", .type = &ram_type),
+              MEMBER_OPT(STRUCT, "socket-address", "where the destination listens",
+                         .type = &socket_address_type, .list = true));
+
+static const EventType events[] = {
+    { "MIGRATION", PROP_TABLE(MEMBER(STRING, "status", "as in query-migrate")),
+      "A migration has a new status. It needs the capability events." },
+    { "MIGRATION_PASS", PROP_TABLE(MEMBER(UINT, "pass", "its number")),
+      "A pass over RAM begins. It needs the capability events." },
+    {},
+};
+
+EVENT_REGISTER(events)
+
 static const QmpCommand migration_commands[] = {
-    { "migrate", migrate_args, sizeof(MigrateArgs), .run = qmp_migrate },
-    { "migrate-incoming", migrate_incoming_args, sizeof(MigrateArgs), .run = qmp_migrate_incoming },
-    { "migrate_cancel", .run = qmp_migrate_cancel },
-    { "query-migrate", .run = qmp_query_migrate, .borrows = true },
+    { "migrate", migrate_args, sizeof(MigrateArgs), .run = qmp_migrate,
+      .help = "Start sending the machine to another process, or to a file." },
+    { "migrate-incoming", migrate_incoming_args, sizeof(MigrateArgs), .run = qmp_migrate_incoming,
+      .help = "After -incoming defer, say where the machine comes from." },
+    { "migrate_cancel", .run = qmp_migrate_cancel, .concurrent = true,
+      .help = "End a migration, and keep the guest." },
+    { "query-migrate", .run = qmp_query_migrate, .concurrent = true,
+      .returns = QMP_STRUCT(info_type), .help = "Show how far the last migration has come." },
     { "migrate-set-parameters", parameter_args, sizeof(ParameterArgs),
-      .run = qmp_migrate_set_parameters },
-    { "query-migrate-parameters", .run = qmp_query_migrate_parameters, .borrows = true },
+      .run = qmp_migrate_set_parameters, .help = "Change the limits of migrations." },
+    { "query-migrate-parameters", .run = qmp_query_migrate_parameters, .concurrent = true,
+      .returns = QMP_STRUCT(parameters_type), .help = "Show those limits." },
     { "migrate-set-capabilities", capability_args, sizeof(CapabilityArgs),
-      .run = qmp_migrate_set_capabilities },
-    { "query-migrate-capabilities", .run = qmp_query_migrate_capabilities, .borrows = true },
+      .run = qmp_migrate_set_capabilities, .help = "Turn migration's events on or off." },
+    { "query-migrate-capabilities", .run = qmp_query_migrate_capabilities, .concurrent = true,
+      .returns = QMP_LIST(capability_type), .help = "Show whether they are on." },
     {},
 };
 QMP_REGISTER(migration_commands)

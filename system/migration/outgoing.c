@@ -179,9 +179,9 @@ static bool negotiate(Source *source, Error **errp)
 {
     bool ok;
 
-    bql_unlock();
+    migration_unlock();
     ok = send_config(source, errp);
-    bql_lock();
+    migration_lock();
     if (!ok || !check_not_cancelled(errp)) {
         return false;
     }
@@ -202,9 +202,9 @@ static bool precopy(Source *source, Error **errp)
     bool ok = sync_dirty(source, errp);
 
     for (bool done = !ok; !done; done = !ok || rest_fits_downtime(source->stats)) {
-        bql_unlock();
+        migration_unlock();
         ok = send_dirty_pages(source, errp);
-        bql_lock();
+        migration_lock();
         ok = ok && sync_dirty(source, errp);
     }
     return ok && check_not_cancelled(errp);
@@ -235,9 +235,9 @@ static bool send_paused_machine(Source *source, VmHandover handover, Error **err
     if (!sections || !sync_dirty(source, errp)) {
         return false;
     }
-    bql_unlock();
+    migration_unlock();
     ok = send_rest(source, sections, errp);
-    bql_lock();
+    migration_lock();
     return ok && check_not_cancelled(errp);
 }
 
@@ -247,11 +247,11 @@ static bool say_go(Source *source, bool *released, Error **errp)
     bool ok;
 
     migration.committed = true;
-    bql_unlock();
+    migration_unlock();
     *released = source->has_replies ? send_section(source, SECTION_TYPE_GO, NULL, 0, errp)
                                     : channel_commit_file(source->channel, errp);
     ok = *released && await_reply(source, SECTION_TYPE_STARTED, errp);
-    bql_lock();
+    migration_lock();
     if (*released && !ok) {
         error_prepend(errp, "the source stays paused, since go was sent: ");
         error_append_hint(errp, "once you are sure that the destination is gone, use 'cont'");

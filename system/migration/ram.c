@@ -60,6 +60,8 @@ static bool devices_set_logging(const Machine *machine, bool on, Error **errp)
     for (unsigned i = 0; i < machine->devices->len; i++) {
         Device *dev = machine->devices->pdata[i];
 
+        TAKE_TURN(&dev->turn);
+
         if (dev->type->set_dirty_logging && !dev->type->set_dirty_logging(dev, on, errp) && on) {
             error_prepend(errp, "%s cannot be migrated: ", dev->label);
             return false;
@@ -113,6 +115,8 @@ bool ram_log_sync(Machine *machine, uint64_t *pages, Error **errp)
         Device *dev = machine->devices->pdata[i];
 
         if (dev->type->sync_dirty) {
+            TAKE_TURN(&dev->turn);
+
             dev->type->sync_dirty(dev);
         }
     }

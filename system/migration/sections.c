@@ -92,6 +92,8 @@ static void board_state(Machine *machine, StateIO *s)
 static void device_state(Device *dev, StateIO *s)
 {
     if (dev->type->state) {
+        TAKE_TURN(&dev->turn);
+
         dev->type->state(dev, s);
     }
 }

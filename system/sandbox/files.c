@@ -7,7 +7,7 @@
  */
 #include "system/sandbox/internal.h"
 
-#include "block/snapshot.h"
+#include "block/record.h"
 #include "util/linux-compat.h"
 
 #include <fcntl.h>
@@ -75,7 +75,11 @@ static void allow_system(SandboxNeeds needs)
     files_allow("/dev/null", FILES_WRITE, NULL);
     /* An image that is taken over is searched for its marker, a device by its identity. */
     ALLOW_READING("/sys/devices", "/proc/sys/kernel/random/boot_id");
-    files_allow(block_state_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
+    if (needs & NEED_MANAGE) {
+        g_mkdir_with_parents(record_directory(), RECORD_DIRECTORY_MODE);
+    }
+    files_allow(record_marker_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
+    files_allow(record_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
 
     if (needs & (NEED_RESOLVE | NEED_MANAGE) || SANDBOX_INSTRUMENTED) {
         /* libnbd, librbd and glibc's name services are loaded on first use. */

@@ -5,7 +5,7 @@
  */
 #include "system/sandbox/internal.h"
 
-#include "block/snapshot.h"
+#include "block/record.h"
 #include "export/export.h"
 #include "system/drive.h"
 #include "system/setup.h"
@@ -14,11 +14,16 @@
 
 /* ---- Options ---- */
 
+static const PropType dirs_type = PROP_TYPE(
+    "SandboxDirs", PROP(STRING, "joined", SandboxDirs, joined, NULL, "with colons between them"),
+    PROP_LIST(STRING, "list", SandboxDirs, list, "one by one"));
+
 const Prop sandbox_props[] = {
     PROP(ON_OFF_AUTO, "enable", SandboxOptions, enable, "auto",
          "on: refuse a kernel without seccomp, where auto only warns"),
-    PROP(JSON, "dirs", SandboxOptions, dirs, NULL,
-         "where hotplug, migration and backup may reach: DIR[:DIR]..., or a list"),
+    PROP(ALTERNATE, "dirs", SandboxOptions, dirs, NULL,
+         "where hotplug, migration and backup may reach: DIR[:DIR]..., or a list",
+         .type = &dirs_type),
     PROP_FIXED("obsolete", "deny", "only the calls in use are allowed"),
     PROP_FIXED("elevateprivileges", "deny", "no privilege can be gained"),
     PROP_FIXED("spawn", "deny", "no program can be run"),
@@ -37,22 +42,15 @@ const Prop run_with_props[] = {
 /* As a list of texts, whichever way they were written. */
 static bool parse_dirs(SandboxOptions *options, Error **errp)
 {
-    json_t *dir;
-    size_t i;
+    SandboxDirs *dirs = &options->dirs;
+    bool ok = true;
 
-    if (json_is_string(options->dirs)) {
-        g_auto(GStrv) parts = g_strsplit(json_string_value(options->dirs), ":", -1);
-
-        json_decref(options->dirs);
-        options->dirs = json_array();
-        for (char **part = parts; *part; part++) {
-            json_array_append_new(options->dirs, json_string_nocheck(*part));
-        }
+    if (dirs->joined) {
+        dirs->list.items = g_strsplit(dirs->joined, ":", -1);
+        dirs->list.count = g_strv_length(dirs->list.items);
     }
-    bool ok = json_is_array(options->dirs);
-
-    json_array_foreach (options->dirs, i, dir) {
-        ok &= json_string_length(dir) > 0;
+    for (size_t i = 0; i < dirs->list.count; i++) {
+        ok = ok && *dirs->list.items[i];
     }
     if (!ok) {
         error_setg(errp, "dirs must be paths");
@@ -67,7 +65,7 @@ bool sandbox_options_parse(SandboxOptions *options, const Config *config, Error 
 {
     return config_merge(config, SECTION_SANDBOX, sandbox_props, options, errp) &&
            config_merge(config, SECTION_RUN_WITH, run_with_props, options, errp) &&
-           (!options->dirs || parse_dirs(options, errp) ||
+           ((!options->dirs.joined && !options->dirs.list.items) || parse_dirs(options, errp) ||
             config_blame(config, SECTION_SANDBOX, "dirs", errp));
 }
 
@@ -155,7 +153,8 @@ static bool begin_calls(const SandboxOptions *options, Error **errp)
     if (options->enable == ON_OFF_AUTO_OFF) {
         return true;
     }
-    if (!sandbox_probe_seccomp(options->enable == ON_OFF_AUTO_ON || options->dirs ? errp : &err)) {
+    if (!sandbox_probe_seccomp(
+            options->enable == ON_OFF_AUTO_ON || options->dirs.list.items ? errp : &err)) {
         if (err) {
             warn_report("%s", err->message);
         }
@@ -167,8 +166,7 @@ static bool begin_calls(const SandboxOptions *options, Error **errp)
 
 static bool begin_files(const Setup *setup, Error **errp)
 {
-    json_t *dirs = setup->sandbox.dirs, *dir;
-    size_t i;
+    char **dirs = setup->sandbox.dirs.list.items;
 
     if (!sandbox.filters_calls || (!dirs && sandbox.needs & NEED_MANAGE)) {
         return true;
@@ -179,8 +177,8 @@ static bool begin_files(const Setup *setup, Error **errp)
     if (!files_begin(sandbox.needs, errp)) {
         return false;
     }
-    json_array_foreach (dirs, i, dir) {
-        if (!files_allow(json_string_value(dir), FILES_MANAGE, errp)) {
+    for (size_t i = 0; i < setup->sandbox.dirs.list.count; i++) {
+        if (!files_allow(dirs[i], FILES_MANAGE, errp)) {
             return false;
         }
     }
@@ -198,6 +196,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
     const SandboxOptions *options = &setup->sandbox;
     const Config *config = setup->config;
 
+    record_directory(); /* is chosen once, and for the user who starts the process */
     sandbox.setup = setup;
     sandbox.needs = setup_needs(setup);
     if (options->user && !user_find(options->user, errp)) {
@@ -218,7 +217,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
 /* An inactive image is led to its overlay only when it is taken over. */
 bool sandbox_admit_overlays(Error **errp)
 {
-    g_autoptr(GPtrArray) dirs = sandbox.confines_files ? block_overlay_directories() : NULL;
+    g_autoptr(GPtrArray) dirs = sandbox.confines_files ? record_successor_directories() : NULL;
 
     for (unsigned i = 0; dirs && i < dirs->len; i++) {
         if (!files_allow(dirs->pdata[i], FILES_WRITE, errp)) {

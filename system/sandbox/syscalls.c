@@ -37,8 +37,9 @@ static const struct {
                     "fsync fdatasync fallocate ftruncate lseek fadvise64 "
                     "io_uring_enter io_setup io_submit io_getevents io_pgetevents io_destroy" },
     /* Files. Landlock decides which can be opened and removed. */
-    { NEED_NOTHING, "openat close dup dup2 dup3 fstat newfstatat statx fstatfs access getcwd "
-                    "readlink readlinkat getdents64 unlink fgetxattr fremovexattr memfd_create" },
+    { NEED_NOTHING,
+      "openat close dup dup2 dup3 fstat newfstatat statx fstatfs access getcwd "
+      "readlink readlinkat getdents64 unlink fgetxattr flistxattr fremovexattr memfd_create" },
     /* Events, and the sockets that are there */
     { NEED_NOTHING, "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait "
                     "epoll_pwait epoll_pwait2 eventfd2 pipe pipe2 timerfd_create timerfd_settime "

@@ -24,6 +24,14 @@ def test_the_property_reference_is_current(tmp_path):
         "run: scripts/generate-docs properties build/virtlane docs/properties.md"
 
 
+def test_the_qmp_reference_is_current(tmp_path):
+    if "type=ublk" not in run("--export", "help").stdout:
+        pytest.skip("this build lacks ublk, which the reference has")
+    run("qmp", VIRTLANE, tmp_path / "new.md", program=GENERATE, timeout=120)
+    assert (ROOT / "docs/qmp-reference.md").read_text() == (tmp_path / "new.md").read_text(), \
+        "run: scripts/generate-docs qmp build/virtlane docs/qmp-reference.md"
+
+
 def test_man_pages_have_an_entry_for_every_option(tmp_path):
     run("man1", VIRTLANE, tmp_path, program=GENERATE, timeout=120)
     assert {"virtlane.1", "virtlane-serve.1"} < set(os.listdir(tmp_path))

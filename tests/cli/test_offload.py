@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 import pytest
 
+from lib.backup import Image, ToolServer
 from lib.blk import SECTOR
 from lib.blk_export import connected_disk
 from lib.offload import Offloaded, canonical, undo
@@ -143,6 +144,17 @@ def test_an_offloaded_domain_is_left_as_it_is(tmp_path):
         done = run("offload", *options, "-", input=text, cwd=tmp_path / "empty")
         assert done.stdout == text and "left as it is" in done.stderr
     assert not os.listdir(tmp_path / "empty")
+
+
+@pytest.mark.parametrize("verb", ["move", "snapshot"])
+def test_undo_names_the_image_that_has_the_disk_now(tmp_path, verb):
+    image, new = Image(tmp_path), tmp_path / f"{ODD}.qcow2"
+    text = Offloaded(tmp_path, domain(disk(source=image.path, more="<backingStore/>"))).text
+    with ToolServer(tmp_path, image.node()) as server:
+        server.tool("disk", verb, new)
+    if verb == "move":
+        image.path.unlink()
+    assert canonical(undo(text)) == canonical(domain(disk(source=new, form="qcow2")))
 
 
 def test_undo_keeps_later_edits(tmp_path):

@@ -54,11 +54,13 @@ def test_negotiation(server):
         assert qmp.error("query-version").kind == "CommandNotFound"
 
 
-def test_the_manual_lists_every_command(server):
-    table = (ROOT / "docs/qmp.md").read_text().split("## Commands")[1].split("\n## ")[0]
+def test_the_schema_has_every_command_and_no_loose_end(server):
     with server.monitor() as qmp:
+        entries = {entry["name"]: entry for entry in qmp("query-qmp-schema")}
         assert {command["name"] for command in qmp("query-commands")} == \
-            set(re.findall(r"`([a-z][\w-]+)`", table))
+            {name for name, entry in entries.items() if entry["meta-type"] == "command"}
+    used = re.findall(r'"(?:type|arg-type|ret-type|element-type)": "(.*?)"', json.dumps(entries))
+    assert used and set(used) <= set(entries)
 
 
 def test_bad_requests_get_errors_with_their_ids(server):

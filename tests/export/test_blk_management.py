@@ -45,7 +45,7 @@ def test_the_life_of_an_export(server, image, tmp_path):
         server.qmp("blockdev-add", {"driver": "file", "node-name": "n", "filename": str(image)})
         server.qmp("block-export-add", export_arguments("new", "n", path))
         assert exports(server)["new"] == {"type": "vhost-user-blk", "node-name": "n",
-                                          "shutting-down": False}
+                                          "shutting-down": False, "connected": False}
         with connected_disk(path) as disk:
             disk.start(queues=2).check_io(lap)
             disk.transport.conn.hang_up()

@@ -52,7 +52,7 @@ def test_owner_and_group(tmp_path, by_name):
     ("num-queues=257", ["num-queues", "256"]), ("num-queue=4", ["num-queues"]),
     ("logical-block-size=1000", ["block"]),
     ("werror=panic", ["werror"]), ("iothread=missing", ["missing"]),
-    ("node-name=missing", ["missing"]), ("addr.type=inet", ["inet"]),
+    ("node-name=missing", ["missing"]), ("addr.type=inet", ["addr", "path"]),
 ])
 def test_bad_options(path, option, words):
     message = refused(*NODE, *export_option("disk", path, option))

@@ -341,7 +341,7 @@ def test_opening(tmp_path, image):
     ("file=rbd:pool", "rbd:POOL"),
     ("file=rbd:pool/image:id", "rbd:POOL"),
     ("file=rbd:pool/image:rbd cache=true", "rbd_cache"),
-    ("driver=rbd,pool=p,image=i,server=h", "server.0"),
+    ("driver=rbd,pool=p,image=i,server=h", "must be a list"),
     ("driver=rbd,pool=p,image=i,auth-client-required.0=krb", "cephx"),
     ("driver=rbd,pool=p,image=i,encrypt.format=luks", "encrypt"),
 ])

@@ -77,7 +77,7 @@ def export(server, name="disk", writable=True):
 def read(server, size, name="disk"):
     handle = nbd.NBD()
     handle.connect_uri(server.uri % name)
-    data = handle.pread(size, 0)
+    data = handle.pread(512, 0)[:size]
     handle.shutdown()
     return data
 
@@ -192,7 +192,7 @@ def test_an_image_is_served_locked_and_left_as_it_came(server, image):
         run("-f", "raw", "-c", "write -P 120 0 4k", server.uri % "disk", program="qemu-io")
         assert "lock" in refused("-f", "raw", "-c", "write 0 4k", image, program="qemu-io")
         remove(server)
-        assert file.read(4096) == b"x" * 4096
+        assert os.pread(file.fileno(), 4096, 0) == b"x" * 4096
         assert fcntl.fcntl(file, fcntl.F_GETFL) == flags
         with open(image, "r+b") as other:
             fcntl.lockf(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -274,14 +274,12 @@ def test_a_node_knows_its_path_and_finds_its_backing_file(server, image, tmp_pat
     assert name() == "/dev/fdset/1"
 
 
-@everywhere
-def test_a_chardev_writes_to_a_passed_file(server, image):
-    add_file(server.qmp, image, "ab")
-    for append, size in [(True, MIB), (False, 0)]:
-        server.qmp("chardev-add", id="log", backend={
-            "type": "file", "data": {"out": "/dev/fdset/1", "append": append}})
-        server.qmp("chardev-remove", id="log")
-        assert image.stat().st_size == size
+def test_a_chardev_writes_to_a_passed_file(image, tmp_path):
+    for append, size in [("on", MIB), ("off", 0)]:
+        with open(image, "ab") as file, serving(
+                tmp_path / append, "open", "--add-fd", f"fd={file.fileno()},set=1", "--chardev",
+                f"file,id=log,path=/dev/fdset/1,append={append}", pass_fds=[file.fileno()]):
+            assert image.stat().st_size == size
 
 
 def test_a_name_from_getfd_is_an_address_once(server, image, tmp_path):

@@ -239,14 +239,16 @@ def test_bitmaps(tmp_path):
         disk.start().write(3 * MIB // SECTOR, bytes(SECTOR))
         disk.write(3 * MIB // SECTOR + 1, bytes(SECTOR))  # in place
         disk.write_zeroes(20 * MIB // SECTOR, 200)
+        disk.discard(25 * MIB // SECTOR, 8)
         disk.read(30 * MIB // SECTOR, SECTOR)
         server.qmp("block_resize", {"node-name": "disk", "size": 16384 * MIB})
-        disk.discard(9000 * MIB // SECTOR, 8)
     image.check()
     assert bitmap_flags(image) == {"fine": {"auto"}, "coarse": {"auto"}, "off": set()}
+    grown = 64 * MIB, 16320 * MIB
     assert dirty_ranges(image, "fine", tmp_path) == \
-        [(0, 4 * KIB), (3 * MIB, KIB), (20 * MIB, 100 * KIB), (9000 * MIB, 4 * KIB)]
-    assert dirty_ranges(image, "coarse", tmp_path) == [(n * MIB, MIB) for n in (0, 3, 20, 9000)]
+        [(0, 4 * KIB), (3 * MIB, KIB), (20 * MIB, 100 * KIB), (25 * MIB, 4 * KIB), grown]
+    assert dirty_ranges(image, "coarse", tmp_path) == \
+        [(n * MIB, MIB) for n in (0, 3, 20, 25)] + [grown]
     assert dirty_ranges(image, "off", tmp_path) == []
 
 

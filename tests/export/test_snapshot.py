@@ -9,47 +9,22 @@ import time
 
 import pytest
 
-from lib.backup import (MARKER, SIZE, Image, both_formats, commit, complete_commit, content,
-                        inserted, snapshot, start_commit, verified_load, wait_for_writes)
+from lib.backup import (MARKER, SIZE, Image, change, commit, complete_job, content, each_format,
+                        inserted, read_all, refusal, served, snapshot, start_commit, verified_load,
+                        wait_for_writes)
 from lib.blk import SECTOR, pattern
-from lib.blk_export import BlkServer, connected_disk, export_option
+from lib.blk_export import BlkServer, connected_disk
 from lib.blk_machine import BlkMachine
-from lib.memory import KIB, MIB
-from lib.process import refused
+from lib.memory import MIB
+from lib.process import refused, run
 from lib.qcow2 import Qcow2, qemu_img
+from lib.service_manager import ServiceManager
 from lib.storage import SmallFs, is_locked
 
 
 @pytest.fixture
 def overlay(tmp_path):
     return tmp_path / "over lay,1.qcow2"
-
-
-def read_all(disk, size=SIZE):
-    return b"".join(disk.read(at // SECTOR, 256 * KIB) for at in range(0, size, 256 * KIB))
-
-
-def change(disk, model, seed):
-    """Write, zero and discard on both queues."""
-    rng = random.Random(seed)
-    for _ in range(20):
-        sector, count = rng.randrange(SIZE // SECTOR - 300), rng.randrange(1, 300)
-        data = rng.choice([rng.randbytes, bytes])(count * SECTOR)
-        if any(data):
-            disk.write(sector, data, queue=rng.randrange(2))
-        else:
-            disk.discard(sector, count)
-            disk.write_zeroes(sector, count, rng.randrange(2))
-        model[sector * SECTOR:(sector + count) * SECTOR] = data
-
-
-def served(tmp_path, node):
-    with BlkServer(tmp_path, node) as server, server.disk() as disk:
-        return read_all(disk.start())
-
-
-def refusal(tmp_path, node):
-    return refused("--blockdev", f"{node},node-name=disk", *export_option("disk", tmp_path / "s"))
 
 
 def die_with_overlay(tmp_path, image, overlay):
@@ -62,7 +37,7 @@ def die_with_overlay(tmp_path, image, overlay):
     return model
 
 
-@both_formats
+@each_format
 def test_the_three_steps(tmp_path, fmt, overlay):
     image = Image(tmp_path, fmt)
     model = bytearray(image.data)
@@ -73,7 +48,7 @@ def test_the_three_steps(tmp_path, fmt, overlay):
         snapshot(qmp, overlay)
         change(disk, model, 1)
         assert image.content() == frozen
-        assert "lock" in qemu_img("resize", "-f", fmt, image.path, "8M", status=1).stderr
+        assert "lock" in qemu_img("resize", "-f", image.fmt, image.path, "8M", status=1).stderr
 
         nbd = tmp_path / "nbd.sock"
         qmp("nbd-server-start", addr={"type": "unix", "data": {"path": str(nbd)}})
@@ -93,7 +68,7 @@ def test_the_three_steps(tmp_path, fmt, overlay):
         assert "no longer the snapshot" in qmp.error(
             "block-export-add", {"type": "nbd", "id": "late", "node-name": "disk"}).desc
         assert "job" in qmp.error("block_resize", {"node-name": top, "size": 2 * SIZE}).desc
-        complete_commit(qmp)
+        complete_job(qmp)
         assert qmp("query-jobs") == [] and inserted(qmp)["node-name"] == "disk"
         assert [event["data"]["status"] for event in qmp.events
                 if event["event"] == "JOB_STATUS_CHANGE"] == [
@@ -197,7 +172,6 @@ def test_snapshots_stack_below_a_throttle(tmp_path):
         server.kill()
     with BlkServer(tmp_path, *options) as server, server.disk() as disk:
         assert read_all(disk.start()) == model and inserted(server.qmp)["drv"] == "throttle"
-        assert "below it" in server.qmp.error("block-commit", device="disk").desc
         commit(server.qmp, base=str(tmp_path / "overlay0"))
         commit(server.qmp)
     assert image.content() == model
@@ -239,7 +213,7 @@ def test_a_writer_finds_a_snapshot_that_a_sharing_reader_slept_through(tmp_path,
     assert image.content() == image.data and content(overlay) == model
 
 
-@both_formats
+@each_format
 def test_every_name_of_the_base_leads_to_the_overlay(tmp_path, fmt, overlay):
     image = Image(tmp_path, fmt)
     model = die_with_overlay(tmp_path, image, overlay)
@@ -249,9 +223,8 @@ def test_every_name_of_the_base_leads_to_the_overlay(tmp_path, fmt, overlay):
     for path in image.path, tmp_path / "symbolic", tmp_path / "hard":
         assert served(tmp_path, image.node(path=path)) == model
     assert served(tmp_path, image.node("active=off")) == model
-    if fmt == "raw":
-        with BlkMachine(image.path, "-snapshot") as vm:
-            assert read_all(vm.disk.start()) == model
+    assert str(overlay) in refused("-accel", "qtest", "-drive",
+                                   f"if=virtio,format={image.fmt},file={image.path}")
 
 
 def test_a_base_that_cannot_have_its_overlay_is_refused(tmp_path, overlay):
@@ -262,44 +235,87 @@ def test_a_base_that_cannot_have_its_overlay_is_refused(tmp_path, overlay):
     assert "another format" in refusal(tmp_path, f"file,filename={image.path}")
     overlay.rename(tmp_path / "away")
     message = refusal(tmp_path, image.node())
-    assert str(overlay) in message and f"setfattr -x {MARKER}" in message
+    assert str(overlay) in message and "virtlane disk forget" in message
     Qcow2(overlay)
     assert "no longer the same" in refusal(tmp_path, image.node())
-    os.setxattr(image.path, MARKER, b"2 frozen")
+    os.setxattr(image.path, MARKER, b"3 frozen")
     assert "newer" in refusal(tmp_path, image.node())
-    os.removexattr(image.path, MARKER)
+    run("disk", "forget", image.path)
     assert served(tmp_path, image.node()) == image.data
 
 
-def test_the_released_format_of_the_marker(tmp_path, overlay):
+def test_version_1_of_the_marker(tmp_path, overlay):
     """Also the two last steps of a commit, and a file system without attributes."""
     image = Image(tmp_path)
-    model = die_with_overlay(tmp_path, image, overlay)
+    Qcow2(overlay, "-b", image.path, "-F", "raw").io("write -P 7 0 4k")
+    model = b"\7" * 4096 + image.data[4096:]
     base_inode, inode = image.path.stat().st_ino, overlay.stat().st_ino
     text = f"1 frozen raw {base_inode} {inode} {overlay}"
-    assert os.getxattr(image.path, MARKER).decode() == text
+    os.setxattr(image.path, MARKER, text.encode())
+    assert served(tmp_path, image.node()) == model
+    with BlkMachine(image.path, "-snapshot") as vm:
+        assert read_all(vm.disk.start()) == model
     os.removexattr(image.path, MARKER)
     sidecar = tmp_path / "base.img.virtlane-marker"
     sidecar.write_text(text.replace("frozen", "merging"))
     assert served(tmp_path, image.node()) == model
     os.setxattr(overlay, MARKER, f"1 merged qcow2 {inode} {base_inode} {image.path}".encode())
     assert served(tmp_path, image.node()) == image.data and not sidecar.exists()
+    assert "committed into" in refusal(tmp_path, f"qcow2,file.driver=file,file.filename="
+                                       + str(overlay).replace(",", ",,"))
 
 
-@both_formats
-def test_a_committed_overlay_is_never_served_again(tmp_path, fmt):
+def test_version_2_of_the_marker(tmp_path, overlay):
+    image = Image(tmp_path)
+    die_with_overlay(tmp_path, image, overlay)
+    base = image.path.stat()
+    seconds, nanoseconds = divmod(base.st_mtime_ns, 10**9)
+    assert os.getxattr(image.path, MARKER).decode() == (
+        f"2 frozen raw {base.st_ino} {overlay.stat().st_ino} {SIZE}@{seconds}.{nanoseconds:09} "
+        f"qcow2 {overlay}")
+
+
+def test_a_machine_writes_no_marker(tmp_path, overlay, state_dir):
+    image = Image(tmp_path)
+    with BlkMachine(image.path) as vm:
+        vm.qmp("blockdev-snapshot-sync", {"device": "d0", "snapshot-file": str(overlay)})
+        change(vm.disk.start(queues=2), bytearray(image.data), 0)
+    assert not os.listxattr(image.path) and not os.listdir(state_dir)
+    assert served(tmp_path, image.node()) == image.data
+
+
+@each_format
+def test_the_name_of_a_committed_overlay_leads_to_the_base(tmp_path, fmt):
     image = Image(tmp_path, fmt)
-    overlay = Qcow2(tmp_path / "overlay", "-b", image.path, "-F", fmt)
+    overlay = Qcow2(tmp_path / "overlay", "-b", image.path, "-F", image.fmt)
     model = bytearray(image.data)
     with BlkServer(tmp_path, overlay.node()) as server, server.disk() as disk:
         change(disk.start(queues=2), model, 0)
         commit(server.qmp)
-        assert "lock" in qemu_img("resize", "-f", fmt, image.path, "8M", status=1).stderr
+        assert "lock" in qemu_img("resize", "-f", image.fmt, image.path, "8M", status=1).stderr
         change(disk, model, 1)
         server.kill()
-    assert "committed into" in refusal(tmp_path, overlay.node())
     with BlkServer(tmp_path, "null-co", "--blockdev", overlay.node("node-name=old")) as server:
         assert "out of date" in server.qmp.error("block-commit", device="old").desc
+    assert served(tmp_path, overlay.node()) == served(tmp_path, image.node()) == model
+    overlay.path.unlink()
+    assert served(tmp_path, overlay.node()) == model
+
+
+@each_format
+def test_a_kill_in_a_commit_needs_a_kept_lock_or_the_operator(tmp_path, fmt, overlay):
+    image = Image(tmp_path, fmt)
+    model = die_with_overlay(tmp_path, image, overlay)
+    with ServiceManager(tmp_path / "notify") as manager:
+        for _ in range(2):
+            with BlkServer(tmp_path, image.node(), **manager.options()) as server, \
+                    server.disk() as disk:
+                assert read_all(disk.start()) == model
+                start_commit(server.qmp)
+                server.qmp.wait_event("BLOCK_JOB_READY")
+                server.kill()
+    assert "virtlane disk trust" in refusal(tmp_path, image.node())
+    run("disk", "trust", image.path)
     assert served(tmp_path, image.node()) == model
 
 
@@ -325,13 +341,14 @@ def test_a_hand_over_in_the_middle(tmp_path, overlay):
     assert image.content() == model
 
 
-@both_formats
+@each_format
 @pytest.mark.parametrize("kills", [12, pytest.param(100, marks=pytest.mark.full)])
 def test_kills_in_every_step(tmp_path, fmt, kills):
     image = Image(tmp_path, fmt)
     rng = random.Random(kills)
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(BlkServer(tmp_path, image.node()))
+        manager = stack.enter_context(ServiceManager(tmp_path / "notify"))
+        server = stack.enter_context(BlkServer(tmp_path, image.node(), **manager.options()))
         with verified_load(server.socket):
             for kill in range(kills):
                 qmp, step = server.qmp, kill % 4
@@ -353,7 +370,7 @@ def test_kills_in_every_step(tmp_path, fmt, kills):
                     qmp.send("job-complete", {"id": "job"})
                 time.sleep(rng.uniform(0, 0.2) ** 2)
                 server.kill()
-                server = stack.enter_context(BlkServer(tmp_path, image.node()))
+                server = stack.enter_context(BlkServer(tmp_path, image.node(), **manager.options()))
             if inserted(server.qmp)["node-name"] != "disk":
                 commit(server.qmp)
             wait_for_writes(server)

@@ -129,7 +129,7 @@ def test_all_images_are_handed_over(tmp_path):
 @pytest.mark.parametrize("options, message", [
     ("", "'node-name' is missing"), ("luns=a", "luns must be a list"),
     ("node-name=a,luns.0.node-name=b", "node-name cannot stand beside luns"),
-    ("serial=S,luns.0.node-name=b", "luns.0.serial"), ("luns.0=a", "luns.0: "),
+    ("serial=S,luns.0.node-name=b", "luns.0.serial"), ("luns.0=a", "luns[0].node-name"),
     ("luns.0.node-name=a,luns.1.node-name=b,luns.1.serail=S", "serial"),
     ("luns.0.node-name=a,luns.1.node-name=b,luns.1.scsi-id=0,luns.1.lun=0", "luns.1: scsi-id=0"),
     ("luns.0.node-name=a,luns.1.node-name=nowhere", "nowhere"),

@@ -142,7 +142,7 @@ def commit(vm):
     top = Qcow2(vm.directory / "top.qcow2", "-F", "raw", "-b", base)
     vm.qmp("blockdev-add", native_node(vm, "qcow2", top.path))
     yield command(vm.qmp, "block-commit", {"device": "node", "job-id": "job"})
-    backup.complete_commit(vm.qmp)
+    backup.complete_job(vm.qmp)
 
 
 def save(vm):

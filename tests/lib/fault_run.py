@@ -7,6 +7,8 @@ The seed fixes what is asked for; the order in which threads meet the faults is 
 
 import collections
 import contextlib
+import os
+import shutil
 
 import pytest
 
@@ -14,7 +16,7 @@ from lib.blk import SECTOR
 from lib.faulty_storage import FaultyNbd
 from lib.fronts import FAILED, QUEUES, RETRY
 from lib.memory import KIB, MIB, PAGE
-from lib.process import run, wait_until
+from lib.process import VIRTLANE, run, wait_until
 from lib.qcow2 import CHECK_LEAKS, Qcow2
 from lib.qmp import QmpError
 
@@ -155,9 +157,21 @@ class FaultRun:
 
     def _open(self):
         self.qmp("blockdev-add", self._options())
-        self.front.plug(self.node)
+        self._plug_vouching()
         self.front.start()
         self._look()
+
+    def _plug_vouching(self):
+        """After a cut in a commit or a resize, only the operator knows that nobody else wrote."""
+        try:
+            self.front.plug(self.node)
+        except QmpError as error:
+            assert "during a commit" in error.desc or "changed since" in error.desc
+            self.qmp("blockdev-del", {"node-name": self.node})
+            self._run(VIRTLANE, "disk", "trust", self.storage.path / "image")
+            self.tally["trust"] += 1
+            self.qmp("blockdev-add", self._options())
+            self.front.plug(self.node)
 
     def _find_node(self, name, driver):
         return next((node for node in self.qmp("query-named-block-nodes", flat=True)
@@ -179,9 +193,12 @@ class FaultRun:
         for node in filter(None, in_order):
             self.qmp("blockdev-del", {"node-name": node})
 
-    def _qemu_img(self, *args, **options):
+    def _run(self, *args, **options):
         program, *prefix = self.storage.prefix
-        return run(*prefix, "qemu-img", *args, program=program, **options)
+        return run(*prefix, *args, program=program, **options)
+
+    def _qemu_img(self, *args, **options):
+        return self._run("qemu-img", *args, **options)
 
     def _check_qcow2(self, name):
         done = self._qemu_img("check", "-f", "qcow2", "-r", "leaks", self.storage.path / name,
@@ -209,9 +226,14 @@ class FaultRun:
             self.server.restart()
         self.storage.restore_power()
         self._must_fail_flushes = False
-        marked = "overlay" in self.storage.files and self.storage.files["image"].attributes
-        for name in ["image"] * bool(self.stack.qcow2) + ["overlay"] * bool(marked):
+        shutil.rmtree(os.environ["VIRTLANE_STATE_DIR"], ignore_errors=True)  # it saw no cut
+        # A machine's chain is known to its manager, who had not yet noted this round's change.
+        overlaid = "overlay" in self.storage.files and bool(
+            self.storage.files["image"].attributes if self.front.is_export else self._was_overlaid)
+        for name in ["image"] * bool(self.stack.qcow2) + ["overlay"] * overlaid:
             self._check_qcow2(name)
+        if overlaid and not self.front.is_export:
+            self._qemu_img("commit", "-d", "-f", "qcow2", self.storage.path / "overlay")
         self._open()
         if self.overlay:
             # A resize that failed, or a write of a raw file's last block, may have grown the base.
@@ -359,7 +381,7 @@ class FaultRun:
         self._cutting = not self._lasting and rng.random() < (0.25 if storage.crippled else 0.02)
         if self._cutting:
             storage.cut_power_after(rng.randrange(40))
-        self._event = self._choose_event()
+        self._event, self._was_overlaid = self._choose_event(), self.overlay
         self._goal = self._choose_size() if self._event == "resize" else len(self.model.now)
         storage.rates = rng.choice(self._weathers)
         # Requests do not overlap, since their order is the device's choice.

@@ -36,7 +36,7 @@ _RAM_START, _RAM_SIZE = 16 * MIB, 4 * MIB
 class Front:
     """`number` is unique in the machine. `policy` is for rerror and werror."""
 
-    has_fua = True
+    has_fua = is_export = True
 
     def __init__(self, vm, number, directory, rng, policy="report"):
         self.vm, self.qmp, self.number, self.rng = vm, vm.qmp, number, rng
@@ -158,7 +158,7 @@ class _Ram(QtestMemory):
 
 
 class _OnMachine(Front):
-    _present = False
+    _present = is_export = False
 
     def _add_function(self, driver, name, **options):
         self.slot = 8 + self.number

@@ -24,6 +24,9 @@ TIMEOUT = 30.0
 # Before 2.76 GLib has an allocator of its own, whose locks and blocks the sanitizers cannot see.
 os.environ.setdefault("G_SLICE", "always-malloc")
 
+# A shell ignores it for a background job, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 _REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: |-CRITICAL \*\*")
 
 

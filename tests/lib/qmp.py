@@ -6,6 +6,7 @@ import json
 import os
 import socket
 
+from lib import schema
 from lib.process import TIMEOUT
 
 
@@ -35,7 +36,9 @@ class Qmp:
         self.sock = peer
         self._lines = peer.makefile("rb")
         self.events = []  # received, and not yet taken by wait_event
+        self.checked = False
         self.greeting = self.receive()["QMP"]
+        self.checked = self.greeting["version"]["package"].startswith("virtlane")
         if negotiate:
             self("qmp_capabilities")
 
@@ -54,7 +57,10 @@ class Qmp:
         line = self._lines.readline()
         if not line:
             raise ConnectionError("the monitor closed the connection")
-        return json.loads(line)
+        message = json.loads(line)
+        if self.checked and "event" in message:
+            schema.check_event(message)
+        return message
 
     def reply(self):
         """Return the next message that is not an event."""
@@ -77,6 +83,8 @@ class Qmp:
         reply = self.reply()
         if "error" in reply:
             raise QmpError(reply["error"])
+        if self.checked:
+            schema.check_reply(name, reply["return"])
         return reply["return"]
 
     __call__ = command

@@ -2,6 +2,8 @@
 """Storage that does not answer holds up whoever needs it, and as little else as can be."""
 
 import contextlib
+import os
+import select
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -170,6 +172,12 @@ WAITERS = {
         "blockdev-set-active", {"node-name": "d0", "active": False})),
     "block-export-del": ("export-scsi-split", lambda d: d.qmp(
         "block-export-del", id="disk", mode="hard")),
+    "throttle": ("export-blk-split", lambda d: d.qmp(
+        "block_set_io_throttle", id="disk", iops=9, iops_rd=0, iops_wr=0, bps=0, bps_rd=0,
+        bps_wr=0)),
+    "snapshot": ("export-blk-split", lambda d: d.qmp("blockdev-snapshot-sync", {
+        "node-name": "d0", "snapshot-file": f"{os.environ['VIRTLANE_STATE_DIR']}/top"})),
+    "bitmap": ("machine-blk-split", lambda d: d.qmp("block-dirty-bitmap-add", node="d0", name="b")),
 }
 
 
@@ -183,8 +191,31 @@ def test_queries_and_other_disks_go_on(tmp_path, mock, waiter):
         other.start().read(0, PAGE)
         stall_a_read(mock, d.start())
         with waiting(mock, lambda: action(d)):
-            check_queries(d.monitor())
+            check_all_else_works(d.monitor(), tmp_path / "new")
             assert other.read(0, PAGE) == bytes(PAGE)
+
+
+@pytest.mark.parametrize("cause", ["lock", "server", "header"])
+@pytest.mark.tsan
+def test_all_else_goes_on_while_an_open_waits(tmp_path, mock, cause):
+    image = Qcow2(tmp_path / "image")
+    remote = {"driver": "nbd", "server": {"type": "unix", "path": str(mock.path)}}
+    node = {"lock": {"driver": "qcow2", "file": {"driver": "file", "filename": str(image.path)}},
+            "server": {**remote, "open-timeout": 60},
+            "header": {"driver": "qcow2", "file": remote}}[cause]
+    data = image.path.read_bytes()
+    mock.content[:len(data)] = data
+    mock.down = cause == "server"
+    mock.stall()
+    with Deployment("machine-blk-split", tmp_path, image.node() if cause == "lock" else "null-co") \
+            as d:
+        d.qmp.send("blockdev-add", {**node, "node-name": "late"})
+        check_all_else_works(d.monitor(), tmp_path / "new")
+        d.start().unit.read(0, PAGE)
+        assert not select.select([d.qmp.sock], [], [], 0)[0] or cause == "lock"
+        mock.down = False
+        mock.wake()
+        assert ("error" in d.qmp.reply()) == (cause == "lock")
 
 
 @pytest.mark.tsan

@@ -1,4 +1,5 @@
 unit_tests = [
+  'bits',
   'dirty-log',
   'histogram',
   'iobus',
@@ -35,7 +36,7 @@ endforeach
 
 foreach name : ['block-file', 'block-graph', 'qcow2', 'qcow2-crash']
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
-                        dependencies: deps, link_whole: block_harness, link_with: libvirtlane,
+                        dependencies: deps, link_whole: [block_harness, libvirtlane],
                         link_args: spied),
        args: ['--tap'], protocol: 'tap', timeout: 120)
 endforeach

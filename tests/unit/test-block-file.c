@@ -394,7 +394,7 @@ static void test_failed_sync_stays(void)
         g_assert_cmpint(test_finish(later[i]), ==, -EIO);
     }
     spy.before = NULL;
-    g_assert_false(blk_flush(disk->blk, NULL));
+    g_assert_false(block_node_flush(blk_node(disk->blk), NULL));
     g_assert_false(block_node_set_active(blk_node(disk->blk), false, NULL));
     g_assert_false(test_disk_try_close(disk, NULL));
 }

@@ -3,7 +3,7 @@
  *
  * A device comes up in two steps. Realize opens nothing and starts nothing: it settles and checks
  * all that the guest will see, and "explain" stops there. Start then opens and allocates. Context:
- * control.
+ * control. A hook may release the BQL, and only the holder of machine_turn adds or frees a device.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -21,6 +21,9 @@ typedef struct Machine Machine;
 typedef struct MachineType MachineType;
 typedef struct Device Device;
 typedef struct QueuePlan QueuePlan;
+
+/* For whatever concerns the machine as a whole. Take it before a device's; a vCPU never does. */
+extern Turn machine_turn;
 
 /* Where a property's value came from, in rising precedence. */
 typedef enum PropOrigin {
@@ -103,6 +106,7 @@ struct Device {
     char *bus_name;
     Bus *bus;
     QueuePlan *queues; /* set by realize, in a device that has request queues */
+    Turn turn;         /* held around each hook, and each access of the guest */
     bool started;
     bool hotplugged;
     GHashTable *origins; /* property name -> PropOrigin */
@@ -126,6 +130,9 @@ const Prop *device_type_find_prop(const DeviceType *type, const char *name, Erro
 bool device_name_is_known(const char *name);
 /* Whether a type that @driver reaches has the property, and takes @value. */
 bool device_check_global(const char *driver, const char *property, json_t *value, Error **errp);
+
+/* "driver", "id" and "bus". */
+extern const Prop device_name_props[];
 
 /*
  * Make a device from the options of -device (@opts is borrowed; "driver", "id" and "bus" among

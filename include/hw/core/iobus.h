@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "util/base.h"
+#include "util/main-loop.h"
 
 typedef struct IoBus IoBus;
 
@@ -15,6 +15,7 @@ struct IoRegion {
     uint64_t size;
     uint64_t (*read)(IoRegion *region, uint64_t offset, unsigned size);
     void (*write)(IoRegion *region, uint64_t offset, unsigned size, uint64_t value);
+    Turn *turn; /* held during an access; may be NULL */
     IoBus *bus; /* NULL while it is not mapped */
     uint64_t addr;
 };

@@ -17,9 +17,15 @@ typedef struct PCIBus PCIBus;
 typedef struct PCIDevice PCIDevice;
 typedef struct PCIMsix PCIMsix;
 
+typedef struct PCIAddressOption {
+    char *text;
+    int64_t devfn;
+    bool has_devfn;
+} PCIAddressOption;
+
 /* The properties of every function. Their owner is "pci-device". */
 typedef struct PCIConf {
-    json_t *addr;
+    PCIAddressOption addr;
     bool multifunction;
     int32_t rombar;
 } PCIConf;

@@ -84,10 +84,16 @@ typedef struct VirtIOConf {
     bool iommu_platform, packed, queue_reset;
 } VirtIOConf;
 
+typedef struct VirtIOThreadMapping {
+    char *iothread;
+    PROP_LIST_OF(uint16_t) vqs;
+} VirtIOThreadMapping;
+
 /* The properties that say which threads serve the queues. With neither, the pool does. */
 typedef struct VirtIOThreadConf {
     char *iothread;
-    json_t *mapping; /* iothread-vq-mapping: [{"iothread": id, "vqs": [n, ...]}, ...] */
+    PROP_LIST_OF(VirtIOThreadMapping)
+    mapping; /* iothread-vq-mapping: [{"iothread": id, "vqs": [n, ...]}, ...] */
 } VirtIOThreadConf;
 
 extern const Prop virtio_props[];

@@ -1,0 +1,428 @@
+/*
+ * Leads whoever is about to use an image to its successor, or refuses.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/record/record-internal.h"
+#include "util/fd-store.h"
+
+/* How long the last server's locks wait for a guest that may be gone. */
+#define INHERITED_SECONDS 30
+
+static bool starting = true;
+
+static gboolean drop_inherited(void *opaque)
+{
+    WITHOUT_BQL();
+
+    fd_store_drop_rest();
+    return G_SOURCE_REMOVE;
+}
+
+void record_end_start(void)
+{
+    starting = false;
+    if (fd_store_exists()) {
+        g_timeout_add_seconds(INHERITED_SECONDS, drop_inherited, NULL);
+    }
+}
+
+/* ---- What this process has done itself ---- */
+
+BlockNode *follow_resolve(BlockNode *node, const BlockUser *user, Error **errp)
+{
+    const Note *note = note_peek(node);
+
+    if (user->read_only && !starting && note->frozen) {
+        return node;
+    }
+    if (user->read_only && !starting && note->overlaid) {
+        error_setg(errp, "the node '%s' is no longer the snapshot: a commit has written to it",
+                   node->name);
+        error_append_hint(errp, "finish the commit, and take a new snapshot");
+        return NULL;
+    }
+    /* Nodes can be given each other's names, and so lead in a circle. */
+    for (unsigned hops = 0; note->overlaid || note->heir; note = note_peek(node)) {
+        BlockNode *next = note->heir ? block_node_find(note->heir, NULL) : block_overlay_of(node);
+
+        if (!next && note->heir) {
+            break; /* its marker will tell */
+        }
+        if (!next || hops++ == BLOCK_MAX_DEPTH) {
+            error_setg(errp, "the overlay of the node '%s' has been removed", node->name);
+            error_append_hint(errp, "remove that node too, and add it again");
+            return NULL;
+        }
+        node = next;
+    }
+    return node;
+}
+
+/* ---- Refusals ---- */
+
+static bool refuse_merged(const BlockNode *node, const Marker *marker, Error **errp)
+{
+    error_setg(errp, "'%s' is out of date: it has been committed into '%s'",
+               block_node_filename(node), marker->peer);
+    error_append_hint(errp, "use that image instead");
+    marker_hint(marker, block_node_filename(node), "if this file has been made anew", errp);
+    return false;
+}
+
+/* *@errp has the cause. */
+static bool refuse(const char *name, const Marker *marker, Error **errp)
+{
+    g_autofree char *quoted = g_shell_quote(name);
+
+    if (marker->state == MARKER_MOVED) {
+        error_prepend(errp, "the disk of '%s' has moved to '%s', but: ", name, marker->peer);
+        error_append_hint(errp, "the writes since then are there: use that as the image");
+    } else {
+        error_prepend(errp, "'%s' has the overlay '%s', but: ", name, marker->peer);
+        error_append_hint(
+            errp, "the writes since the snapshot are in the overlay: use that as the image");
+    }
+    if (errp && (*errp)->code == ESTALE) {
+        error_append_hint(
+            errp, "if no other program has changed either, run: virtlane disk trust %s", quoted);
+    }
+    marker_hint(marker, name,
+                marker->state == MARKER_MERGING
+                    ? "if you have merged it with 'qemu-img commit'"
+                    : "to use this image as it is, without those writes",
+                errp);
+    return false;
+}
+
+static bool unproven(const char *why, Error **errp)
+{
+    error_set(errp, 0, "%s", why);
+    if (errp) {
+        (*errp)->code = ESTALE;
+    }
+    return false;
+}
+
+/* Whether @node is the image that the marker was written for, and as it was then. */
+static bool prove(const BlockNode *node, const Marker *marker, Error **errp)
+{
+    g_auto(Image) image = image_find(node);
+    g_autofree char *stamp = marker->stamp ? image_stamp(node, STAMP_FOUND) : NULL;
+
+    if (g_strcmp0(marker->format, record_image_format(node)) != 0) {
+        return error_setg(errp, "it was in use with another format");
+    }
+    if (marker->identity != image.identity) {
+        return unproven("it has been copied since", errp);
+    }
+    if (!marker->stamp || !g_strcmp0(stamp, marker->stamp) || image.protocol->inherited_lock) {
+        return true;
+    }
+    return unproven(marker->state == MARKER_MERGING && g_str_equal(marker->stamp, MARKER_UNKNOWN)
+                        ? "its server died during a commit, so nothing shows who has written since"
+                        : "it has been changed since",
+                    errp);
+}
+
+/* ---- Following ---- */
+
+bool follow_deleted(Marker *marker, Error **errp)
+{
+    WITHOUT_BQL();
+
+    for (unsigned hops = 0;
+         hops < BLOCK_MAX_DEPTH && !g_file_test(marker->peer, G_FILE_TEST_EXISTS); hops++) {
+        g_auto(Marker) next = { 0 };
+
+        if (!marker_read_by_name(marker->peer, &next, errp)) {
+            return false;
+        }
+        if (next.state != MARKER_MOVED || next.identity != marker->peer_identity) {
+            break;
+        }
+        g_free(marker->peer);
+        g_free(marker->peer_format);
+        marker->state = MARKER_MOVED;
+        marker->peer = g_steal_pointer(&next.peer);
+        marker->peer_format = g_steal_pointer(&next.peer_format);
+        marker->peer_identity = next.peer_identity;
+    }
+    return true;
+}
+
+static void wake_with(BlockNode *node, const BlockNode *old)
+{
+    if (node && node != old) {
+        node->waking = old->waking;
+        wake_with(block_file_child(node), old);
+        wake_with(block_backing_child(node), old);
+    }
+}
+
+static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error **errp)
+{
+    bool moved = marker->state == MARKER_MOVED;
+    BlockNode *peer = block_backing_child(node);
+
+    /* A committed overlay has its heir open already, and locked against a second node. */
+    for (; moved && peer; peer = block_backing_child(peer)) {
+        if (marker_leads_to(marker, peer)) {
+            return peer;
+        }
+    }
+    if (moved && g_str_equal(marker->peer_format, MARKER_UNKNOWN)) {
+        error_set(errp, 0, "it takes options to open that");
+        return NULL;
+    }
+    peer = block_open_like(node, marker->peer, moved ? marker->peer_format : "qcow2", !moved, NULL,
+                           errp);
+    return peer && (marker_leads_to(marker, peer) ||
+                    unproven("that is no longer the same file", errp))
+               ? peer
+               : NULL;
+}
+
+/* The same as block_replace_node(), for an @heir in the chain of @old. */
+static bool move_down(BlockNode *old, BlockNode *heir, Error **errp)
+{
+    BlockNode *above = block_image_above(old, heir);
+
+    block_set_backing(above, NULL);
+    heir->discard &= old->discard;
+    heir->detect_zeroes = old->detect_zeroes;
+    if (block_set_read_only(heir, old->read_only, errp) && block_replace_node(old, heir, errp)) {
+        return true;
+    }
+    block_set_read_only(heir, true, NULL);
+    block_set_backing(above, heir);
+    block_node_apply_perm(above, NULL);
+    return false;
+}
+
+static bool move_to(BlockNode *old, BlockNode *heir, Error **errp)
+{
+    BLOCK_DRAIN(old, heir);
+
+    if (!block_check_movable(old, errp) ||
+        !(block_chain_contains(old, heir) ? move_down : block_replace_node)(old, heir, errp)) {
+        return false;
+    }
+    block_node_swap_names(old, heir);
+    heir->owned |= old->owned;
+    old->owned = false;
+    return true;
+}
+
+/* A format may have written to the image as it opened it, and may again as it closes it. */
+static void close_moved(BlockNode *old, Marker *marker)
+{
+    g_autofree char *stamp =
+        block_set_read_only(old, true, NULL) ? image_stamp(old, STAMP_NOW) : NULL;
+
+    if (stamp && !g_str_equal(stamp, marker->stamp)) {
+        g_free(marker->stamp);
+        marker->stamp = image_stamp(old, STAMP_SETTLED) ?: g_strdup(MARKER_UNKNOWN);
+        marker_store(old, marker, NULL);
+    }
+    block_node_close(old);
+}
+
+/* Whether the process before us died between the two last steps of a commit into the base. */
+static bool was_merged(const Marker *marker, const Marker *of_overlay, const BlockNode *base)
+{
+    return marker->state == MARKER_MERGING && of_overlay->state >= MARKER_MERGED &&
+           marker_leads_to(of_overlay, base);
+}
+
+static bool put_on_top(BlockNode *base, BlockNode *overlay, const Marker *marker, Error **errp)
+{
+    BLOCK_DRAIN(base, overlay);
+    BlockSwitch *change =
+        block_check_movable(base, errp) ? block_overlay_insert(base, overlay, errp) : NULL;
+    g_autofree char *stamp = change && marker->stamp ? image_stamp(base, STAMP_NOW) : NULL;
+    Note *note = note_of(base);
+
+    if (!change) {
+        return false;
+    }
+    block_switch_end(change, false);
+    overlay->owned = overlay->unasked = note->overlaid = note->marked = true;
+    note->frozen = marker->state == MARKER_FROZEN;
+    /* A format may have written to it as it opened it. */
+    if (stamp && !g_str_equal(stamp, marker->stamp)) {
+        record_restamp(base, overlay);
+    }
+    return true;
+}
+
+/* Sets *@next to the node that now has the users of @node, if there is one. */
+static bool follow(BlockNode *node, Marker *marker, BlockNode **next, Error **errp)
+{
+    g_auto(Marker) own = { 0 };
+    BlockNode *peer;
+
+    if (marker->state == MARKER_MOVED && !prove(node, marker, errp)) {
+        return false;
+    }
+    peer = !marker->stamp || follow_deleted(marker, errp) ? open_peer(node, marker, errp) : NULL;
+    if (!peer || !marker_read(peer, &own, errp)) {
+        return false;
+    }
+    if (was_merged(marker, &own, node)) {
+        return node->read_only || marker_remove(node, errp);
+    }
+    if (!prove(node, marker, errp) ||
+        !(marker->state == MARKER_MOVED ? move_to(node, peer, errp)
+                                        : put_on_top(node, peer, marker, errp))) {
+        return false;
+    }
+    note_report(marker->state == MARKER_MOVED
+                    ? "'%s' has moved to '%s', which is served instead"
+                    : "'%s' has the overlay '%s', which is served instead",
+                block_node_filename(node), marker->peer);
+    wake_with(peer, node);
+    *next = peer;
+    /* At once, since the disk may have moved on into one of its backing files. */
+    if (!block_node_users(node)) {
+        close_moved(node, marker);
+    }
+    return true;
+}
+
+/* An image with no marker, under a name that had one. */
+static bool check_not_replaced(const BlockNode *node, Error **errp)
+{
+    const char *name = block_node_filename(node);
+    g_auto(Marker) marker = { 0 };
+
+    if (image_descriptor(node) < 0 || !marker_read_by_name(name, &marker, errp)) {
+        return image_descriptor(node) < 0;
+    }
+    return !marker.state || unproven("it has been replaced since", errp) ||
+           refuse(name, &marker, errp);
+}
+
+/* Whoever had the images while they were inactive may have committed an overlay. */
+static bool check_still_overlaid(BlockNode *top, Error **errp)
+{
+    for (BlockNode *base; (base = block_backing_child(top)); top = base) {
+        g_auto(Marker) marker = { 0 };
+
+        if (!base->waking || !note_peek(base)->marked) {
+            continue;
+        }
+        if (!marker_read(base, &marker, errp)) {
+            return false;
+        }
+        if (marker.state >= MARKER_MERGED || !marker.state || !marker_leads_to(&marker, top)) {
+            error_setg(errp, "'%s' is no longer the overlay of '%s'", block_node_filename(top),
+                       block_node_filename(base));
+            error_append_hint(errp, "another process has committed it: restart this one");
+            return false;
+        }
+        if (!prove(base, &marker, errp)) {
+            return refuse(block_node_filename(base), &marker, errp);
+        }
+        note_of(base)->frozen = marker.state == MARKER_FROZEN;
+    }
+    return true;
+}
+
+bool follow_markers(BlockEdge *edge, Error **errp)
+{
+    bool is_export = edge->blk && edge->blk->user.is_export;
+    BlockNode *next = block_skip_filters(edge->node);
+
+    if (!check_still_overlaid(next, errp)) {
+        return false;
+    }
+    for (unsigned hops = 0; next && !note_peek(next)->overlaid && !next->temporary; hops++) {
+        g_auto(Marker) marker = { 0 };
+        BlockNode *node = g_steal_pointer(&next);
+
+        if (!marker_read(node, &marker, errp)) {
+            return false;
+        }
+        if (marker.state == MARKER_MERGED) {
+            return refuse_merged(node, &marker, errp);
+        }
+        if (!marker.state) {
+            return !is_export || check_not_replaced(node, errp);
+        }
+        if (hops == BLOCK_MAX_DEPTH || (marker.stamp && !is_export)) {
+            error_set(errp, 0,
+                      is_export ? "the markers go round" : "a machine opens only what it is told");
+        } else if (follow(node, &marker, &next, errp)) {
+            continue;
+        }
+        return refuse(block_node_filename(node), &marker, errp);
+    }
+    return true;
+}
+
+/* ---- Images that are gone ---- */
+
+static bool peer_is_there(const Marker *marker, Error **errp)
+{
+    struct stat st;
+
+    if (g_str_equal(marker->peer_format, MARKER_UNKNOWN)) {
+        return error_setg(errp, "it takes options to open that");
+    }
+    if (stat(marker->peer, &st)) {
+        return error_setg_errno(errp, errno, "cannot find that");
+    }
+    return !S_ISREG(st.st_mode) || st.st_ino == marker->peer_identity ||
+           error_setg(errp, "that is no longer the same file");
+}
+
+/* What a node of any format takes. */
+static json_t *common_options(json_t *opts)
+{
+    static const char *const keys[] = { "node-name", "cache",       "read-only", "auto-read-only",
+                                        "active",    "force-share", "discard",   "detect-zeroes" };
+    json_t *common = json_object();
+
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        json_object_set(common, keys[i], json_object_get(opts, keys[i]));
+    }
+    return common;
+}
+
+json_t *record_redirect(json_t *opts, Error **errp)
+{
+    json_t *file = json_object_get(opts, "file"), *redirected;
+    const char *path = json_string_value(json_object_get(file ?: opts, "filename"));
+    g_auto(Marker) marker = { 0 };
+    WITHOUT_BQL();
+
+    if (!path && json_is_object(file)) {
+        file = record_redirect(file, errp);
+        redirected = file ? json_copy(opts) : NULL;
+        json_object_set_new(redirected, "file", file);
+        return redirected;
+    }
+    if (!path || g_file_test(path, G_FILE_TEST_EXISTS)) {
+        return json_incref(opts);
+    }
+    if (!marker_read_by_name(path, &marker, errp) ||
+        (marker.state && !follow_deleted(&marker, errp))) {
+        return NULL;
+    }
+    if (marker.state != MARKER_MOVED) {
+        return json_incref(opts);
+    }
+    /* Some other node may give a bare file its format. */
+    if (!peer_is_there(&marker, errp) || (!file && !g_str_equal(marker.format, "raw") &&
+                                          !error_setg(errp, "its format is another node's"))) {
+        refuse(path, &marker, errp);
+        return NULL;
+    }
+    note_report("'%s' has moved to '%s', which is served instead", path, marker.peer);
+    redirected = common_options(opts);
+    json_object_update_new(redirected, json_pack("{ss s{ss so}}", "driver", marker.peer_format,
+                                                 "file", "driver", "file", "filename",
+                                                 json_string_nocheck(marker.peer)));
+    return redirected;
+}

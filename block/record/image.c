@@ -1,0 +1,297 @@
+/*
+ * Which image a node has, what state that is in, and the files that keep such facts.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/record/record-internal.h"
+#include "util/file.h"
+
+#include <sys/sysmacros.h>
+
+#define SYSTEM_DIRECTORY "/var/lib/virtlane"
+#define RECORD_VERSION 1
+#define DIGEST_BYTES MiB
+#define DIGEST_DIGITS 32
+/* FAT's. A file system that shows no fraction of a second may be as coarse. */
+#define COARSEST_TICK_NS (2 * NS_PER_S)
+
+/* ---- The directories ---- */
+
+const char *record_marker_directory(void)
+{
+    return g_getenv("VIRTLANE_STATE_DIR") ?: SYSTEM_DIRECTORY;
+}
+
+static char *choose_directory(void)
+{
+    return g_getenv("VIRTLANE_STATE_DIR") || !geteuid() || !access(SYSTEM_DIRECTORY, W_OK)
+               ? g_strdup(record_marker_directory())
+               : g_build_filename(g_get_user_state_dir(), "virtlane", NULL);
+}
+
+const char *record_directory(void)
+{
+    static char *directory;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    MUTEX_GUARD(&lock);
+
+    directory = directory ?: choose_directory();
+    return directory;
+}
+
+char *state_path(const char *directory, const char *key, const char *suffix)
+{
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
+
+    return g_strconcat(directory, "/", hash, suffix, NULL);
+}
+
+static int sync_directory_of(const char *path)
+{
+    g_autofree char *name = g_path_get_dirname(path);
+    AUTO_CLOSE int fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 || fsync(fd) < 0 ? errno : 0;
+}
+
+int state_store(const char *path, const char *text, mode_t mode)
+{
+    WITHOUT_BQL();
+    g_autofree char *temporary = g_strconcat(path, ".XXXXXX", NULL);
+    AUTO_CLOSE int fd = -1;
+
+    if (g_str_has_prefix(path, record_directory())) {
+        g_mkdir_with_parents(record_directory(), RECORD_DIRECTORY_MODE);
+    }
+    fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0);
+    if (fd < 0) {
+        return errno;
+    }
+    if (fchmod(fd, mode) < 0 || dprintf(fd, "%s", text) < 0 || fsync(fd) < 0 ||
+        rename(temporary, path) < 0) {
+        int code = errno;
+
+        unlink(temporary);
+        return code;
+    }
+    return sync_directory_of(path);
+}
+
+int state_remove(const char *path)
+{
+    WITHOUT_BQL();
+
+    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
+        return 0;
+    }
+    return unlink(path) < 0 ? errno : sync_directory_of(path);
+}
+
+static char *record_path(const BlockNode *node, const char *suffix)
+{
+    g_auto(Image) image = image_find(node);
+
+    return state_path(record_directory(), image.place, suffix);
+}
+
+bool state_store_json(const BlockNode *node, const char *suffix, const json_t *record, Error **errp)
+{
+    g_autofree char *path = record_path(node, suffix);
+    g_autoptr(json_t) whole = json_pack("{si so sO?}", "version", RECORD_VERSION, "image",
+                                        json_text(block_node_filename(node)), "record", record);
+    g_autofree char *text = json_dumps(whole, JSON_COMPACT);
+    int code = record ? state_store(path, text, S_IRUSR | S_IWUSR) : state_remove(path);
+
+    if (code) {
+        error_set(errp, code, "cannot write '%s'", path);
+        error_append_hint(errp, "set VIRTLANE_STATE_DIR to a directory that the server can write");
+    }
+    return !code;
+}
+
+json_t *state_load_json(const BlockNode *node, const char *suffix)
+{
+    WITHOUT_BQL();
+    g_autofree char *path = record_path(node, suffix);
+    g_autoptr(json_t) whole = json_load_file(path, 0, NULL);
+
+    return json_integer_value(json_object_get(whole, "version")) == RECORD_VERSION
+               ? json_incref(json_object_get(whole, "record"))
+               : NULL;
+}
+
+/* ---- Which image ---- */
+
+int image_descriptor(const BlockNode *node)
+{
+    node = block_protocol(node);
+    return node->driver->descriptor ? node->driver->descriptor(node) : -1;
+}
+
+const char *record_image_format(const BlockNode *node)
+{
+    for (const BlockNode *file; (file = block_file_child(node)); node = file) {
+        if (node->driver == &block_driver_qcow2) {
+            return "qcow2";
+        }
+        if (node->driver->is_past || block_node_size(node) != block_node_size(file)) {
+            return NULL;
+        }
+    }
+    return "raw";
+}
+
+/* NULL if the file is missing or empty. */
+static char *read_value(const char *directory, const char *name)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    g_autofree char *text = NULL;
+
+    return g_file_get_contents(path, &text, NULL, NULL) && *g_strstrip(text)
+               ? g_steal_pointer(&text)
+               : NULL;
+}
+
+/* What names the device at the sysfs @directory from one boot to the next, or NULL. */
+static char *device_key(const char *directory)
+{
+    static const char *const sources[] = {
+        "dm/uuid", "md/uuid", "wwid", "device/wwid", "serial", "loop/backing_file",
+    };
+    g_autofree char *partition = read_value(directory, "partition");
+
+    if (partition) {
+        g_autofree char *parent = g_build_filename(directory, "..", NULL);
+        g_autofree char *key = device_key(parent);
+
+        return key ? g_strconcat(key, " partition=", partition, NULL) : NULL;
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
+        g_autofree char *value = read_value(directory, sources[i]);
+
+        if (value) {
+            return g_strconcat(sources[i], "=", value, NULL);
+        }
+    }
+    return NULL;
+}
+
+static char *marker_path(const char *key)
+{
+    return state_path(record_marker_directory(), key, RECORD_MARKER_SUFFIX);
+}
+
+static void find_device(Image *image, dev_t number)
+{
+    g_autofree char *directory =
+        g_strdup_printf("/sys/dev/block/%u:%u", major(number), minor(number));
+    g_autofree char *key = device_key(directory);
+    /* A number may be another device's after the next boot, so the marker is of this boot only. */
+    g_autofree char *boot = key ? NULL : read_value("/proc/sys/kernel/random", "boot_id");
+
+    image->identity = boot ? g_ascii_strtoull(boot, NULL, 16) : 0;
+    image->place = marker_path(key ?: directory);
+}
+
+Image image_find(const BlockNode *node)
+{
+    WITHOUT_BQL();
+    Image image = { .protocol = block_protocol(node), .fd = -1 };
+    const BlockDriver *driver = image.protocol->driver;
+    const char *given = block_node_filename(node);
+    int fd = image_descriptor(node);
+    struct stat st;
+
+    if (fd < 0 || fstat(fd, &st) < 0) {
+        image.name = g_strdup(driver->identity ? driver->identity(image.protocol) : given);
+        image.place = marker_path(image.name);
+    } else if (S_ISBLK(st.st_mode)) {
+        /* The link that named a device is more stable than the kernel's name for it. */
+        image.name = g_canonicalize_filename(given, NULL);
+        find_device(&image, st.st_rdev);
+    } else {
+        image.fd = fd;
+        image.links = st.st_nlink;
+        image.identity = st.st_ino;
+        image.name = file_real_path(fd) ?: g_canonicalize_filename(given, NULL);
+        image.place = g_strconcat(image.name, RECORD_MARKER_SUFFIX, NULL);
+    }
+    return image;
+}
+
+char *record_image_name(const BlockNode *node)
+{
+    g_auto(Image) image = image_find(node);
+
+    return g_strdup(image_descriptor(node) < 0 ? block_node_filename(node) : image.name);
+}
+
+void image_clear(Image *image)
+{
+    g_free(image->name);
+    g_free(image->place);
+}
+
+bool image_is_exported(const BlockNode *node)
+{
+    g_autoptr(GPtrArray) backends = block_backends_above(node);
+
+    for (unsigned i = 0; i < backends->len; i++) {
+        if (((BlockBackend *)backends->pdata[i])->user.is_export) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* ---- In what state ---- */
+
+static char *digest_stamp(BlockNode *protocol)
+{
+    uint64_t size = block_node_size(protocol), bytes = MIN(size, DIGEST_BYTES);
+    g_autofree uint8_t *start = g_malloc0(bytes + 1);
+    g_autofree char *digest = NULL;
+
+    if (bytes && block_pread(protocol, 0, start, bytes) < 0) {
+        return NULL;
+    }
+    digest = g_compute_checksum_for_data(G_CHECKSUM_SHA256, start, bytes);
+    return g_strdup_printf("%" PRIu64 "/%.*s", size, DIGEST_DIGITS, digest);
+}
+
+/* A write in the same tick as the last would leave the mtime as it is. */
+static void await_next_tick(const struct stat *st)
+{
+    struct timespec tick;
+    uint64_t pause;
+
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    pause = st->st_mtim.tv_nsec ? 2 * (uint64_t)tick.tv_nsec : COARSEST_TICK_NS;
+    /* An old one needs no wait. The margin is for a file server's clock. */
+    if (st->st_mtime + G_TIME_SPAN_DAY / G_TIME_SPAN_SECOND > time(NULL)) {
+        g_usleep(pause / NS_PER_US);
+    }
+}
+
+char *image_stamp(const BlockNode *node, StampTime time)
+{
+    WITHOUT_BQL();
+    BlockNode *protocol = block_protocol(node);
+    int fd = image_descriptor(node);
+    struct stat st;
+
+    if (fd < 0 || fstat(fd, &st) || !S_ISREG(st.st_mode)) {
+        return digest_stamp(protocol);
+    }
+    if (time == STAMP_FOUND && protocol->untouched) {
+        st = protocol->found;
+    }
+    if (time == STAMP_SETTLED) {
+        if (protocol->driver->sync_attributes(protocol) < 0 || fstat(fd, &st)) {
+            return NULL;
+        }
+        await_next_tick(&st);
+    }
+    return g_strdup_printf("%jd@%jd.%09ld", (intmax_t)st.st_size, (intmax_t)st.st_mtime,
+                           st.st_mtim.tv_nsec);
+}

@@ -1,0 +1,137 @@
+/*
+ * What the parts of the records share. Context: control, with the nodes claimed.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/graph.h"
+#include "block/record.h"
+
+/* What this process knows of a node. */
+typedef struct Note {
+    bool overlaid; /* an overlay has taken its place */
+    bool frozen;   /* and it still is the disk as it was then */
+    bool marked;   /* and its marker says so */
+    bool merging;  /* a commit writes to it */
+    bool retired;  /* it has been made read-only, so that its stamp holds */
+    char *heir;    /* the name of a node that has taken its place in another way */
+
+    bool tracking;     /* it has its recorded bitmaps, and the locks that they rely on */
+    bool lock_kept;    /* in systemd's store */
+    bool bitmaps_kept; /* the same */
+    bool guest_waits;  /* for the next server */
+} Note;
+
+Note *note_of(BlockNode *node);
+
+static inline const Note *note_peek(const BlockNode *node)
+{
+    static const Note none;
+
+    return node->note ?: &none;
+}
+
+/* ---- image.c: which image a node has, and in what state ---- */
+
+typedef struct Image {
+    const BlockNode *protocol;
+    int fd; /* borrowed; -1 unless it is a regular file */
+    nlink_t links;
+    uint64_t identity; /* tells it from another image that came to have its name; may be 0 */
+    char *name;        /* its absolute path, or its address */
+    char *place;       /* of a marker that is not an attribute */
+} Image;
+
+Image image_find(const BlockNode *node);
+void image_clear(Image *image);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Image, image_clear)
+
+/* The descriptor of a local image, or -1. */
+int image_descriptor(const BlockNode *node);
+/* Whether an export serves @node, or a disk that has it as a backing file. */
+bool image_is_exported(const BlockNode *node);
+
+typedef enum StampTime {
+    STAMP_FOUND, /* when the node took the image */
+    STAMP_NOW,
+    STAMP_SETTLED, /* now, on stable storage, and so that the next write will change it */
+} StampTime;
+
+/*
+ * A word that changes with the image: for a regular file its size and mtime, and for any other its
+ * size and a digest of its start. NULL if it cannot be had.
+ */
+char *image_stamp(const BlockNode *node, StampTime time);
+
+/* The file in @directory for what is known by @key. */
+char *state_path(const char *directory, const char *key, const char *suffix);
+/* These two are atomic and durable, and return 0 or an errno. */
+int state_store(const char *path, const char *text, mode_t mode);
+int state_remove(const char *path);
+/* The same for the JSON record with the @suffix of @node's image. NULL removes it. */
+bool state_store_json(const BlockNode *node, const char *suffix, const json_t *record,
+                      Error **errp);
+/* NULL if there is none that this version can read. */
+json_t *state_load_json(const BlockNode *node, const char *suffix);
+
+/* ---- marker.c: a durable note on an image, which says that the disk goes on in another ---- */
+
+typedef enum MarkerState {
+    MARKER_NONE,
+    MARKER_FROZEN,  /* the disk as it was; what came since is in the peer, its overlay */
+    MARKER_MERGING, /* the same, but some of the peer has been written into it */
+    MARKER_MERGED,  /* version 1: an overlay that has been committed into the peer */
+    MARKER_MOVED,   /* the peer has the disk, and does not need this image */
+} MarkerState;
+
+/* For a stamp or a format that there is none of. */
+#define MARKER_UNKNOWN "-"
+
+typedef struct Marker {
+    MarkerState state;
+    char *format;
+    uint64_t identity, peer_identity;
+    char *stamp, *peer_format; /* NULL in version 1 */
+    char *peer;                /* its absolute path */
+    char *place;               /* the file that holds the marker; NULL for an attribute */
+} Marker;
+
+void marker_clear(Marker *marker);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Marker, marker_clear)
+
+bool marker_read(const BlockNode *node, Marker *marker, Error **errp);
+/* The copy that is kept for the name @path, which outlasts the image. */
+bool marker_read_by_name(const char *path, Marker *marker, Error **errp);
+/* These are atomic, and on stable storage if they succeed. They take care of that copy too. */
+bool marker_store(const BlockNode *node, const Marker *marker, Error **errp);
+bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *peer, Error **errp);
+bool marker_remove(const BlockNode *node, Error **errp);
+bool marker_remove_by_name(const char *path, Error **errp);
+
+bool marker_leads_to(const Marker *marker, const BlockNode *peer);
+/* Hint at how the operator removes the marker of the image @name, @when. */
+void marker_hint(const Marker *marker, const char *name, const char *when, Error **errp);
+
+/* ---- follow.c ---- */
+
+BlockNode *follow_resolve(BlockNode *node, const BlockUser *user, Error **errp);
+/* Lead the user at @edge to the image that has the disk now, or refuse. */
+bool follow_markers(BlockEdge *edge, Error **errp);
+/* Skip the successors that have been deleted after a further move. */
+bool follow_deleted(Marker *marker, Error **errp);
+
+/* ---- tracking.c ---- */
+
+void tracking_begin(BlockNode *node);
+/* The node is flushed, and takes no more writes. */
+void tracking_end(BlockNode *node);
+/* Bring systemd's store up to date. */
+void tracking_keep(BlockNode *node);
+void tracking_move(BlockNode *old, BlockNode *heir);
+
+/* ---- limits.c ---- */
+
+void limits_restore(BlockBackend *blk);
+/* The exports above @heir were those of @old. */
+void limits_move(BlockNode *old, BlockNode *heir);

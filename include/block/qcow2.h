@@ -1,0 +1,20 @@
+/*
+ * New qcow2 images. Context: any thread.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "util/error.h"
+
+typedef struct Qcow2Layout {
+    uint64_t size;
+    char *backing, *backing_format; /* may be NULL */
+    uint32_t cluster_size;          /* 0 for 64 KiB */
+    bool version_2, extended_l2, zstd;
+} Qcow2Layout;
+
+/* The start of an empty image. The rest of its *@file_size bytes are zeroes. */
+GBytes *qcow2_new_image(const Qcow2Layout *layout, uint64_t *file_size, Error **errp);
+/* Write one with the usual layout to the empty file @fd. @backing and its @format may be NULL. */
+bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp);

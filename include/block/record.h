@@ -1,0 +1,71 @@
+/*
+ * Records: what has to be known of a disk beyond the life of one process. See docs/records.md.
+ *
+ * Context: control. They wait for storage without the BQL.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "block/node.h"
+
+/* Ends the name of a marker that is a file. */
+#define RECORD_MARKER_SUFFIX ".virtlane-marker"
+
+#define RECORD_DIRECTORY_MODE 0755
+
+/* Where the markers of block devices and network images are. */
+const char *record_marker_directory(void);
+/* Where the other records are: the same, unless only root could write there. */
+const char *record_directory(void);
+/* Where the inactive images have their successors, and where a snapshot would be: beside them. */
+GPtrArray *record_successor_directories(void);
+
+/* Until this is called, even a reader that names a frozen node gets its overlay. */
+void record_end_start(void);
+/* blockdev-add's @opts, or if their file is gone since its disk has moved, those for the new one.
+ */
+json_t *record_redirect(json_t *opts, Error **errp);
+
+/* ---- For the tools, on a local image that no server writes to ---- */
+
+/* The image that has the disk of *@path now. Changes both strings if it is another. */
+bool record_resolve(char **path, char **format, Error **errp);
+/* From now on the name stands for the image itself. *@found tells whether it did not before. */
+bool record_forget(const char *path, bool *found, Error **errp);
+/* Take the image and its successor, as they are now, for those that the record means. */
+bool record_trust(const char *path, Error **errp);
+
+/* ---- For snapshots and jobs. The nodes are claimed and drained. ---- */
+
+/* How a header names the image of @node. */
+char *record_image_name(const BlockNode *node);
+/* "raw" or "qcow2"; NULL if @node is only a window into its image. */
+const char *record_image_format(const BlockNode *node);
+
+/* Whether @node is a current disk that could get a successor. */
+bool record_check_current(const BlockNode *node, Error **errp);
+/* The same for an image that is to become one. It may have been left before. */
+bool record_check_successor(const BlockNode *node, Error **errp);
+
+/* @base has become the read-only backing file of @top, and has been flushed. */
+bool record_freeze(BlockNode *base, BlockNode *top, Error **errp);
+/* Take that back. */
+void record_thaw(BlockNode *base);
+/* A commit is about to write to @base, a backing file of the disk @top. */
+bool record_begin_merge(BlockNode *base, BlockNode *top, Error **errp);
+/* After that or another write, @base is the read-only backing file of @overlay, and flushed. */
+void record_restamp(BlockNode *base, BlockNode *overlay);
+/* The disk is about to go on in @heir, without @old. Both are flushed. This decides. */
+bool record_leave(BlockNode *old, BlockNode *heir, Error **errp);
+/* Take that back. */
+void record_stay(BlockNode *old);
+/* @node, which was a backing file, is no longer part of the disk that @heir has. */
+void record_drop(BlockNode *node, BlockNode *heir);
+/* The users of @old have been moved to @heir: so are its recorded bitmaps and limits. */
+void record_follow_users(BlockNode *old, BlockNode *heir);
+
+/* Whether @node can have a recorded bitmap; and why that would be worthless, or NULL. */
+bool record_check_tracking(const BlockNode *node, const char **doubt, Error **errp);
+/* Keep the present limits of the export @id beyond the process. */
+bool record_keep_limits(const char *id, Error **errp);
