@@ -34,7 +34,7 @@ static const struct {
 } plain_calls[] = {
     /* Storage */
     { NEED_NOTHING, "read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 "
-                    "fsync fdatasync fallocate ftruncate lseek fadvise64 "
+                    "fsync fdatasync sync_file_range fallocate ftruncate lseek fadvise64 "
                     "io_uring_enter io_setup io_submit io_getevents io_pgetevents io_destroy" },
     /* Files. Landlock decides which can be opened and removed. */
     { NEED_NOTHING,
