@@ -296,7 +296,8 @@ static int pick(Sweep *sweep, CopyPiece *piece)
     end = bits_next_clear(sweep->todo, at + copy->granule, MIN(at + 2 * chunk, copy->size));
     *piece = (CopyPiece){ at, MIN(end - at, chunk), COPY_DATA, piece->buf };
     if (at >= sweep->data_end && !is_short(copy, end - at)) {
-        piece->bytes = copy->size - at;
+        /* A long hole is not measured to its end for each piece of it. */
+        piece->bytes = MIN(copy->size - at, sweep->data_end ? UINT64_MAX : MAX_SKIP);
         ret = ask(copy, 0, piece);
         sweep->data_end = piece->kind == COPY_DATA ? at + piece->bytes : 0;
     }
