@@ -135,7 +135,6 @@ static void backup_end(Job *job, bool succeeded)
     Backup *backup = backup_of(job);
 
     past_break(&backup->past);
-    backup->past.view = NULL;
     if (backup->since) {
         end_bitmap(backup, succeeded);
     }

@@ -8,13 +8,24 @@
  */
 #include "block/job/job-internal.h"
 
+/* An errand may fail while its job lets go of the view. */
+static pthread_mutex_t view_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void spoil_view(Past *past)
+{
+    MUTEX_GUARD(&view_lock);
+
+    if (past->view && !past->view_spoiled) {
+        store_release(&past->view->spoiled, true);
+    }
+    past->view_spoiled = true;
+}
+
 void past_break(Past *past)
 {
     /* Before any write goes on; readers look after they have read. */
     store_release(&past->broken, true);
-    if (past->view) {
-        store_release(&past->view->spoiled, true);
-    }
+    spoil_view(past);
     if (past->errands) {
         errands_cancel(past->errands);
     }
@@ -125,7 +136,11 @@ bool past_start(Past *past, uint32_t timeout_s, Error **errp)
 
 void past_free(Past *past)
 {
-    g_clear_pointer(&past->errands, errands_free);
+    /* They use the pointer until they have ended. */
+    if (past->errands) {
+        errands_free(past->errands);
+        past->errands = NULL;
+    }
     g_clear_pointer(&past->exposed, bits_free);
     g_clear_pointer(&past->saved, bits_free);
     copy_clear(&past->aside);

@@ -260,10 +260,11 @@ void errands_settle(Errands *errands);
 
 typedef struct Past Past;
 struct Past {
-    Copy aside;      /* from the node to where its old data go */
-    Bits *exposed;   /* what only the node has, and is still needed */
-    Bits *saved;     /* what can be read back from there; NULL if nobody will */
-    BlockNode *view; /* that image, if others read the past through it; else NULL */
+    Copy aside;        /* from the node to where its old data go */
+    Bits *exposed;     /* what only the node has, and is still needed */
+    Bits *saved;       /* what can be read back from there; NULL if nobody will */
+    BlockNode *view;   /* that image, if others read the past through it; else NULL */
+    bool view_spoiled; /* and so may be gone */
     /* Context: no iothread. */
     void (*delivered)(Past *past, const CopyPiece *piece); /* it needs nothing more; may be NULL */
     void (*broke)(Past *past, int ret, const char *why);
