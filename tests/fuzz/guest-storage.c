@@ -85,8 +85,6 @@ static bool channel_open(NodeChannel *channel, Error **errp)
 /* The nodes outlive the machines, which all have them in their @config. */
 void guest_storage_open(Config *config)
 {
-    driver = block_driver_null_co;
-    driver.channel_open = channel_open;
     for (unsigned i = 0; i < GUEST_DISKS; i++) {
         g_autofree char *name = g_strdup_printf("d%u", i);
         json_t *opts =
@@ -99,6 +97,8 @@ void guest_storage_open(Config *config)
         if (!nodes[i]) {
             nodes[i] = block_node_add(opts, &err);
             guest_check(err);
+            driver = *nodes[i]->driver;
+            driver.channel_open = channel_open;
             nodes[i]->driver = &driver;
         }
     }

@@ -40,6 +40,11 @@ static uint8_t model[DISK_BYTES], incoming[DISK_BYTES];
 static bool unknown[DISK_BYTES / BLOCK_SECTOR_SIZE]; /* sectors that were trimmed */
 static int disk_fd;
 
+static bool start_server(json_t *opts, Error **errp)
+{
+    return nbd_server_start(opts, false, errp);
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     g_autoptr(json_t) huge =
@@ -48,7 +53,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     peer_init();
     disk_fd = peer_add_disk("disk", DISK_BYTES);
     MUST(block_node_add(huge, &err));
-    peer_add(nbd_server_start,
+    peer_add(start_server,
              json_pack("{so si}", "addr", peer_address("socket"), "handshake-max-seconds", 0));
     peer_add(export_add, json_pack("{ss ss ss ss ss sb}", "type", "nbd", "id", "rw", "node-name",
                                    "disk", "name", "", "iothread", "io", "writable", true));

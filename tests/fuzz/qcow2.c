@@ -6,7 +6,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/snapshot/snapshot.h"
+#include "block/qcow2.h"
+#include "block/record/record-internal.h"
 #include "tests/fuzz/peer.h"
 
 #include <fcntl.h>
@@ -71,7 +72,7 @@ static void read_marker(Script text)
 {
     g_autoptr(json_t) opts =
         json_pack("{ss ss}", "driver", "file", "filename", peer_path("base.raw"));
-    AUTO_CLOSE int fd = create("base.raw" BLOCK_MARKER_SUFFIX);
+    AUTO_CLOSE int fd = create("base.raw" RECORD_MARKER_SUFFIX);
     g_auto(Marker) marker = { 0 };
     g_autoptr(Error) error = NULL;
     BlockNode *node;
@@ -83,7 +84,7 @@ static void read_marker(Script text)
     } else {
         g_assert_nonnull(error);
     }
-    MUST(unlink(peer_path("base.raw" BLOCK_MARKER_SUFFIX)) == 0 && block_close_all(&err));
+    MUST(unlink(peer_path("base.raw" RECORD_MARKER_SUFFIX)) == 0 && block_close_all(&err));
 }
 
 /* Words that follow each other go in one write. */

@@ -164,10 +164,12 @@ static void start_afresh(const GPtrArray *ids)
     bql_lock();
     nbd_server_stop(NULL);
     export_del_all();
+    turn_take(&machine_turn);
     devices = vm_machine(NULL)->devices;
     while (((Device *)devices->pdata[devices->len - 1])->hotplugged) {
         device_free(devices->pdata[devices->len - 1]);
     }
+    turn_end(&machine_turn);
     for (unsigned i = 0; i < ids->len; i++) {
         chardev_close(ids->pdata[i], NULL);
         secret_del(ids->pdata[i]);
