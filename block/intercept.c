@@ -143,12 +143,11 @@ void block_node_route(NodeChannel *channel)
     if (count_bitmaps(node, &bits) == 1 && !node->detect_zeroes && !node->is_view &&
         bits->size == block_node_size(node)) {
         submit = mark_and_submit;
-    }
-    /* A node that has not changed need not be drained, so nothing is written then. */
-    if (submit == mark_and_submit &&
-        (channel->marks != bits->words || channel->mark_shift != bits->shift)) {
-        channel->marks = bits->words;
-        channel->mark_shift = bits->shift;
+        /* A node that has not changed need not be drained, so nothing is written then. */
+        if (channel->marks != bits->words || channel->mark_shift != bits->shift) {
+            channel->marks = bits->words;
+            channel->mark_shift = bits->shift;
+        }
     }
     if (channel->submit != submit) {
         channel->submit = submit;

@@ -1,6 +1,6 @@
 /*
  * Tells storage of this host alone from storage that others may reach. There a lock is local, or
- *  * expires while nobody renews it.
+ * expires while nobody renews it.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -265,7 +265,7 @@ static int open_writable(const BlockNode *node, Error **errp)
     int fd = file_is_fdset(s->filename) ? try_open(node, s->filename, true, NULL) : -1;
     struct stat st;
 
-    if (fstat(fd, &st) || !file_is_same(s->fd, &st)) {
+    if (fd < 0 || fstat(fd, &st) || !file_is_same(s->fd, &st)) {
         file_close(&fd);
         fd = try_open(node, link, true, &err);
     }

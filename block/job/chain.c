@@ -8,15 +8,19 @@
 bool chain_find(BlockNode *top, const char *name, const char *file, BlockNode **found, Error **errp)
 {
     *found = NULL;
-    for (BlockNode *node = top; node && (name || file) && !*found;
-         node = block_backing_child(node)) {
+    if (!name && !file) {
+        return true;
+    }
+    BlockNode *node = top;
+
+    do {
         if ((!name || g_str_equal(name, node->name)) &&
             (!file || g_str_equal(file, block_node_filename(node)))) {
             *found = node;
+            return true;
         }
-    }
-    return *found || (!name && !file) ||
-           error_setg(errp, "'%s' is not in the backing chain of '%s'", name ?: file, top->name);
+    } while ((node = block_backing_child(node)));
+    return error_setg(errp, "'%s' is not in the backing chain of '%s'", name ?: file, top->name);
 }
 
 bool chain_pin(Job *job, BlockNode *top, const BlockNode *base, Error **errp)

@@ -280,7 +280,7 @@ BlockDrain *mirror_settle(Mirror *mirror, Error **errp)
 {
     Job *job = &mirror->job;
     BlockNode *nodes[] = { job->source->edge.node, job->target->edge.node };
-    g_autoptr(BlockDrain) guest = block_drain_filter(job->filter);
+    g_autoptr(BlockDrain) guest G_GNUC_UNUSED = block_drain_filter(job->filter);
     g_autoptr(BlockDrain) drain = NULL;
 
     if (job_failure(job) || copy_rest(mirror) < 0) {

@@ -220,7 +220,7 @@ static void close_moved(BlockNode *old, Marker *marker)
     g_autofree char *stamp =
         block_set_read_only(old, true, NULL) ? image_stamp(old, STAMP_NOW) : NULL;
 
-    if (stamp && !g_str_equal(stamp, marker->stamp)) {
+    if (stamp && g_strcmp0(stamp, marker->stamp)) {
         g_free(marker->stamp);
         marker->stamp = image_stamp(old, STAMP_SETTLED) ?: g_strdup(MARKER_UNKNOWN);
         marker_store(old, marker, NULL);

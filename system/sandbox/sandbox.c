@@ -177,7 +177,7 @@ static bool begin_files(const Setup *setup, Error **errp)
     if (!files_begin(sandbox.needs, errp)) {
         return false;
     }
-    for (size_t i = 0; i < setup->sandbox.dirs.list.count; i++) {
+    for (size_t i = 0; dirs && i < setup->sandbox.dirs.list.count; i++) {
         if (!files_allow(dirs[i], FILES_MANAGE, errp)) {
             return false;
         }

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from lib.process import ROOT, TIMEOUT, Process, refused, run
+from lib.process import TIMEOUT, Process, refused, run
 from lib.qmp import Qmp
 
 MACHINE = ["-nodefaults", "-display", "none", "-accel", "qtest"]

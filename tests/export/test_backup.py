@@ -53,7 +53,8 @@ def test_a_backup_under_writes_is_of_one_moment(tmp_path, fmt):
                 disk.write(count * 37 % blocks * stride // 512, block(count), queue=count % 2)
                 count += 1
                 if count == blocks:
-                    tool = stack.enter_context(Process(*server.command("backup", tmp_path / "copy")))
+                    command = server.command("backup", tmp_path / "copy")
+                    tool = stack.enter_context(Process(*command))
             assert tool.wait() == 0, tool.stderr
 
     def disk_after(writes):
@@ -226,7 +227,8 @@ def test_a_guest_that_is_off(tmp_path, fmt):
             with server.disk() as disk:
                 change(disk.start(queues=2), model, day)
             server.wait_until(lambda: not is_locked(image.path))
-        with Process("-f", image.fmt, image.path, program="qemu-io", stdin=subprocess.PIPE) as holder:
+        with Process("-f", image.fmt, image.path, program="qemu-io",
+                     stdin=subprocess.PIPE) as holder:
             holder.wait_until(lambda: is_locked(image.path))
             assert "cannot take the image" in refused(*server.command("backup", tmp_path / "x"))
             holder.popen.stdin.close()

@@ -58,7 +58,8 @@ def test_the_commands(tmp_path, fmt):
         bitmap("clear", name="a")
         assert counts() == {"a": 0, "b": 132}
         bitmap("remove", name="a")
-        for arguments, cause in [({"name": "b"}, "Bitmap already exists: b"), ({"name": ""}, "name"),
+        for arguments, cause in [({"name": "b"}, "Bitmap already exists: b"),
+                                 ({"name": ""}, "name"),
                                  ({"name": "c", "granularity": 1000}, "power of 2")]:
             assert cause in server.qmp.error("block-dirty-bitmap-add", arguments, node="disk").desc
         assert counts() == {"b": 132}

@@ -437,7 +437,8 @@ def test_blockdev_create(tmp_path, image, vm, options):
 
 
 def test_blockdev_create_spares_an_image_in_use(image, vm):
-    for options in {"driver": "file", "filename": str(image.path)}, {"driver": "raw", "file": "disk"}:
+    for options in [{"driver": "file", "filename": str(image.path)},
+                    {"driver": "raw", "file": "disk"}]:
         vm.qmp.error("blockdev-create", {"job-id": "job", "options": {**options, "size": 0}})
     assert not vm.qmp("query-jobs")
 

@@ -261,7 +261,7 @@ def test_version_1_of_the_marker(tmp_path, overlay):
     assert served(tmp_path, image.node()) == model
     os.setxattr(overlay, MARKER, f"1 merged qcow2 {inode} {base_inode} {image.path}".encode())
     assert served(tmp_path, image.node()) == image.data and not sidecar.exists()
-    assert "committed into" in refusal(tmp_path, f"qcow2,file.driver=file,file.filename="
+    assert "committed into" in refusal(tmp_path, "qcow2,file.driver=file,file.filename="
                                        + str(overlay).replace(",", ",,"))
 
 

@@ -64,4 +64,5 @@ def check_reply(command, result):
 
 def check_event(event):
     name = event["event"]
-    assert not (found := list(faults(event.get("data", {}), schema()[name]["arg-type"], name))), found
+    found = list(faults(event.get("data", {}), schema()[name]["arg-type"], name))
+    assert not found, found

@@ -368,8 +368,10 @@ static bool back_up_to_chain(Backup *b, Error **errp)
 
 static bool back_up_to_file(Backup *b, NewFile *file, Error **errp)
 {
+    const Disk *disk = b->disks->pdata[0];
+
     b->parts->file = file;
-    file->keep = new_file_format(file, "raw", node_size(b->parts->disk->image), NULL, NULL, errp) &&
+    file->keep = new_file_format(file, "raw", node_size(disk->image), NULL, NULL, errp) &&
                  copy(b, errp) && interrupt_check(errp) && new_file_publish(file, errp);
     return file->keep;
 }

@@ -141,7 +141,8 @@ void chains_find(Chains *chains, const GPtrArray *disks)
     unsigned best = 1;
 
     g_ptr_array_sort(names, compare_names);
-    for (unsigned i = 0, highest; i < names->len; i++) {
+    for (unsigned i = 0; i < names->len; i++) {
+        unsigned highest = 0;
         AUTO_CLOSE int directory = directory_open(chains->root, names->pdata[i], NULL);
         g_autoptr(json_t) last = directory < 0 ? NULL : read_last(directory, &highest);
         unsigned count = count_continued(last, disks);

@@ -146,6 +146,7 @@ static bool run(const Verb *verb, DiskOptions *options, Error **errp)
     if (verb->on_image) {
         WITH_BQL();
 
+        g_assert(options->operands);
         return verb->on_image(*options->operands, errp);
     }
     interrupt_catch();
