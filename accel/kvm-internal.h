@@ -35,6 +35,8 @@ struct Kvm {
     unsigned fds_reserved;
     struct kvm_cpuid2 *cpuid; /* less what differs from vCPU to vCPU */
     GArray *msrs;             /* the indices of those that are saved */
+    GArray *features;         /* kvm_msr_entry: the feature MSRs, as a new guest has them here */
+    GArray *guest_features;   /* and as this one has them */
 
     KvmVcpu *vcpus;
     unsigned num_vcpus;
@@ -69,6 +71,14 @@ bool kvm_cpuid_init(Kvm *kvm, Error **errp);
 bool kvm_cpuid_set(const KvmVcpu *vcpu, Error **errp);
 void kvm_describe(Machine *machine, json_t *abi);
 
+/* kvm-features.c */
+bool kvm_features_init(Kvm *kvm, Error **errp);
+bool kvm_is_feature_msr(const Kvm *kvm, uint32_t index);
+/* Fails unless a guest that has been told @value can run here. */
+bool kvm_adopt_feature_msr(Kvm *kvm, uint32_t index, uint64_t value, Error **errp);
+json_t *kvm_list_features(Machine *machine);
+bool kvm_check_features(Machine *machine, json_t *features, Error **errp);
+
 /* kvm-irq.c */
 bool kvm_irq_init(Kvm *kvm, Error **errp);
 void kvm_set_irq(Machine *machine, unsigned gsi, bool level);
@@ -80,6 +90,7 @@ void kvm_msi_route_del(Machine *machine, int route);
 int kvm_set_irqfd(Machine *machine, int route, int fd, bool assign);
 
 /* kvm-state.c */
+bool kvm_read_msr(const KvmVcpu *vcpu, uint32_t index, uint64_t *value);
 bool kvm_state_init(Kvm *kvm, Error **errp);
 void kvm_state(Machine *machine, StateIO *s);
 void kvm_reset(Machine *machine);

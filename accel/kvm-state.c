@@ -67,16 +67,23 @@ static unsigned msrs_access(const KvmVcpu *vcpu, unsigned long request,
     return done;
 }
 
-static void msr_keep_if_readable(Kvm *kvm, uint32_t index)
+bool kvm_read_msr(const KvmVcpu *vcpu, uint32_t index, uint64_t *value)
 {
     struct kvm_msr_entry entry = { .index = index };
+    bool ok = msrs_access(vcpu, KVM_GET_MSRS, &entry, 1);
 
+    *value = entry.data;
+    return ok;
+}
+
+static void msr_keep_if_readable(Kvm *kvm, uint32_t index)
+{
     for (size_t i = 0; i < G_N_ELEMENTS(unused_msrs); i++) {
         if (index >= unused_msrs[i].first && index <= unused_msrs[i].last) {
             return;
         }
     }
-    if (msrs_access(&kvm->vcpus[0], KVM_GET_MSRS, &entry, 1)) {
+    if (kvm_read_msr(&kvm->vcpus[0], index, &(uint64_t){ 0 })) {
         g_array_append_val(kvm->msrs, index);
     }
 }
@@ -119,35 +126,53 @@ static void msrs_load(const KvmVcpu *vcpu, struct kvm_msr_entry *entries, unsign
     }
 }
 
-static void msrs_state(const KvmVcpu *vcpu, StateIO *s)
+static GArray *msrs_read(const KvmVcpu *vcpu, StateIO *s)
 {
     const GArray *indices = vcpu->kvm->msrs;
-    g_autofree struct kvm_msr_entry *entries = NULL;
-    uint32_t count = indices->len;
+    GArray *msrs = g_array_new(true, true, sizeof(struct kvm_msr_entry));
+    struct kvm_msr_entry *entries = (void *)g_array_set_size(msrs, indices->len)->data;
+    unsigned got;
+
+    for (unsigned i = 0; i < indices->len; i++) {
+        entries[i].index = g_array_index(indices, uint32_t, i);
+    }
+    got = s->loading ? msrs->len : msrs_access(vcpu, KVM_GET_MSRS, entries, msrs->len);
+    if (got < msrs->len) {
+        state_fail(s, "vCPU %u: cannot read MSR 0x%x", vcpu->index, entries[got].index);
+    }
+    return msrs;
+}
+
+/* A guest keeps the features that it came with, and KVM lets none change once it has run. */
+static bool msr_is_loaded(Kvm *kvm, const struct kvm_msr_entry *entry, StateIO *s)
+{
+    bool resets = s->data == kvm->reset_state;
+
+    return !kvm_is_feature_msr(kvm, entry->index) ||
+           (!resets && state_ok(s) &&
+            kvm_adopt_feature_msr(kvm, entry->index, entry->data, &s->error));
+}
+
+static void msrs_state(const KvmVcpu *vcpu, GArray *msrs, StateIO *s)
+{
+    uint32_t count = msrs->len, loaded = 0;
+    struct kvm_msr_entry *entries;
 
     STATE_FIELD(s, count);
     if (count > MAX_SAVED_MSRS) {
         state_fail(s, "vCPU %u has %u MSRs, which is too many", vcpu->index, count);
         return;
     }
-    entries = g_new0(struct kvm_msr_entry, count + 1);
-    if (!s->loading) {
-        unsigned got;
-
-        for (unsigned i = 0; i < count; i++) {
-            entries[i].index = g_array_index(indices, uint32_t, i);
-        }
-        got = msrs_access(vcpu, KVM_GET_MSRS, entries, count);
-        if (got < count) {
-            state_fail(s, "vCPU %u: cannot read MSR 0x%x", vcpu->index, entries[got].index);
-        }
-    }
+    entries = (void *)g_array_set_size(msrs, count)->data;
     for (unsigned i = 0; i < count; i++) {
         STATE_FIELD(s, entries[i].index);
         STATE_FIELD(s, entries[i].data);
+        if (s->loading && msr_is_loaded(vcpu->kvm, &entries[i], s)) {
+            entries[loaded++] = entries[i];
+        }
     }
-    if (s->loading && state_ok(s)) {
-        msrs_load(vcpu, entries, count, s);
+    if (state_ok(s)) {
+        msrs_load(vcpu, entries, loaded, s);
     }
 }
 
@@ -160,8 +185,8 @@ typedef struct VcpuPart {
 } VcpuPart;
 
 /*
- * In the order that loading needs, and the MSRs go before the last. Reading the run state comes
- * first, because it makes a vCPU take a pending INIT or SIPI.
+ * In the order that loading needs. Reading the run state comes first, because it makes a vCPU take
+ * a pending INIT or SIPI.
  */
 static const VcpuPart vcpu_parts[] = {
     { "run state", KVM_GET_MP_STATE, KVM_SET_MP_STATE },
@@ -170,9 +195,9 @@ static const VcpuPart vcpu_parts[] = {
     { "floating-point state", KVM_GET_XSAVE, KVM_SET_XSAVE },
     { "extended control registers", KVM_GET_XCRS, KVM_SET_XCRS, KVM_CAP_XCRS },
     { "debug registers", KVM_GET_DEBUGREGS, KVM_SET_DEBUGREGS },
-    { "local APIC", KVM_GET_LAPIC, KVM_SET_LAPIC },
 };
 
+static const VcpuPart vcpu_lapic = { "local APIC", KVM_GET_LAPIC, KVM_SET_LAPIC };
 static const VcpuPart vcpu_events = { "pending events", KVM_GET_VCPU_EVENTS, KVM_SET_VCPU_EVENTS };
 
 static void vcpu_part_state(const KvmVcpu *vcpu, const VcpuPart *part, StateIO *s)
@@ -192,10 +217,15 @@ static void vcpu_part_state(const KvmVcpu *vcpu, const VcpuPart *part, StateIO *
 
 static void vcpu_state(const KvmVcpu *vcpu, StateIO *s)
 {
+    g_autoptr(GArray) msrs = NULL;
+
     for (size_t i = 0; i < G_N_ELEMENTS(vcpu_parts); i++) {
         vcpu_part_state(vcpu, &vcpu_parts[i], s);
     }
-    msrs_state(vcpu, s);
+    /* A timer that expires clears its deadline and interrupts the APIC. So that is read later. */
+    msrs = msrs_read(vcpu, s);
+    vcpu_part_state(vcpu, &vcpu_lapic, s);
+    msrs_state(vcpu, msrs, s);
     vcpu_part_state(vcpu, &vcpu_events, s);
 }
 
@@ -296,7 +326,7 @@ bool kvm_state_init(Kvm *kvm, Error **errp)
 {
     StateIO s = { .version = STATE_VERSION };
 
-    if (!msrs_list(kvm, errp)) {
+    if (!msrs_list(kvm, errp) || !kvm_features_init(kvm, errp)) {
         return false;
     }
     for (unsigned i = 0; i < kvm->num_vcpus; i++) {

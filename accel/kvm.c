@@ -173,6 +173,8 @@ static void kvm_stop(Machine *machine)
     g_clear_pointer(&kvm->reset_state, g_byte_array_unref);
     g_array_unref(kvm->free_routes);
     g_array_unref(kvm->msrs);
+    g_clear_pointer(&kvm->features, g_array_unref);
+    g_clear_pointer(&kvm->guest_features, g_array_unref);
     g_free(kvm->routing);
     g_free(kvm->cpuid);
     g_clear_pointer(&machine->accel_state, g_free);
@@ -225,5 +227,7 @@ const AccelOps kvm_accel = {
     .set_dirty_logging = kvm_set_dirty_logging,
     .sync_dirty = kvm_sync_dirty,
     .describe = kvm_describe,
+    .list_features = kvm_list_features,
+    .check_features = kvm_check_features,
     .state = kvm_state,
 };

@@ -1,5 +1,6 @@
 sources += files(
   'kvm-cpuid.c',
+  'kvm-features.c',
   'kvm-irq.c',
   'kvm-state.c',
   'kvm-vcpu.c',

@@ -199,3 +199,8 @@ void block_drive_remove_all(void)
     g_hash_table_remove_all(drives_by_id);
     g_queue_clear_full(&drives, free_drive);
 }
+
+bool block_is_drive(const char *name)
+{
+    return block_drive_find(name);
+}

@@ -146,9 +146,9 @@ struct NodeChannel {
 
 /*
  * Only .size, .execute and .channel_open are required. The hooks that may wait for storage run
- * without the BQL, on a thread that has claimed the node: .open, .close, .activate, .deactivate,
- * .read_only_changed, .resize, .open_for_writing and .set_backing_name. The context of the others
- * is control, unless said.
+ * without the BQL, on a thread that has claimed the node: .open, .close, .activate, .look_again,
+ * .deactivate, .read_only_changed, .resize, .open_for_writing and .set_backing_name. The context of
+ * the others is control, unless said.
  */
 struct BlockDriver {
     const char *name;
@@ -170,6 +170,8 @@ struct BlockDriver {
     bool (*set_perm)(BlockNode *node, BlockPerm perm, Error **errp);
     /* The children are active and the locks are held: forget what was known of the image. */
     bool (*activate)(BlockNode *node, Error **errp);
+    /* The same while it stays inactive, as far as its size goes. Without it, .activate does. */
+    bool (*look_again)(BlockNode *node, Error **errp);
     /* The node is drained and flushed: leave the image fit for another process. */
     bool (*deactivate)(BlockNode *node, Error **errp);
     /* Follow node->read_only. Drained, and with the write lock. Reads work even after a failure. */
@@ -241,6 +243,13 @@ static inline BlockNode *block_protocol(const BlockNode *node)
         node = block_file_child(node);
     }
     return (BlockNode *)node;
+}
+
+/* The descriptor of a local image, or -1. */
+static inline int block_descriptor(const BlockNode *node)
+{
+    node = block_protocol(node);
+    return node->driver->descriptor ? node->driver->descriptor(node) : -1;
 }
 
 static inline uint64_t block_node_size(const BlockNode *node)

@@ -5,6 +5,8 @@
  */
 #include "block/graph.h"
 
+#include <fcntl.h>
+
 struct BlockNodeList block_nodes = TAILQ_HEAD_INITIALIZER(block_nodes);
 
 static GHashTable *nodes_by_name;
@@ -375,6 +377,30 @@ bool block_close_all(Error **errp)
         return false;
     }
     return true;
+}
+
+bool block_file_is_in_use(int fd)
+{
+    struct flock any = { .l_type = F_WRLCK };
+    const BlockNode *node;
+    struct statx own, other;
+
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_INO, &own) ||
+        (!fcntl(fd, F_OFD_GETLK, &any) && any.l_type != F_UNLCK)) {
+        return true;
+    }
+    WITH_BQL();
+
+    TAILQ_FOREACH (node, &block_nodes, link) {
+        if (node->driver->descriptor &&
+            !statx(node->driver->descriptor(node), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+                   STATX_INO, &other) &&
+            own.stx_ino == other.stx_ino && own.stx_dev_major == other.stx_dev_major &&
+            own.stx_dev_minor == other.stx_dev_minor) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* ---- Channels ---- */

@@ -58,6 +58,7 @@ sources += files(
   'range-lock.c',
   'raw.c',
   'record/follow.c',
+  'record/handover.c',
   'record/image.c',
   'record/limits.c',
   'record/marker.c',

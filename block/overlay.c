@@ -90,7 +90,7 @@ BlockSwitch *block_overlay_insert(BlockNode *base, BlockNode *overlay, Error **e
     if (block_backing_depth(base) >= BLOCK_MAX_BACKING_FILES) {
         error_set(errp, 0, "the chain would have more than %d backing files",
                   BLOCK_MAX_BACKING_FILES);
-        error_append_hint(errp, "shorten it with block-commit");
+        error_append_hint(errp, "shorten it with block-stream");
         return NULL;
     }
     change = g_new(BlockSwitch, 1);

@@ -18,7 +18,8 @@ static bool check_conflicts(const BlockEdge *edge, BlockPerm perm, Error **errp)
             ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use))) {
             error_setg(errp, "the node '%s' is in use by '%s', and cannot be shared with '%s'",
                        edge->node->name, other->user, edge->user);
-            error_append_hint(errp, "use another node, or give both disks share-rw=on");
+            error_append_hint(errp, "use another node; share-rw=on on both is for readers, and for "
+                                    "cluster file systems");
             return false;
         }
     }

@@ -353,6 +353,21 @@ bool block_set_all_active(bool active, Error **errp)
     return true;
 }
 
+bool block_read_sizes(Error **errp)
+{
+    BLOCK_SCOPE();
+    g_autoptr(GPtrArray) nodes = (block_claim_all(), list_inactive());
+    g_autoptr(BlockDrain) drain = block_drain_nodes((BlockNode **)nodes->pdata, nodes->len);
+    bool ok = true;
+
+    for (unsigned i = 0; ok && i < nodes->len; i++) {
+        BlockNode *node = nodes->pdata[i];
+
+        ok = call_hook(node->driver->look_again ?: node->driver->activate, node, errp);
+    }
+    return drain && ok;
+}
+
 /* ---- Images that are held only while somebody needs them ---- */
 
 bool blk_take_image(BlockBackend *blk, Error **errp)

@@ -108,7 +108,7 @@ static bool open_device(VduseExport *vduse, Error **errp)
         }
         if (clock_ns() > deadline) {
             error_setg(errp, "another server has the VDUSE device '%s'", vduse->name);
-            error_append_hint(errp, "stop that server, or choose another name");
+            error_append_hint(errp, "choose another name");
             return false;
         }
         g_usleep(BUSY_RETRY_US);

@@ -176,7 +176,7 @@ static bool lock_pidfile(int fd, const char *path, Error **errp)
     }
     if (fcntl(fd, F_OFD_SETLK, &lock) < 0) {
         error_set(errp, 0, "'%s' belongs to a process that is still running", path);
-        error_append_hint(errp, "end that process, or name another file");
+        error_append_hint(errp, "name another file");
         return false;
     }
     return true;

@@ -52,7 +52,8 @@ static void refresh_drives(Machine *machine, const char *wanted)
 
     json_object_clear(machine->drives);
     if (wanted && block_lookup(wanted, NULL)) {
-        json_object_set_new(machine->drives, wanted, json_true());
+        json_object_set_new(machine->drives, wanted,
+                            block_is_drive(wanted) ? json_string("drive") : json_true());
         return;
     }
     all = block_names();

@@ -5,7 +5,7 @@
  */
 #include "system/run-state.h"
 
-#include "block/node.h"
+#include "block/record.h"
 #include "hw/core/runstate.h"
 #include "system/process.h"
 #include "system/qmp.h"
@@ -134,6 +134,7 @@ bool vm_resume(Error **errp)
     if (!block_set_all_active(true, errp)) {
         return false;
     }
+    record_expect_images(NULL);
     event_emit("RESUME", NULL);
     run_machine();
     return true;
@@ -212,6 +213,7 @@ static void reset(const char *reason)
     /* Until the vCPUs stopped, the guest could ask again. */
     take_request(RUN_REQUEST_RESET);
     machine_reset(vm.machine);
+    record_expect_images(NULL); /* a guest that boots can take any disk */
     emit_cause("RESET", reason);
     if (was_running) {
         run_machine();

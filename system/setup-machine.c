@@ -241,6 +241,7 @@ bool setup_machine(Setup *setup, const MachineType *type, Error **errp)
         return config_blame(config, SECTION_MACHINE, "type", errp);
     }
     setup->machine = machine_new(type);
+    setup->machine->type_name = setup->options.type;
     return choose_accel(setup, errp) && setup_cpu(setup, errp) &&
            setup_smp(config, &setup->machine->smp, any_size ? UINT16_MAX : MACHINE_MAX_CPUS,
                      errp) &&

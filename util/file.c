@@ -13,6 +13,8 @@
 #include "util/fdset.h"
 #include "util/main-loop.h"
 
+/* FAT's. A file system that shows no fraction of a second may be as coarse. */
+#define COARSEST_TICK_NS (2 * NS_PER_S)
 #define NEW_FILE_MODE 0666
 #define STATUS_FLAGS (O_APPEND | O_DIRECT | O_NONBLOCK)
 /* A borrower locks one of these bytes, at random. They are within any file system's offsets. */
@@ -76,6 +78,35 @@ char *file_real_path(int fd)
         return NULL;
     }
     return g_steal_pointer(&path);
+}
+
+struct timespec file_mtime(int fd)
+{
+    struct stat st = { 0 };
+
+    fstat(fd, &st);
+    return st.st_mtim;
+}
+
+void file_await_tick(struct timespec mtime)
+{
+    struct timespec tick;
+
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    /* An old one needs no wait. The margin is for a file server's clock. */
+    if (mtime.tv_sec + G_TIME_SPAN_DAY / G_TIME_SPAN_SECOND > time(NULL)) {
+        g_usleep((mtime.tv_nsec ? 2 * (uint64_t)tick.tv_nsec : COARSEST_TICK_NS) / NS_PER_US);
+    }
+}
+
+char *file_identity(int fd)
+{
+    struct statx st = { 0 };
+
+    statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &st);
+    return st.stx_mask & STATX_BTIME ? g_strdup_printf("%llu/%lld.%09u", st.stx_ino,
+                                                       st.stx_btime.tv_sec, st.stx_btime.tv_nsec)
+                                     : g_strdup_printf("%llu", st.stx_ino);
 }
 
 /* ---- Borrowing a description ---- */

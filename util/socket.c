@@ -70,7 +70,7 @@ static bool remove_stale(const char *path, const struct sockaddr_un *addr, Error
 
     if (!connect(probe, (const struct sockaddr *)addr, sizeof(*addr)) || errno == EPROTOTYPE) {
         error_setg_errno(errp, EADDRINUSE, "another server is listening on '%s'", path);
-        error_append_hint(errp, "stop that server, or choose another path");
+        error_append_hint(errp, "choose another path: a guest may depend on that server");
         return false;
     }
     if (errno != ECONNREFUSED || unlink(path)) {

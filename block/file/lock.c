@@ -34,13 +34,14 @@ static bool lock_failed(const FileState *s, unsigned bit, int code, Error **errp
 {
     if (code != EAGAIN && code != EACCES) {
         error_setg_errno(errp, code, "cannot lock '%s'", s->filename);
-        error_append_hint(errp, "if its file system has no locks, add locking=off");
+        error_append_hint(errp, "mount its file system with locks; with locking=off, nothing keeps "
+                                "a second writer out");
         return false;
     }
     error_setg(errp, "cannot get the \"%s\" lock on '%s': the image is in use", perm_names[bit],
                s->filename);
-    error_append_hint(errp, "stop the other process that uses it ('fuser -v' names it), or give "
-                            "both disks share-rw=on");
+    error_append_hint(errp, "'fuser -v' names the other process; a guest that runs there has the "
+                            "current data, so leave it be");
     if (errp) {
         (*errp)->code = EAGAIN;
     }

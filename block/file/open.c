@@ -216,6 +216,17 @@ static bool file_activate(BlockNode *node, Error **errp)
     return read_size(s, errp);
 }
 
+/* Syncing would add to a migration's downtime, and a reader has nothing dirty. */
+static bool file_look_again(BlockNode *node, Error **errp)
+{
+    FileState *s = node->state;
+
+    if (s->drop_cache && !node->direct) {
+        posix_fadvise(s->fd, 0, MiB * 2, POSIX_FADV_DONTNEED); /* a format's header */
+    }
+    return read_size(s, errp);
+}
+
 static uint64_t file_size(const BlockNode *node)
 {
     const FileState *s = node->state;
@@ -340,9 +351,9 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
         .name = (name_), .props = file_props, .state_size = sizeof(FileState),                     \
         .channel_size = sizeof(FileChannel), .check = file_check, .open = file_node_open,          \
         .close = file_node_close, .set_perm = file_set_perm, .activate = file_activate,            \
-        .size = file_size, .resize = file_resize, .execute = file_execute,                         \
-        .channel_open = file_channel_open, .channel_close = file_channel_close,                    \
-        .filename = file_filename, .describe = file_describe,                                      \
+        .look_again = file_look_again, .size = file_size, .resize = file_resize,                   \
+        .execute = file_execute, .channel_open = file_channel_open,                                \
+        .channel_close = file_channel_close, .filename = file_filename, .describe = file_describe, \
         .open_for_writing = file_open_for_writing, .descriptor = file_descriptor,                  \
         .sync_attributes = file_sync_attributes,                                                   \
     }

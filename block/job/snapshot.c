@@ -98,7 +98,7 @@ static bool create_overlay(SnapshotArgs *args, const BlockNode *base, Error **er
     if (fd < 0) {
         error_setg_errno(errp, code, "cannot create the overlay '%s'", path);
         if (code == EEXIST) {
-            error_append_hint(errp, "choose a new name, or use that image with mode=existing");
+            error_append_hint(errp, "choose a new name");
         }
         return false;
     }

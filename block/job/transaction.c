@@ -46,7 +46,7 @@ bool check_active(const BlockNode *node, Error **errp)
 {
     if (!node->active) {
         error_setg(errp, "the node '%s' is inactive", node->name);
-        error_append_hint(errp, "another process may have its image; blockdev-set-active takes it");
+        error_append_hint(errp, "its guest is off, or runs in another process");
     }
     return node->active;
 }

@@ -67,7 +67,9 @@ static const char *choose_format(const Qcow2 *s, const char *path, Error **errp)
     found = block_probe_file(path);
     if (found) {
         error_setg(errp, "it does not record the format of its backing file '%s'", path);
-        error_append_hint(errp, "if that is %s, run 'qemu-img rebase -u -F %s -b BACKING IMAGE'",
+        error_append_hint(errp,
+                          "only if that was made as %s, and never was a raw disk, run 'qemu-img "
+                          "rebase -u -F %s -b BACKING IMAGE'",
                           found, found);
         return NULL;
     }
@@ -109,7 +111,7 @@ bool qcow2_open_backing(Qcow2 *s, Error **errp)
     if (!edge->node && s->header.backing_name && !s->node->child_conf[BLOCK_CHILD_BACKING].none) {
         if (depth_of(s->node) == BLOCK_MAX_BACKING_FILES) {
             error_setg(errp, "the chain has more than %d backing files", BLOCK_MAX_BACKING_FILES);
-            error_append_hint(errp, "shorten it with 'qemu-img commit' or 'qemu-img rebase'");
+            error_append_hint(errp, "'qemu-img convert' makes a copy that has none");
             return false;
         }
         path = resolve_name(s, errp);

@@ -5,6 +5,8 @@
  */
 #include "block/qcow2/qcow2.h"
 
+#include "util/file.h"
+
 #define MAX_WORKERS 64
 
 #define NOT_TUNABLE "only l2-cache-size can be tuned"
@@ -102,7 +104,7 @@ static bool check_not_corrupt(const Qcow2 *s, Error **errp)
 {
     if (load_relaxed(&s->corrupt) && !s->node->read_only) {
         error_setg(errp, "it is marked as corrupt");
-        error_append_hint(errp, "add read-only=on, or repair it with 'qemu-img check -r all'");
+        error_append_hint(errp, "add read-only=on, or try 'qemu-img check -r all' on a copy");
         return false;
     }
     return true;
@@ -129,6 +131,11 @@ static int complete_last_cluster(Qcow2 *s)
     return count ? qcow2_resize_file(s, ALIGN_UP(size, s->cluster_size)) : ret;
 }
 
+static bool same_time(struct timespec one, struct timespec other)
+{
+    return one.tv_sec == other.tv_sec && one.tv_nsec == other.tv_nsec;
+}
+
 static bool start_writing(Qcow2 *s, Error **errp)
 {
     uint64_t unknown = s->header.autoclear & ~(s->header.bitmaps ? QCOW2_AUTOCLEAR_BITMAPS : 0);
@@ -138,6 +145,7 @@ static bool start_writing(Qcow2 *s, Error **errp)
         return false;
     }
     s->has_written = true;
+    s->found_mtime = file_mtime(block_descriptor(s->file));
     s->found_file_size = block_node_size(s->file);
     if ((s->header.incompatible & QCOW2_INCOMPAT_DIRTY) && !qcow2_rebuild_refcounts(s, errp)) {
         return false;
@@ -151,6 +159,10 @@ static bool start_writing(Qcow2 *s, Error **errp)
     ret = ret ? ret : qcow2_bitmaps_set_in_use(s);
     if (!qcow2_succeeded(ret, "prepare it for writing", errp)) {
         return false;
+    }
+    s->opened_mtime = file_mtime(block_descriptor(s->file));
+    if (!same_time(s->found_mtime, s->opened_mtime)) {
+        file_await_tick(s->opened_mtime);
     }
     store_relaxed(&s->writable, true);
     return true;
@@ -178,6 +190,11 @@ static bool qcow2_activate(BlockNode *node, Error **errp)
     return s->l1 || (read_header(s, true, errp) && load(s, errp)) || name_image(s, errp);
 }
 
+static bool qcow2_look_again(BlockNode *node, Error **errp)
+{
+    return read_header(node->state, true, errp) || name_image(node->state, errp);
+}
+
 /* ---- Giving it up ---- */
 
 /* A full disk must not prevent this: it only leaks clusters, or leaves the bitmaps stale. */
@@ -197,15 +214,30 @@ static void tidy_up(Qcow2 *s)
     }
 }
 
+/*
+ * Records take the mtime for a sign that the disk has changed. So it goes back if only opening and
+ * closing have written, as for the flags of bitmaps.
+ */
 static bool stop_writing(Qcow2 *s, Error **errp)
 {
+    int fd = block_descriptor(s->file);
+    bool restores;
+
     s->may_resume = load_relaxed(&s->writable);
     if (!s->may_resume) {
         return true;
     }
+    restores =
+        !same_time(s->found_mtime, s->opened_mtime) && same_time(s->opened_mtime, file_mtime(fd));
     tidy_up(s);
     store_relaxed(&s->writable, false);
-    return qcow2_succeeded(qcow2_sync(s), "flush it", errp);
+    if (!qcow2_succeeded(qcow2_sync(s), "flush it", errp)) {
+        return false;
+    }
+    if (restores) {
+        futimens(fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, s->found_mtime });
+    }
+    return true;
 }
 
 static bool resume_writing(Qcow2 *s, Error **errp)
@@ -350,6 +382,7 @@ const BlockDriver block_driver_qcow2 = {
     .close = qcow2_close,
     .set_perm = qcow2_set_perm,
     .activate = qcow2_activate,
+    .look_again = qcow2_look_again,
     .deactivate = qcow2_deactivate,
     .read_only_changed = qcow2_read_only_changed,
     .size = qcow2_size,

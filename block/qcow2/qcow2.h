@@ -141,6 +141,7 @@ typedef struct Qcow2 {
     GArray *snapshots;    /* the Qcow2Table of each one's L1 */
     Qcow2Bitmaps *bitmaps;
     uint64_t found_file_size;
+    struct timespec found_mtime, opened_mtime; /* before and after it was prepared for writing */
 
     /* References that L2 tables have given up, but that the refcounts still include. */
     GArray *released;

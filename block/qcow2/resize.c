@@ -55,7 +55,8 @@ bool qcow2_resize(BlockNode *node, uint64_t size, Error **errp)
 
     if (size < s->size) {
         error_setg(errp, "a qcow2 image cannot shrink while it is in use");
-        error_append_hint(errp, "stop using it, and run 'qemu-img resize --shrink'");
+        error_append_hint(
+            errp, "shrink the guest's partitions, stop it, and run 'qemu-img resize --shrink'");
         return false;
     }
     if (qcow2_l1_entries(&s->header, size) > QCOW2_MAX_L1_BYTES / sizeof(uint64_t)) {

@@ -296,8 +296,8 @@ static bool check_not_replaced(const BlockNode *node, Error **errp)
     const char *name = block_node_filename(node);
     g_auto(Marker) marker = { 0 };
 
-    if (image_descriptor(node) < 0 || !marker_read_by_name(name, &marker, errp)) {
-        return image_descriptor(node) < 0;
+    if (block_descriptor(node) < 0 || !marker_read_by_name(name, &marker, errp)) {
+        return block_descriptor(node) < 0;
     }
     return !marker.state || unproven("it has been replaced since", errp) ||
            refuse(name, &marker, errp);

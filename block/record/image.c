@@ -12,8 +12,6 @@
 #define RECORD_VERSION 1
 #define DIGEST_BYTES MiB
 #define DIGEST_DIGITS 32
-/* FAT's. A file system that shows no fraction of a second may be as coarse. */
-#define COARSEST_TICK_NS (2 * NS_PER_S)
 
 /* ---- The directories ---- */
 
@@ -122,12 +120,6 @@ json_t *state_load_json(const BlockNode *node, const char *suffix)
 
 /* ---- Which image ---- */
 
-int image_descriptor(const BlockNode *node)
-{
-    node = block_protocol(node);
-    return node->driver->descriptor ? node->driver->descriptor(node) : -1;
-}
-
 const char *record_image_format(const BlockNode *node)
 {
     for (const BlockNode *file; (file = block_file_child(node)); node = file) {
@@ -199,7 +191,7 @@ Image image_find(const BlockNode *node)
     Image image = { .protocol = block_protocol(node), .fd = -1 };
     const BlockDriver *driver = image.protocol->driver;
     const char *given = block_node_filename(node);
-    int fd = image_descriptor(node);
+    int fd = block_descriptor(node);
     struct stat st;
 
     if (fd < 0 || fstat(fd, &st) < 0) {
@@ -219,11 +211,24 @@ Image image_find(const BlockNode *node)
     return image;
 }
 
+char *image_id(const BlockNode *node)
+{
+    WITHOUT_BQL();
+    g_auto(Image) image = image_find(node);
+
+    if (image.fd >= 0) {
+        return file_identity(image.fd);
+    }
+    return block_descriptor(node) >= 0 || image.protocol->driver->identity
+               ? g_strconcat(IMAGE_ID_OTHER, strrchr(image.place, '/') + 1, NULL)
+               : NULL;
+}
+
 char *record_image_name(const BlockNode *node)
 {
     g_auto(Image) image = image_find(node);
 
-    return g_strdup(image_descriptor(node) < 0 ? block_node_filename(node) : image.name);
+    return g_strdup(block_descriptor(node) < 0 ? block_node_filename(node) : image.name);
 }
 
 void image_clear(Image *image)
@@ -259,25 +264,11 @@ static char *digest_stamp(BlockNode *protocol)
     return g_strdup_printf("%" PRIu64 "/%.*s", size, DIGEST_DIGITS, digest);
 }
 
-/* A write in the same tick as the last would leave the mtime as it is. */
-static void await_next_tick(const struct stat *st)
-{
-    struct timespec tick;
-    uint64_t pause;
-
-    clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    pause = st->st_mtim.tv_nsec ? 2 * (uint64_t)tick.tv_nsec : COARSEST_TICK_NS;
-    /* An old one needs no wait. The margin is for a file server's clock. */
-    if (st->st_mtime + G_TIME_SPAN_DAY / G_TIME_SPAN_SECOND > time(NULL)) {
-        g_usleep(pause / NS_PER_US);
-    }
-}
-
 char *image_stamp(const BlockNode *node, StampTime time)
 {
     WITHOUT_BQL();
     BlockNode *protocol = block_protocol(node);
-    int fd = image_descriptor(node);
+    int fd = block_descriptor(node);
     struct stat st;
 
     if (fd < 0 || fstat(fd, &st) || !S_ISREG(st.st_mode)) {
@@ -290,7 +281,7 @@ char *image_stamp(const BlockNode *node, StampTime time)
         if (protocol->driver->sync_attributes(protocol) < 0 || fstat(fd, &st)) {
             return NULL;
         }
-        await_next_tick(&st);
+        file_await_tick(st.st_mtim);
     }
     return g_strdup_printf("%jd@%jd.%09ld", (intmax_t)st.st_size, (intmax_t)st.st_mtime,
                            st.st_mtim.tv_nsec);

@@ -129,7 +129,7 @@ static bool has_attribute(int fd)
 /* Where version 1 has the marker of a network image: by its address as that was spelt. */
 static char *spelt_place(const BlockNode *node)
 {
-    return image_descriptor(node) >= 0
+    return block_descriptor(node) >= 0
                ? NULL
                : state_path(record_marker_directory(), block_node_filename(node),
                             RECORD_MARKER_SUFFIX);
@@ -261,7 +261,7 @@ bool marker_store(const BlockNode *node, const Marker *marker, Error **errp)
     if (!store_text(&image, text, errp)) {
         return false;
     }
-    if (image_descriptor(node) >= 0) {
+    if (block_descriptor(node) >= 0) {
         store_by_name(block_node_filename(node), text);
     }
     return true;
@@ -272,7 +272,7 @@ static const char *format_to_open(const BlockNode *node)
 {
     bool whole = !block_backing_child(node) == !node->names_backing;
 
-    return image_descriptor(node) >= 0 && whole ? record_image_format(node) : NULL;
+    return block_descriptor(node) >= 0 && whole ? record_image_format(node) : NULL;
 }
 
 bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *peer, Error **errp)

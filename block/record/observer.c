@@ -26,7 +26,8 @@ static bool taken(BlockEdge *edge, Error **errp)
     if (block_skip_filters(edge->node)->driver->is_past) {
         return true;
     }
-    if (!follow_markers(edge, errp)) {
+    if ((edge->blk && !handover_check(edge->blk, STAMP_FOUND, errp)) ||
+        !follow_markers(edge, errp)) {
         return false;
     }
     if (edge->blk) {

@@ -47,8 +47,10 @@ Image image_find(const BlockNode *node);
 void image_clear(Image *image);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Image, image_clear)
 
-/* The descriptor of a local image, or -1. */
-int image_descriptor(const BlockNode *node);
+/* Starts the id of an image that is no regular file. */
+#define IMAGE_ID_OTHER "other:"
+/* What tells the image from any other, also after a reboot. NULL if it has no content. */
+char *image_id(const BlockNode *node);
 /* Whether an export serves @node, or a disk that has it as a backing file. */
 bool image_is_exported(const BlockNode *node);
 
@@ -120,6 +122,10 @@ BlockNode *follow_resolve(BlockNode *node, const BlockUser *user, Error **errp);
 bool follow_markers(BlockEdge *edge, Error **errp);
 /* Skip the successors that have been deleted after a further move. */
 bool follow_deleted(Marker *marker, Error **errp);
+
+/* ---- handover.c ---- */
+
+bool handover_check(const BlockBackend *blk, StampTime time, Error **errp);
 
 /* ---- tracking.c ---- */
 

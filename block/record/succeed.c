@@ -7,7 +7,7 @@
 
 static bool is_local_or_network(const BlockNode *node)
 {
-    return image_descriptor(node) >= 0 || block_protocol(node)->driver->identity;
+    return block_descriptor(node) >= 0 || block_protocol(node)->driver->identity;
 }
 
 bool record_check_current(const BlockNode *node, Error **errp)

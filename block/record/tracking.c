@@ -139,7 +139,7 @@ static char *store_name(const BlockNode *node, const char *kind)
 {
     WITHOUT_BQL();
 
-    return fd_store_name(kind, image_descriptor(node));
+    return fd_store_name(kind, block_descriptor(node));
 }
 
 static void unstore(const char *name)
@@ -191,7 +191,7 @@ void tracking_keep(BlockNode *node)
         WITHOUT_BQL();
 
         if (lock) {
-            fd_store_add(name, image_descriptor(node));
+            fd_store_add(name, block_descriptor(node));
         } else {
             fd_store_remove(name);
         }
@@ -325,7 +325,7 @@ void tracking_begin(BlockNode *node)
         return;
     }
     if (!note_peek(node)->tracking) {
-        bool may_be_kept = fd_store_exists() && image_descriptor(node) >= 0;
+        bool may_be_kept = fd_store_exists() && block_descriptor(node) >= 0;
         g_autofree char *chain = NULL;
 
         record = state_load_json(node, RECORD_SUFFIX);

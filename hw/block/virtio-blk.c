@@ -129,7 +129,13 @@ static void virtio_blk_reset(VirtIODevice *vdev)
 
 static void virtio_blk_resume(VirtIODevice *vdev)
 {
-    blk_clear_error(virtio_blk_of(vdev)->blk);
+    VirtIOBlock *vblk = virtio_blk_of(vdev);
+
+    blk_clear_error(vblk->blk);
+    if (vblk->known_sectors && vblk->known_sectors != vblk->sectors) {
+        virtio_notify_config(vdev);
+    }
+    vblk->known_sectors = 0;
 }
 
 static void virtio_blk_resized(void *opaque)
@@ -220,7 +226,7 @@ static void virtio_blk_describe(VirtIODevice *vdev, json_t *abi)
 static void virtio_blk_state(VirtIODevice *vdev, StateIO *s)
 {
     VirtIOBlock *vblk = virtio_blk_of(vdev);
-    uint64_t sectors = vblk->sectors;
+    uint64_t sectors = vblk->known_sectors ?: vblk->sectors;
     bool read_only = vblk->read_only;
     BlockGeometry geometry = vblk->geometry; /* guessed from a size that may have changed since */
 
@@ -240,6 +246,7 @@ static void virtio_blk_state(VirtIODevice *vdev, StateIO *s)
         state_fail(s, "the disk's geometry has no heads");
     } else {
         vblk->geometry = geometry;
+        vblk->known_sectors = s->loading ? sectors : vblk->known_sectors;
     }
 }
 

@@ -11,6 +11,7 @@
 
 /* More than the kernel's default limit on mappings, so that this is never the first limit met. */
 #define GUARDS_MAX 65536
+#define HUGE_PAGE_SIZE (2 * MiB)
 
 struct HostMapping {
     unsigned refs;
@@ -33,9 +34,31 @@ static Guard guards[GUARDS_MAX];
 static unsigned num_guards;
 static unsigned handlers_running;
 
-static HostMapping *map(int fd, uint64_t offset, size_t length, int flags, Error **errp)
+/* KVM gives a guest huge pages only where the host's address is as aligned as the guest's. */
+static void *map_aligned(int fd, uint64_t offset, size_t length, size_t align, int flags)
 {
-    void *start = mmap(NULL, length, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
+    uint8_t *room = mmap(NULL, length + align, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t before = (offset - (uintptr_t)room) % align;
+
+    if (room == MAP_FAILED) {
+        return room;
+    }
+    if (mmap(room + before, length, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd, (off_t)offset) ==
+        MAP_FAILED) {
+        munmap(room, length + align);
+        return MAP_FAILED;
+    }
+    if (before) {
+        munmap(room, before);
+    }
+    munmap(room + before + length, align - before);
+    return room + before;
+}
+
+static HostMapping *map(int fd, uint64_t offset, size_t length, size_t page, int flags,
+                        Error **errp)
+{
+    void *start = map_aligned(fd, offset, length, MAX(page, HUGE_PAGE_SIZE), flags);
 
     if (start == MAP_FAILED) {
         error_setg_errno(errp, errno, "cannot map %zu bytes of memory", length);
@@ -49,7 +72,8 @@ static HostMapping *map(int fd, uint64_t offset, size_t length, int flags, Error
 
 HostMapping *host_mapping_new(uint64_t size, Error **errp)
 {
-    return map(-1, 0, size, MAP_PRIVATE | MAP_ANONYMOUS, errp);
+    return map(-1, 0, ALIGN_UP(size, (uint64_t)getpagesize()), 0, MAP_PRIVATE | MAP_ANONYMOUS,
+               errp);
 }
 
 HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool shared, Error **errp)
@@ -72,7 +96,7 @@ HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool s
     uint64_t page = MAX((uint64_t)st.st_blksize, (uint64_t)getpagesize());
     uint64_t first = ALIGN_DOWN(offset, page);
     HostMapping *mapping =
-        map(fd, first, ALIGN_UP(end, page) - first, shared ? MAP_SHARED : MAP_PRIVATE, errp);
+        map(fd, first, ALIGN_UP(end, page) - first, page, shared ? MAP_SHARED : MAP_PRIVATE, errp);
 
     if (mapping) {
         mapping->skip = offset - first;

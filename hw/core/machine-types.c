@@ -20,8 +20,8 @@ enum {
 };
 
 const MachineFamily machine_families[] = {
-    [FAMILY_Q35] = { "pc-q35-", "q35", "virtlane-1.0", "x86", "pci" },
-    [FAMILY_I440FX] = { "pc-i440fx-", "pc", "virtlane-1.0", "x86", "pci" },
+    [FAMILY_Q35] = { "pc-q35-", "q35", "virtlane-1.1", "x86", "pci" },
+    [FAMILY_I440FX] = { "pc-i440fx-", "pc", "virtlane-1.1", "x86", "pci" },
     [FAMILY_S390] = { "s390-ccw-virtio-", "s390-ccw-virtio", "s390-ccw-virtio", "s390x", "ccw" },
     {},
 };
@@ -58,6 +58,15 @@ static const struct {
 };
 /* clang-format on */
 
+/* Single types that were made from another release than the rest of their name. */
+static const struct {
+    const char *name, *type;
+} odd_names[] = {
+    { "pc-q35-cosmic", "pc-q35-2.11" },
+    { "pc-i440fx-hirsute-hpb", "pc-i440fx-5.1" },
+    { "pc-i440fx-questing", "pc-i440fx-10.0" },
+};
+
 static void add_type(GPtrArray *types, char *name, const MachineFamily *family, unsigned version)
 {
     MachineType *type = g_new(MachineType, 1);
@@ -74,6 +83,7 @@ const GPtrArray *machine_types(void)
         return types;
     }
     types = g_ptr_array_new();
+    add_type(types, g_strdup("virtlane-1.1"), &machine_families[FAMILY_Q35], OWN_VERSION(1, 1));
     add_type(types, g_strdup("virtlane-1.0"), &machine_families[FAMILY_Q35], OWN_VERSION(1, 0));
     add_type(types, g_strdup("s390-ccw-virtio"), &machine_families[FAMILY_S390], OWN_VERSION(1, 0));
     for (const MachineFamily *family = machine_families; family->prefix; family++) {
@@ -229,7 +239,7 @@ static void suggest_type(const char *name, Error **errp)
                           : nearest_name(name, (const char *const *)names, &distance));
 }
 
-const MachineType *machine_type_find(const char *name, Error **errp)
+static const MachineType *find_by_rule(const char *name, Error **errp)
 {
     g_autofree char *base = strip_revision(name);
     const MachineType *type = type_by_name(base);
@@ -247,6 +257,27 @@ const MachineType *machine_type_find(const char *name, Error **errp)
         suggest_type(base, errp);
     }
     return type;
+}
+
+const MachineType *machine_type_find(const char *name, Error **errp)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(odd_names); i++) {
+        if (!strcmp(name, odd_names[i].name)) {
+            return type_by_name(odd_names[i].type);
+        }
+    }
+    return find_by_rule(name, errp);
+}
+
+const MachineType *machine_type_adopt(const char *name, const char *saved)
+{
+    const MachineType *own = machine_type_find(name, NULL), *other = type_by_name(saved);
+
+    /* Release 1.0.0 knew no odd name, and saved the type that the rule gives. */
+    return other && !strcmp(other->family->board, own->family->board) &&
+                   (machine_name_is_unversioned(name) || other == find_by_rule(name, NULL))
+               ? other
+               : own;
 }
 
 bool machine_name_is_unversioned(const char *name)

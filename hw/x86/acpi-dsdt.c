@@ -21,6 +21,7 @@
 #define OSC_GRANTED (OSC_NATIVE_HOTPLUG | OSC_NATIVE_PME | OSC_NATIVE_AER | OSC_EXPRESS_CAPABILITY)
 
 #define NOTIFY_BUTTON_PRESSED 0x80
+#define NOTIFY_NEW_GENERATION 0x80
 
 /* Open the device @prefix + @uid. */
 static void begin_device(Aml *aml, const char *prefix, const char *hid, unsigned uid)
@@ -168,7 +169,21 @@ static void add_pci(Aml *aml, const X86Board *board)
     aml_end(aml);
 }
 
-static void add_ged(Aml *aml)
+/* Microsoft's "Virtual Machine Generation ID". Linux reseeds its random numbers when it changes. */
+static void add_generation_id(Aml *aml)
+{
+    begin_device(aml, "VG", "VMGENCTR", 0);
+    aml_name_string(aml, "_CID", "VM_Gen_Counter");
+    aml_name_string(aml, "_DDN", "VM_Gen_Counter");
+    aml_name(aml, "ADDR");
+    aml_package(aml, 2);
+    aml_int(aml, GENERATION_ID_ADDR);
+    aml_int(aml, 0); /* the high half */
+    aml_end(aml);
+    aml_end(aml);
+}
+
+static void add_ged(Aml *aml, const X86Board *board)
 {
     static const char *const fields[] = { "EVTS", NULL };
 
@@ -191,6 +206,11 @@ static void add_ged(Aml *aml)
     aml_if_bits(aml, AML_LOCAL0, GED_EVENT_PCI_HOTPLUG);
     aml_path(aml, "\\_SB.PCI0." ACPI_HOTPLUG_METHOD);
     aml_end(aml);
+    if (x86_has_generation_id(board)) {
+        aml_if_bits(aml, AML_LOCAL0, GED_EVENT_GENERATION);
+        aml_notify(aml, "\\_SB.VG00", NOTIFY_NEW_GENERATION);
+        aml_end(aml);
+    }
     aml_end(aml);
     aml_end(aml);
 }
@@ -211,6 +231,9 @@ void acpi_dsdt(Aml *aml, const X86Board *board)
     add_ecam_reservation(aml);
     add_pci(aml, board);
     add_virtio_mmio(aml, virtio_mmio_slots_used(board->mmio_bus));
-    add_ged(aml);
+    if (x86_has_generation_id(board)) {
+        add_generation_id(aml);
+    }
+    add_ged(aml, board);
     aml_end(aml);
 }

@@ -9,7 +9,10 @@
 #include "acpi.h"
 #include "hw/core/runstate.h"
 
+#include <sys/random.h>
+
 #define I8042_PULSE_RESET 0xfe
+#define GENERATION_ID_BYTES 16
 
 /* "reboot=k" waits for an idle keyboard controller, and then has it pulse the reset line. */
 static uint64_t i8042_read(IoRegion *region, uint64_t offset, unsigned size)
@@ -129,6 +132,26 @@ static void x86_install_reset_vector(Machine *machine)
     guest_memory_write(machine->memory, machine->dirty_log, RESET_VECTOR_ADDR, code, sizeof(code));
 }
 
+/* False if the guest has none. */
+static bool x86_new_generation(const X86Board *board)
+{
+    const Machine *machine = board->machine;
+    uint8_t id[GENERATION_ID_BYTES];
+
+    return board->loader && x86_has_generation_id(board) && !getentropy(id, sizeof(id)) &&
+           guest_memory_write(machine->memory, machine->dirty_log, GENERATION_ID_ADDR, id,
+                              sizeof(id));
+}
+
+static void x86_restored(Machine *machine)
+{
+    X86Board *board = machine->board_state;
+
+    if (x86_new_generation(board)) {
+        ged_raise(&board->ged, GED_EVENT_GENERATION);
+    }
+}
+
 static void x86_reset(Machine *machine)
 {
     X86Board *board = machine->board_state;
@@ -145,6 +168,7 @@ static void x86_reset(Machine *machine)
         return;
     }
     x86_install_reset_vector(machine);
+    x86_new_generation(board);
     if (!loader_install(board->loader, &err) || !acpi_install(board, &err)) {
         error_report_err(err);
         runstate_request(RUN_REQUEST_INTERNAL_ERROR);
@@ -207,6 +231,7 @@ static const Board x86_board = {
     .reset = x86_reset,
     .finalize = x86_finalize,
     .power_button = x86_power_button,
+    .restored = x86_restored,
     .describe = x86_describe,
     .state = x86_state,
 };

@@ -7,6 +7,7 @@
 
 #include "acpi-hotplug.h"
 #include "ged.h"
+#include "hw/core/machine-type.h"
 #include "hw/pci/host.h"
 #include "hw/virtio/virtio-mmio.h"
 #include "loader.h"
@@ -23,6 +24,11 @@ typedef struct X86Board {
     Serial *serial; /* NULL without a console */
     Loader *loader; /* NULL without a kernel */
 } X86Board;
+
+static inline bool x86_has_generation_id(const X86Board *board)
+{
+    return board->machine->type->version >= OWN_VERSION(1, 1);
+}
 
 static inline uint64_t x86_acpi_tables_addr(const X86Board *board)
 {

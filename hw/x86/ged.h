@@ -22,6 +22,7 @@
 typedef enum GedEvent {
     GED_EVENT_POWER_BUTTON = 1 << 0,
     GED_EVENT_PCI_HOTPLUG = 1 << 1,
+    GED_EVENT_GENERATION = 1 << 2,
 } GedEvent;
 
 typedef struct Ged {

@@ -13,6 +13,7 @@
 #define BOOT_CMDLINE_ADDR 0x20000
 #define BASE_RAM_END 0xa0000
 #define ACPI_RSDP_ADDR 0xf0000
+#define GENERATION_ID_ADDR 0xf1000
 #define RESET_VECTOR_ADDR 0xffff0
 #define EXTENDED_RAM_BASE MiB
 #define ACPI_TABLES_SIZE MiB /* at the end of the RAM below the hole */

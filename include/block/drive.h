@@ -26,3 +26,5 @@ const char **block_names(void);
 /* Give the device or the export @user the node @name, which differs from its own only in filters.
  */
 bool block_change_node(const char *user, const char *name, Error **errp);
+/* Whether @name is the id of a drive. */
+bool block_is_drive(const char *name);

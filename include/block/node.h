@@ -65,6 +65,10 @@ bool block_node_set_active(BlockNode *node, bool active, Error **errp);
 bool block_node_is_active(const BlockNode *node);
 /* Going active, it takes every image or none. */
 bool block_set_all_active(bool active, Error **errp);
+/* Read the sizes of the inactive nodes again, once whoever had their images has flushed them. */
+bool block_read_sizes(Error **errp);
+/* Whether a node has the file @fd open, or any process has a lock on it. Context: no iothread. */
+bool block_file_is_in_use(int fd);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
 

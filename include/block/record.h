@@ -27,6 +27,15 @@ void record_end_start(void);
  */
 json_t *record_redirect(json_t *opts, Error **errp);
 
+/* ---- For a machine whose guest is saved, or handed over ---- */
+
+/* Which images its disks have, and in what state. They are inactive. */
+json_t *record_list_images(bool for_file);
+/* From now on, taking images fails if they contradict that untrusted list. NULL ends it. */
+void record_expect_images(json_t *disks);
+/* The same check at once, without taking them. */
+bool record_check_images(Error **errp);
+
 /* ---- For the tools, on a local image that no server writes to ---- */
 
 /* The image that has the disk of *@path now. Changes both strings if it is another. */

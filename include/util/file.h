@@ -32,3 +32,11 @@ bool file_is_same(int fd, const struct stat *other);
 char *file_real_path(int fd);
 /* A path by which open() reaches the file of @fd again, if permissions and the sandbox allow. */
 char *file_proc_path(int fd);
+
+/* Zero if there is none. */
+struct timespec file_mtime(int fd);
+/* Wait until a write would give the file another @mtime. */
+void file_await_tick(struct timespec mtime);
+/* Its inode and, if known, its time of birth. They outlast a reboot, and a file made anew differs.
+ */
+char *file_identity(int fd);

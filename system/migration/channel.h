@@ -23,6 +23,7 @@ typedef struct Channel {
     SocketAddress address; /* after channel_listen(), with the port that it got */
     char *path;            /* of a file */
     char *temporary;       /* the file that is being written */
+    bool nameless;         /* the file does not have that name yet */
     int fd, listen_fd, cancel_fd;
     int timeout_ms;       /* how long the peer may stall */
     uint64_t transferred; /* others read it with load_relaxed() */

@@ -5,7 +5,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/node.h"
+#include "block/record.h"
+#include "hw/core/machine-type.h"
 #include "migration-internal.h"
 #include "ram.h"
 #include "sections.h"
@@ -38,9 +39,13 @@ static bool reply(const Destination *dest, SectionType type, const char *text, E
 /* Context: control. */
 static bool adopt_config(Machine *machine, json_t *config, Error **errp)
 {
+    const char *type =
+        json_string_value(json_object_get(json_object_get(config, "machine"), "type"));
+    const AccelOps *accel = machine->accel;
     g_autoptr(json_t) own = NULL;
     bool made;
 
+    machine->type = machine_type_adopt(machine->type_name, type ?: "");
     machine->incoming_queues = sections_queue_counts(config);
     made = expected.make_devices(expected.opaque, errp);
     g_clear_pointer(&machine->incoming_queues, json_decref);
@@ -48,7 +53,11 @@ static bool adopt_config(Machine *machine, json_t *config, Error **errp)
         return false;
     }
     own = sections_describe(machine);
-    return sections_compare(config, own, errp);
+    record_expect_images(json_object_get(config, "images"));
+    return sections_compare(config, own, errp) &&
+           (!accel->check_features ||
+            accel->check_features(machine, json_object_get(config, "cpu"), errp)) &&
+           record_check_images(errp);
 }
 
 /* Parsed, a value takes a hundred times its size. */
@@ -100,7 +109,9 @@ static bool load_section(Destination *dest, SectionType type, Error **errp)
         return ram_load(dest->machine, dest->buffer, errp);
     }
     migration_lock();
-    ok = sections_load(loader, type, dest->buffer, errp);
+    /* The source has flushed its images by now, and may have resized one. */
+    ok = (type != SECTION_TYPE_CPUS || block_read_sizes(errp)) &&
+         sections_load(loader, type, dest->buffer, errp);
     migration_unlock();
     return ok;
 }
@@ -133,6 +144,9 @@ static bool take_over(Destination *dest, Error **errp)
     }
     migration_lock();
     block_set_start_inactive(false);
+    if (!dest->has_replies && dest->machine->board->restored) {
+        dest->machine->board->restored(dest->machine);
+    }
     ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
     migration_unlock();
     return ok;

@@ -5,7 +5,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/node.h"
+#include "block/record.h"
 #include "migration-internal.h"
 #include "ram.h"
 #include "sections.h"
@@ -22,7 +22,7 @@ typedef struct Source {
     Channel *channel;
     MigrationStats *stats;
     bool has_replies;
-    json_t *config;
+    json_t *config, *images;
     GByteArray *buffer;
     bool paused;
     uint64_t window_ns, window_bytes; /* the time and .transferred at the window's start */
@@ -75,7 +75,7 @@ static bool send_config(Source *source, Error **errp)
 {
     g_autofree char *text = json_dumps(source->config, JSON_COMPACT);
 
-    return channel_connect(source->channel, errp) && stream_write_header(source->channel, errp) &&
+    return stream_write_header(source->channel, errp) &&
            send_section(source, SECTION_TYPE_CONFIG, text, strlen(text), errp) &&
            await_reply(source, SECTION_TYPE_ACCEPTED, errp);
 }
@@ -175,6 +175,16 @@ static bool sync_dirty(Source *source, Error **errp)
     return true;
 }
 
+static bool open_channel(Source *source, Error **errp)
+{
+    bool ok;
+
+    migration_unlock();
+    ok = channel_connect(source->channel, errp);
+    migration_lock();
+    return ok;
+}
+
 static bool negotiate(Source *source, Error **errp)
 {
     bool ok;
@@ -210,7 +220,7 @@ static bool precopy(Source *source, Error **errp)
     return ok && check_not_cancelled(errp);
 }
 
-/* A guest can complete an unplug, and an image can be resized. */
+/* A guest can complete an unplug. */
 static bool check_config_unchanged(const Source *source, Error **errp)
 {
     g_autoptr(json_t) now = sections_describe(source->machine);
@@ -230,6 +240,13 @@ static bool send_paused_machine(Source *source, VmHandover handover, Error **err
 
     if (!check_config_unchanged(source, errp) || !block_set_all_active(false, errp)) {
         return false;
+    }
+    source->images = record_list_images(!source->has_replies);
+    if (!source->has_replies) {
+        json_object_set(source->config, "images", source->images);
+        if (!negotiate(source, errp)) {
+            return false;
+        }
     }
     sections = sections_save(source->machine, handover, errp);
     if (!sections || !sync_dirty(source, errp)) {
@@ -254,7 +271,7 @@ static bool say_go(Source *source, bool *released, Error **errp)
     migration_lock();
     if (*released && !ok) {
         error_prepend(errp, "the source stays paused, since go was sent: ");
-        error_append_hint(errp, "once you are sure that the destination is gone, use 'cont'");
+        error_append_hint(errp, "the guest may be running there; use 'cont' only if it never has");
     }
     return ok;
 }
@@ -266,11 +283,12 @@ static bool hand_over(Source *source, Error **errp)
     bool released = false, ok;
 
     source->paused = true;
-    source->channel->timeout_ms = HANDOVER_TIMEOUT_MS;
+    source->channel->timeout_ms = source->has_replies ? HANDOVER_TIMEOUT_MS : CHANNEL_NO_TIMEOUT;
     ok = send_paused_machine(source, handover, errp) && say_go(source, &released, errp);
     source->stats->downtime_ns = clock_ns() - paused_ns;
     ram_log_stop(source->machine);
     if (released) {
+        record_expect_images(source->images);
         vm_stop(RUN_STATE_POSTMIGRATE);
     } else {
         Error *err = NULL;
@@ -295,8 +313,12 @@ static bool run_source(Machine *machine, Error **errp)
         .config = config,
         .buffer = buffer,
     };
-    bool ok = negotiate(&source, errp) && precopy(&source, errp) && hand_over(&source, errp);
+    /* A file is written in one pass, with the guest paused. */
+    bool ok = open_channel(&source, errp) &&
+              (!source.has_replies || (negotiate(&source, errp) && precopy(&source, errp))) &&
+              hand_over(&source, errp);
 
+    json_decref(source.images);
     ram_log_stop(machine);
     return ok;
 }
@@ -310,7 +332,7 @@ static bool check_can_send(Error **errp)
         return error_setg(errp, "a migration is under way; wait for it, or cancel it");
     }
     if (vm_run_state() == RUN_STATE_POSTMIGRATE) {
-        return error_setg(errp, "the guest has been handed over; 'cont' would take it back");
+        return error_setg(errp, "the guest has been handed over");
     }
     return true;
 }

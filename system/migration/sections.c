@@ -25,6 +25,9 @@ json_t *sections_describe(Machine *machine)
         }
     }
     json_object_set_new(config, "queues", queues);
+    if (machine->accel->list_features) {
+        json_object_set_new(config, "cpu", machine->accel->list_features(machine));
+    }
     return config;
 }
 

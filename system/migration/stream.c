@@ -6,7 +6,6 @@
 #include "stream.h"
 #include "hw/core/state.h"
 
-#define STREAM_MAGIC "VIRTLANE"
 #define QEMU_MAGIC "QEVM"
 #define SECTION_MAX (256 * MiB)
 

@@ -9,6 +9,8 @@
 
 #include "channel.h"
 
+#define STREAM_MAGIC "VIRTLANE"
+
 /* The numbers are part of the format. */
 typedef enum SectionType {
     /* From the source, in this order. */

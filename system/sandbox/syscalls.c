@@ -39,7 +39,8 @@ static const struct {
     /* Files. Landlock decides which can be opened and removed. */
     { NEED_NOTHING,
       "openat close dup dup2 dup3 fstat newfstatat statx fstatfs access getcwd "
-      "readlink readlinkat getdents64 unlink fgetxattr flistxattr fremovexattr memfd_create" },
+      "readlink readlinkat getdents64 unlink fgetxattr flistxattr fremovexattr utimensat "
+      "memfd_create" },
     /* Events, and the sockets that are there */
     { NEED_NOTHING, "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait "
                     "epoll_pwait epoll_pwait2 eventfd2 pipe pipe2 timerfd_create timerfd_settime "
@@ -54,8 +55,9 @@ static const struct {
                     "getrusage getcpu pause exit exit_group" },
     /* The resolver binds a netlink socket, and sends its queries together. */
     { NEED_CONNECT, "connect bind sendmmsg" },
-    { NEED_MANAGE, "listen rename mkdir chmod fchmod fchmodat fchmodat2 lchown fchown fsetxattr "
-                   "faccessat2 statfs" },
+    { NEED_MANAGE,
+      "listen rename linkat mkdir chmod fchmod fchmodat fchmodat2 lchown fchown fsetxattr "
+      "faccessat2 statfs" },
     { NEED_START, "io_uring_setup io_uring_register landlock_create_ruleset landlock_add_rule "
                   "landlock_restrict_self seccomp prctl arch_prctl setgroups setresgid setresuid "
                   "unlinkat close_range" },

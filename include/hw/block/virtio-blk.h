@@ -32,6 +32,7 @@ typedef struct VirtIOBlock {
     bool write_cache; /* as the guest has set it */
     /* Iothreads read these. */
     uint64_t sectors;
+    uint64_t known_sectors; /* to a guest that has arrived, until it runs; else 0 */
     bool write_back;
 } VirtIOBlock;
 

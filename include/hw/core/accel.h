@@ -60,6 +60,9 @@ typedef struct AccelOps {
     bool (*sync_dirty)(Machine *machine, const DirtyLog *log, Error **errp);
     /* Add what the guest sees of its CPUs, which both sides of a migration have to agree on. */
     void (*describe)(Machine *machine, json_t *abi);
+    /* What else the guest relies on. A destination has to have as much, and may have more. */
+    json_t *(*list_features)(Machine *machine);
+    bool (*check_features)(Machine *machine, json_t *features, Error **errp);
     /* vCPUs, interrupt controllers and clocks. While paused. */
     void (*state)(Machine *machine, StateIO *s);
 } AccelOps;

@@ -53,6 +53,8 @@ static inline bool machine_type_is_qemu(const MachineType *type)
 
 /* Whether @name (NULL: none was given) means another type after an upgrade. */
 bool machine_name_is_unversioned(const char *name);
+/* The type of a destination that was given the valid @name, for a guest of the type @saved. */
+const MachineType *machine_type_adopt(const char *name, const char *saved);
 /* The type whose disks most likely match those of @name, which machine_type_find() refused. */
 const MachineType *machine_type_guess(const char *name);
 

@@ -40,6 +40,8 @@ typedef struct Board {
     void (*finalize)(Machine *machine);
     /* These may be NULL. */
     void (*power_button)(Machine *machine);
+    /* The guest has been loaded from a file, so there may be copies of it. */
+    void (*restored)(Machine *machine);
     void (*describe)(Machine *machine, json_t *abi);
     void (*state)(Machine *machine, StateIO *s);
 } Board;
@@ -62,6 +64,7 @@ typedef struct RamBlock {
 
 struct Machine {
     const MachineType *type;
+    const char *type_name; /* as it was given; borrowed */
     const Board *board;
     void *board_state;
     const AccelOps *accel; /* NULL in "explain" */
