@@ -113,6 +113,7 @@ struct BlockNode {
     bool unasked;            /* owned only until a job leaves it behind, since no user added it */
     bool waking, leaving;    /* part of the activation that is under way, or of the opposite */
     bool opened_read_only;   /* and not just made so since */
+    bool backing_given;      /* or that it has none: its header has no say */
     bool temporary;          /* no other process could open its image */
     bool is_view, spoiled;   /* see block_set_view() */
     unsigned height;         /* the most nodes that there have been on one way down from it */
@@ -147,8 +148,8 @@ struct NodeChannel {
 /*
  * Only .size, .execute and .channel_open are required. The hooks that may wait for storage run
  * without the BQL, on a thread that has claimed the node: .open, .close, .activate, .look_again,
- * .deactivate, .read_only_changed, .resize, .open_for_writing and .set_backing_name. The context of
- * the others is control, unless said.
+ * .deactivate, .read_only_changed, .resize, .open_for_writing, .change_file, .follow_header and
+ * .set_backing_name. The context of the others is control, unless said.
  */
 struct BlockDriver {
     const char *name;
@@ -203,6 +204,10 @@ struct BlockDriver {
     bool (*can_store)(BlockNode *node, const BlockBitmap *bitmap, Error **errp);
     /* For protocols: get the right to write to an image that was opened read-only. Drained. */
     bool (*open_for_writing)(BlockNode *node, Error **errp);
+    /* For local images: use the file @path from now on. Inactive and drained, as for the next. */
+    bool (*change_file)(BlockNode *node, const char *path, Error **errp);
+    /* As .look_again, but take the backing file that the header names now, if that is another. */
+    bool (*follow_header)(BlockNode *node, bool backing_replaced, Error **errp);
     /* The descriptor of a local image. Never sync it: that could use up the news of a lost write.
      */
     int (*descriptor)(const BlockNode *node);

@@ -273,6 +273,9 @@ static bool open_driver(BlockNode *node, Error **errp)
 
 bool block_node_open(BlockNode *node, Error **errp)
 {
+    const BlockChildConf *backing = &node->child_conf[BLOCK_CHILD_BACKING];
+
+    node->backing_given = backing->unopened || backing->name || backing->none;
     node->name = node->name ?: block_new_name();
     block_try_claim(node, NULL);
     /* A format takes its locks before it reads the image. */

@@ -32,6 +32,19 @@ static BlockNode *open_options(const BlockNode *like, json_t *opts, Error **errp
     return node;
 }
 
+json_t *block_list_allowed(const BlockNode *top)
+{
+    json_t *paths = json_array();
+
+    for (const BlockNode *node = top; node; node = block_backing_child(node)) {
+        json_array_extend(paths, json_object_get(node->options, "allow-backing"));
+        if (node != top && block_descriptor(node) >= 0) {
+            json_array_append_new(paths, json_string_nocheck(block_node_filename(node)));
+        }
+    }
+    return paths;
+}
+
 BlockNode *block_open_like(const BlockNode *like, const char *path, const char *format, bool bare,
                            const char *name, Error **errp)
 {
@@ -39,6 +52,9 @@ BlockNode *block_open_like(const BlockNode *like, const char *path, const char *
 
     json_object_set_new(opts, "read-only", json_boolean(like->read_only));
     json_object_set_new(opts, "force-share", json_boolean(like->force_share));
+    if (!bare && g_str_equal(format, "qcow2")) {
+        json_object_set_new(opts, "allow-backing", block_list_allowed(block_skip_filters((BlockNode *)like)));
+    }
     if (name) {
         json_object_set_new(opts, "node-name", json_string(name));
     }

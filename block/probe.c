@@ -1,11 +1,9 @@
 /*
- * Recognises the headers of image formats.
+ * Recognises the headers of image formats, and their names.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/driver.h"
-
-#include "util/file.h"
 
 #define MAGIC(format, offset, bytes)                                                               \
     {                                                                                              \
@@ -44,12 +42,11 @@ static const char *match(const char *header, ssize_t length)
     return NULL;
 }
 
-const char *block_probe_file(const char *path)
+const char *block_probe_fd(int fd)
 {
-    AUTO_FILE_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, NULL);
     char header[BLOCK_SECTOR_SIZE];
 
-    return match(header, fd < 0 ? -1 : pread(fd, header, sizeof(header), 0));
+    return match(header, pread(fd, header, sizeof(header), 0));
 }
 
 const char *block_probe_node(BlockNode *node)
@@ -57,4 +54,14 @@ const char *block_probe_node(BlockNode *node)
     char header[BLOCK_SECTOR_SIZE];
 
     return block_pread(node, 0, header, sizeof(header)) < 0 ? NULL : match(header, sizeof(header));
+}
+
+const char *block_format_by_name(const char *path)
+{
+    const char *ending = strrchr(path, '.') ?: "";
+
+    if (!g_ascii_strcasecmp(ending, ".qcow2")) {
+        return "qcow2";
+    }
+    return !g_ascii_strcasecmp(ending, ".raw") || !g_ascii_strcasecmp(ending, ".iso") ? "raw" : NULL;
 }

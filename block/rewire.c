@@ -232,6 +232,7 @@ void block_set_backing(BlockNode *node, BlockNode *backing)
         block_edge_attach(edge, backing, node->name);
         move_behind_children(node);
     }
+    node->backing_given = backing && !node->names_backing;
     node->driver->backing_changed(node);
     block_rewire_end(rewiring);
 }

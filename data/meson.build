@@ -2,8 +2,19 @@ prefix = get_option('prefix')
 datadir = get_option('datadir')
 paths = {'bindir': prefix / get_option('bindir'), 'libexecdir': prefix / get_option('libexecdir')}
 
-configure_file(input: 'virtlane@.service.in', output: 'virtlane@.service', configuration: paths,
-               install_dir: 'lib/systemd/system')
+sections = {}
+c_sections = {}
+foreach name : ['unit', 'service']
+  text = import('fs').read(name + '-section.conf')
+  sections += {name + '_section': text}
+  c_sections += {name + '_section': '\\n'.join(text.split('\n'))}
+endforeach
+
+configure_file(input: 'unit-sections.h.in', output: '@BASENAME@', configuration: c_sections)
+configure_file(input: 'virtlane@.service.in', output: 'virtlane@.service',
+               configuration: paths + sections, install_dir: 'lib/systemd/system')
+install_data('virtlane-check@.service', install_dir: 'lib/systemd/system')
+install_data('sysusers.conf', rename: 'virtlane.conf', install_dir: 'lib/sysusers.d')
 configure_file(input: '50-virtlane-blk.json.in', output: '@BASENAME@', configuration: paths,
                install_dir: datadir / 'qemu/vhost-user')
 configure_file(input: 'virtlane-vhost-user-blk.in', output: '@BASENAME@', configuration: paths,

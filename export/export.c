@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "export/deferred.h"
 #include "export/export-type.h"
 #include "util/event.h"
 
@@ -117,6 +118,11 @@ static Export *find_export(const char *id)
     return NULL;
 }
 
+bool export_exists(const char *id)
+{
+    return find_export(id);
+}
+
 static bool parse(Export *export, json_t *opts, Error **errp)
 {
     const PropGroup *groups = export->type->groups;
@@ -194,8 +200,13 @@ static void finish_stop(Export *export)
 
 bool export_del(const char *id, bool hard, Error **errp)
 {
+    bool was_deferred = deferred_del(id); /* and may have started meanwhile */
     Export *export = find_export(id);
 
+    if (!export && was_deferred) {
+        event_emit("BLOCK_EXPORT_DELETED", json_pack("{s:o}", "id", json_text(id)));
+        return true;
+    }
     if (!export || export->starting) {
         return error_setg(errp, "there is no export '%s'", id);
     }
@@ -214,6 +225,7 @@ bool export_del(const char *id, bool hard, Error **errp)
 
 void export_del_all(void)
 {
+    deferred_del_all();
     for (GList *item = exports; item; item = item->next) {
         ((Export *)item->data)->exiting = true;
         request_stop(item->data);
@@ -242,6 +254,7 @@ json_t *export_query(void)
         }
         json_array_append_new(list, info);
     }
+    deferred_query(list);
     return list;
 }
 

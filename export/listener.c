@@ -10,8 +10,9 @@
 #include <glib-unix.h>
 #include <grp.h>
 #include <pwd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
-#define MODE_PRIVATE 0600
 #define MODE_GROUP 0660
 #define MODE_MAX 0777
 
@@ -65,7 +66,7 @@ static bool parse_access(const Listener *listener, SocketAccess *access, Error *
     *access = (SocketAccess){
         .owner = user ? user->pw_uid : (uid_t)-1,
         .group = group ? group->gr_gid : (gid_t)-1,
-        .mode = listener->group ? MODE_GROUP : MODE_PRIVATE,
+        .mode = listener->group ? MODE_GROUP : SOCKET_MODE_PRIVATE,
     };
     return (user || !listener->owner || parse_id("owner", listener->owner, &access->owner, errp)) &&
            (group || !listener->group ||
@@ -89,11 +90,52 @@ static bool check_address(const Listener *listener, SocketAccess *access, Error 
     return true;
 }
 
+static GSList *parked;
+
+void listener_park(Listener *listener)
+{
+    parked = g_slist_prepend(parked, listener);
+}
+
+static bool take_parked(Listener *listener)
+{
+    for (GSList *item = parked; item; item = item->next) {
+        Listener *other = item->data;
+
+        if (!g_strcmp0(other->addr.path, listener->addr.path) &&
+            !g_strcmp0(other->addr.fd, listener->addr.fd)) {
+            parked = g_slist_delete_link(parked, item);
+            listener->fd = other->fd;
+            listener->path = g_steal_pointer(&other->path);
+            listener->open = true;
+            other->open = false;
+            return true;
+        }
+    }
+    return false;
+}
+
+char *listener_name(const Listener *listener)
+{
+    struct sockaddr_un address = { 0 };
+    socklen_t length = sizeof(address) - 1;
+
+    if (listener->path) {
+        return g_strdup(listener->path);
+    }
+    getsockname(listener->fd, (struct sockaddr *)&address, &length);
+    return *address.sun_path ? g_canonicalize_filename(address.sun_path, NULL)
+                             : g_strconcat("@", address.sun_path + 1, NULL);
+}
+
 bool listener_open(Listener *listener, Error **errp)
 {
     const char *path = listener->addr.path;
     SocketAccess access = { 0 };
 
+    if (take_parked(listener)) {
+        return true;
+    }
     if (check_address(listener, &access, errp)) {
         listener->fd = socket_address_listen(&listener->addr, &access, errp);
         listener->open = listener->fd >= 0;
@@ -107,6 +149,7 @@ bool listener_open(Listener *listener, Error **errp)
 
 void listener_close(Listener *listener)
 {
+    parked = g_slist_remove(parked, listener);
     if (!listener->open) {
         return;
     }

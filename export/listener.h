@@ -30,5 +30,9 @@ extern const Prop listener_props[], listener_access_props[];
 
 /* The descriptor does not block. */
 bool listener_open(Listener *listener, Error **errp);
+/* The open, Unix @listener is for the next that is opened with its address to take. */
+void listener_park(Listener *listener);
+/* The absolute path of an open Unix socket, or its abstract name after an "@". */
+char *listener_name(const Listener *listener);
 /* Also if it is not open. */
 void listener_close(Listener *listener);

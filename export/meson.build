@@ -1,5 +1,6 @@
 sources += files(
   'blk-device.c',
+  'deferred.c',
   'disk-options.c',
   'export-common.c',
   'export.c',

@@ -22,8 +22,6 @@ static struct io_uring ring;
 static int ring_error = -ENOSYS;
 static pthread_mutex_t ring_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static bool find_user(uint32_t id);
-
 void ublk_prepare(void)
 {
     struct io_uring_params params = { .flags = IORING_SETUP_SQE128 };
@@ -35,7 +33,7 @@ void ublk_prepare(void)
     ring_error = uring_create(&ring, 1, &params, BIT(IORING_OP_URING_CMD));
     if (!ring_error) {
         iothread_uring_allow(IORING_OP_URING_CMD);
-        keeper_allow_question(find_user);
+        keeper_retain();
     }
 }
 
@@ -226,9 +224,9 @@ bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
 }
 
 /* The kernel tells of mounts and stacked devices by refusing O_EXCL, but not of plain opens. */
-static bool find_user(uint32_t id)
+static int find_user(KeeperCall *call)
 {
-    g_autofree char *path = g_strdup_printf("/dev/ublkb%" PRIu32, id);
+    g_autofree char *path = g_strdup_printf("/dev/ublkb%d", call->number);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_EXCL | O_CLOEXEC);
     bool used = fd < 0 && errno == EBUSY;
     glob_t links;
@@ -246,8 +244,12 @@ static bool find_user(uint32_t id)
     return used;
 }
 
+KEEPER_TASK(find_user_task, find_user, false)
+
 /* Landlock hides the descriptors of other processes. */
 bool ublk_in_use(uint32_t id)
 {
-    return keeper_ask(find_user, id, true);
+    g_autofree KeeperCall *call = keeper_call_new(-1, (int)id, NULL, NULL);
+
+    return keeper_run(&find_user_task, call);
 }

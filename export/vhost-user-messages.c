@@ -123,6 +123,7 @@ static bool get_config(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
         return false;
     }
     s->vdev->ops->read_config(s->vdev, space);
+    s->config_read = true;
     memcpy(msg->config.bytes, space + config_offset(&msg->config), msg->config.size);
     return true;
 }

@@ -15,6 +15,8 @@
 
 /* While another process has an image. It adds to a migration's downtime. */
 #define TAKE_IMAGE_RETRY_NS (20 * NS_PER_MS)
+/* While an image is not the one that the guest has had. */
+#define WRONG_IMAGE_RETRY_NS NS_PER_S
 /* A frontend that has sent nothing about a ring for this long has set them all up. */
 #define RINGS_SETTLE_NS (100 * NS_PER_MS)
 
@@ -58,6 +60,18 @@ static void set_has_guest(VhostUserSession *s, bool has_guest)
     s->has_guest = has_guest;
 }
 
+/* Waiting for a lock is part of every migration. Anything else takes an operator. */
+static void report_wait(const VhostUserSession *s, Error *err)
+{
+    error_prepend(&err, "%s: the guest's requests wait: ", s->vdev->name);
+    if (err->code == EAGAIN) {
+        note_report("%s", err->message);
+        error_free(err);
+    } else {
+        error_report_err(err);
+    }
+}
+
 /* All or none, so that two servers cannot each wait for what the other has. */
 static bool take_images(VhostUserSession *s)
 {
@@ -65,6 +79,10 @@ static bool take_images(VhostUserSession *s)
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
     g_autoptr(Error) err = NULL;
 
+    if (s->wrong_image) {
+        guest_record_look_again(s->vu->record);
+        s->suspended = s->wrong_image = false;
+    }
     for (unsigned i = 0; !err && i < disks->len; i++) {
         if (blk_is_active(disks->pdata[i])) {
             continue;
@@ -76,6 +94,7 @@ static bool take_images(VhostUserSession *s)
             g_ptr_array_add(taken, disks->pdata[i]);
         }
     }
+    s->wrong_image = !err && !s->has_guest && !guest_record_admit(s->vu->record, &err);
     if (!err) {
         s->said_waiting = false;
         set_has_guest(s, true);
@@ -86,11 +105,11 @@ static bool take_images(VhostUserSession *s)
         blk_release_image(taken->pdata[i], true, NULL);
     }
     if (!s->said_waiting && rate_limit_allow(&s->vu->log_limit)) {
-        note_report("%s: the guest's requests wait: %s", s->vdev->name, err->message);
+        report_wait(s, g_steal_pointer(&err));
     }
     s->said_waiting = true;
     s->suspended = false;
-    s->take_image_ns = clock_ns() + TAKE_IMAGE_RETRY_NS;
+    s->take_image_ns = clock_ns() + (s->wrong_image ? WRONG_IMAGE_RETRY_NS : TAKE_IMAGE_RETRY_NS);
     return false;
 }
 
@@ -166,6 +185,7 @@ static bool start_ring(VhostUserSession *s, VirtQueue *vq, Error **errp)
     }
     /* A server before us may have died between a completion and its signal. */
     session_signal(s, s->rings[vq->index].call_fd);
+    session_update_config(s, vq);
     return true;
 }
 
@@ -295,6 +315,7 @@ bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     }
     if (was_started) {
         virtio_clear_error(s->vdev); /* all that we see of a reset */
+        s->config_told = false;
     }
     /* Also with no ring started: that is how a frontend hands over a paused guest. */
     if (session_is_logging(s)) {

@@ -11,6 +11,8 @@
 
 /* For all the rest of a message that has begun, and for room to send a reply. */
 #define SOCKET_TIMEOUT_S 3
+/* Both wrap counters start as 1. */
+#define PACKED_FIRST_BASE 0x80008000u
 
 void session_abandon(VhostUserSession *s, const char *why)
 {
@@ -31,15 +33,39 @@ static bool never_wait(SocketWaiter *waiter, int sock, short events, Error **err
     return false;
 }
 
-static void notify_config(VirtIODevice *vdev)
+static void send_config_change(VhostUserSession *s)
 {
-    VhostUserSession *s = session_of(vdev);
     VhostUserMsg msg = { .hdr.request = VHOST_USER_BACKEND_CONFIG_CHANGE_MSG };
 
     /* If the channel is full, the frontend has such a message to read already. */
-    if (s && s->backend_sock >= 0 && session_has(s, VHOST_USER_PROTOCOL_F_CONFIG)) {
+    if (s->backend_sock >= 0 && session_has(s, VHOST_USER_PROTOCOL_F_CONFIG)) {
         vhost_user_send(s->backend_sock, &msg, &(SocketWaiter){ never_wait }, NULL);
     }
+}
+
+static void notify_config(VirtIODevice *vdev)
+{
+    VhostUserSession *s = session_of(vdev);
+
+    if (s) {
+        s->config_read = s->config_told = false;
+        send_config_change(s);
+    }
+}
+
+/*
+ * QEMU drops the message while its guest is paused, and does not read the configuration when it
+ * connects again. A guest that arrives with a ring in use has not read what its new QEMU has.
+ */
+void session_update_config(VhostUserSession *s, const VirtQueue *vq)
+{
+    bool is_new = vq->base == 0 || vq->base == PACKED_FIRST_BASE;
+
+    if (!s->config_told && !s->vu->no_config && !(s->config_read && (is_new || s->has_run))) {
+        s->config_told = true;
+        send_config_change(s);
+    }
+    s->has_run = true;
 }
 
 /* The guest's fault, not the frontend's, which would only connect again and bring the same ring. */
@@ -267,6 +293,9 @@ void session_run(VhostUserExport *vu, int sock)
         }
     }
     report_end(s);
+    if (!has_to_end(s) && !s->failure) {
+        guest_record_part(vu->record, !session_any_ring_started(s));
+    }
     session_end(s);
     vu->session = NULL;
 }

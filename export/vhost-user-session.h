@@ -53,8 +53,13 @@ struct VhostUserSession {
     bool suspended;         /* an operator made a node inactive: do not take it back unasked */
     bool has_guest;         /* the disks have been told so */
     bool said_waiting;      /* for the image */
+    bool wrong_image;       /* it is not the one that the guest has had */
     uint64_t take_image_ns; /* when to try again, or 0 */
     uint64_t control_ns;    /* a control queue starts no earlier */
+
+    bool config_read; /* since it last changed */
+    bool config_told; /* that it may have changed, since the device started */
+    bool has_run;     /* a ring */
 
     SessionRing rings[];
 };
@@ -81,6 +86,9 @@ void session_run(VhostUserExport *vu, int sock);
 /* Stop the device, and drop the frontend for the static @why. Context: any, a signal handler too.
  */
 void session_abandon(VhostUserSession *s, const char *why);
+
+/* @vq has started: have the frontend read the configuration, if its guest may have an old one. */
+void session_update_config(VhostUserSession *s, const VirtQueue *vq);
 
 /* ---- vhost-user-messages.c ---- */
 

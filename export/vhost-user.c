@@ -9,8 +9,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-/* The listening socket, the wake-up, a connection, and its channel back. */
-#define EXPORT_FDS 4
+/* The listening socket, the wake-up, the record, a connection, and its channel back. */
+#define EXPORT_FDS 5
 #define ACCEPT_RETRY_MS 100
 /* Or a frontend that was dropped for stalling an iothread could do so again at once. */
 #define JAM_PAUSE_MS 1000
@@ -19,6 +19,8 @@ const Prop vhost_user_export_props[] = {
     PROP(UINT, "num-queues", VhostUserExport, num_queues, NULL,
          "the most request queues to accept; else all that the frontend asks for", .min = 1,
          .max = VHOST_USER_MAX_RINGS),
+    PROP(STRING, "announce", VhostUserExport, announcement, NULL,
+         "a file that has to be made anew for each guest that starts, as 'virtlane hook' does"),
     { 0 },
 };
 
@@ -91,6 +93,24 @@ static int accept_frontend(VhostUserExport *vu, uint64_t not_before_ns)
     return sock;
 }
 
+/* Hanging up makes a guest's start fail, and one that runs try again. */
+static bool greet(VhostUserExport *vu, int sock)
+{
+    struct ucred peer = { 0 };
+    Error *err = NULL;
+
+    getsockopt(sock, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
+    if (guest_record_greet(vu->record, peer.pid, vu->announcement, &err)) {
+        return true;
+    }
+    if (rate_limit_allow(&vu->log_limit)) {
+        error_prepend(&err, "%s: refusing a frontend: ", vu->vdev->name);
+        error_report_err(g_steal_pointer(&err));
+    }
+    error_free(err);
+    return false;
+}
+
 /* A second frontend waits in the socket's backlog until the first has left. */
 static void *export_thread(void *opaque)
 {
@@ -103,7 +123,7 @@ static void *export_thread(void *opaque)
         AUTO_CLOSE int sock = accept_frontend(vu, not_before_ns);
 
         bql_lock();
-        if (sock >= 0) {
+        if (sock >= 0 && greet(vu, sock)) {
             session_run(vu, sock);
             not_before_ns =
                 atomic_swap(&vu->jammed, false) ? clock_ns() + JAM_PAUSE_MS * NS_PER_MS : 0;
@@ -121,8 +141,13 @@ bool vhost_user_export_listen(VhostUserExport *vu, Error **errp)
     if (vu->wake_fd < 0) {
         return error_setg_errno(errp, errno, "cannot create an eventfd");
     }
-    vu->thread_started = listener_open(&vu->listener, errp) &&
-                         thread_start(&vu->thread, name, export_thread, vu, errp);
+    if (!listener_open(&vu->listener, errp)) {
+        return false;
+    }
+    g_autofree char *socket = listener_name(&vu->listener);
+
+    vu->record = guest_record_open(socket, vu->disks);
+    vu->thread_started = thread_start(&vu->thread, name, export_thread, vu, errp);
     return vu->thread_started;
 }
 
@@ -153,6 +178,7 @@ void vhost_user_export_stop(Export *export)
         pthread_join(vu->thread, NULL);
         bql_lock();
     }
+    g_clear_pointer(&vu->record, guest_record_close);
     /* Before the image's lock goes, on which a successor waits before it takes the socket. */
     listener_close(&vu->listener);
     export_finalize_vdev(vu->vdev, vu->vdev_started);

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "block/record.h"
 #include "export/export-type.h"
 #include "export/listener.h"
 #include "hw/virtio/virtio.h"
@@ -18,6 +19,7 @@ typedef struct VhostUserSession VhostUserSession;
 typedef struct VhostUserExport {
     Export export;
     Listener listener;
+    char *announcement;
     uint32_t num_queues; /* the option; 0: as many as the protocol can name */
 
     VirtIODevice *vdev;
@@ -25,6 +27,8 @@ typedef struct VhostUserExport {
     bool no_config;   /* the frontends of this type keep the configuration space themselves */
     GPtrArray *disks; /* BlockBackend */
     bool standby; /* a node began inactive, so the images are held only while a frontend is here */
+
+    GuestRecord *record;
 
     pthread_t thread;
     bool thread_started;

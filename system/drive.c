@@ -4,8 +4,11 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "system/drive.h"
+
 #include "block/drive.h"
+#include "block/record.h"
 #include "block/throttle.h"
+#include "system/config.h"
 #include "system/keyval.h"
 #include "system/network-name.h"
 
@@ -286,8 +289,10 @@ static bool build_node(Drive *drive, json_t *flat, Error **errp)
         error_prepend(errp, "format: ");
         return false;
     }
-    drive->format_guessed = !json_object_get(drive->node, "driver");
-    set_default(drive->node, "driver", json_string("raw"));
+    const char *named = block_format_by_name(drive->file ?: opts_text(json_object_get(drive->node, "file"), "filename") ?: "");
+
+    drive->format_guessed = !json_object_get(drive->node, "driver") && !named;
+    set_default(drive->node, "driver", json_string(named ?: "raw"));
     default_backing_protocol(drive->node);
     return keyval_make_lists(drive->node, errp) && set_protocol(drive, errp);
 }
@@ -366,17 +371,6 @@ json_t *drive_device_opts(const Drive *drive)
     return opts;
 }
 
-/* A guest can write any header to a raw image, so a header only ever leads to a refusal. */
-static bool check_guess(const char *path, const char *format, Error **errp)
-{
-    if (format) {
-        error_setg(errp, "'%s' looks like a %s image, but no format is given", path, format);
-        error_append_hint(errp, "add format=%s, or format=raw if the disk itself has that header",
-                          format);
-    }
-    return !format;
-}
-
 static bool check_network_drive(const Drive *drive, Error **errp)
 {
     BlockNode *node = block_lookup(drive->id, NULL);
@@ -384,8 +378,7 @@ static bool check_network_drive(const Drive *drive, Error **errp)
     if (drive->aio || drive->locking) {
         note_report("drive '%s': 'aio' and 'locking' have no effect on network storage", drive->id);
     }
-    return !drive->format_guessed ||
-           check_guess(block_node_filename(node), block_probe_node(node), errp);
+    return !drive->format_guessed || record_settle_raw_node(node, "format=", errp);
 }
 
 json_t *drive_node_opts(const Drive *drive)
@@ -400,7 +393,7 @@ bool drive_open(const Drive *drive, Error **errp)
     const char *path = json_string_value(json_object_get(file, "filename"));
     struct stat st;
 
-    if (path && drive->format_guessed && !check_guess(path, block_probe_file(path), errp)) {
+    if (path && drive->format_guessed && !record_settle_raw_file(path, !opts_is_on(node, "read-only") && !drive->conf.snapshot, "format=", errp)) {
         return false;
     }
     if (path && drive->protocol_guessed && stat(path, &st) == 0 && S_ISBLK(st.st_mode)) {

@@ -55,6 +55,7 @@ static const PropType export_type = PROP_TYPE(
     "BlockExportInfo", MEMBER(STRING, "id", "its name"), MEMBER(STRING, "type", "its kind"),
     MEMBER(STRING, "node-name", "as its options have it"),
     MEMBER(BOOL, "shutting-down", "it is being removed"),
+    MEMBER_OPT(STRING, "error", "why it has not started yet, with --keep-going"),
     MEMBER_OPT(BOOL, "connected", "a vhost-user export has a frontend"),
     MEMBER_OPT(STRING, "device", "a ublk export's block device"));
 

@@ -24,6 +24,7 @@ static const Prop process_props[] = {
     PROP_TEXT("qtest-log", qtest_log),
     PROP(UINT, "quit-timeout", ProcessOptions, quit_timeout_s, "600", "see --help"),
     PROP_FLAG("daemonize", daemonize),
+    PROP_FLAG("keep-going", keep_going),
     PROP_FLAG("S", paused),
     PROP_FLAG("snapshot", snapshot),
     PROP_FLAG("no-reboot", no_reboot),

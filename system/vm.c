@@ -10,6 +10,7 @@
 #include "block/record.h"
 #include "export/export.h"
 #include "system/drive.h"
+#include "system/keep-going.h"
 #include "system/migration.h"
 #include "system/objects.h"
 #include "system/process.h"
@@ -18,7 +19,7 @@
 #include "system/run-state.h"
 #include "util/chardev.h"
 #include "util/fd-limit.h"
-#include "util/fd-store.h"
+#include "util/service.h"
 #include "util/log.h"
 
 static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -31,11 +32,12 @@ static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
 static bool open_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     const Setup *setup = opaque;
-    /* A machine opens only what it is told. */
-    g_autoptr(json_t) opts =
-        setup->machine ? json_incref(entry->opts) : record_redirect(entry->opts, errp);
 
-    return opts && block_node_add(opts, errp);
+    if (setup->machine) {
+        return block_node_add(entry->opts, errp); /* it opens only what it is told */
+    }
+    return setup->process.keep_going ? keep_going_add_node(entry->opts, errp)
+                                     : record_add_node(entry->opts, errp) != NULL;
 }
 
 static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -67,6 +69,12 @@ static bool start_nbd_server(void *opaque, const ConfigEntry *entry, Error **err
 
 static bool start_export(void *opaque, const ConfigEntry *entry, Error **errp)
 {
+    const Setup *setup = opaque;
+
+    if (setup->process.keep_going) {
+        keep_going_add_export(entry->opts);
+        return true;
+    }
     return export_add(entry->opts, errp);
 }
 
@@ -180,7 +188,7 @@ static bool open_all(Setup *setup, Error **errp)
     ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
          (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
          config_foreach(setup->config, SECTION_NBD_SERVER, start_nbd_server, NULL, &err) &&
-         config_foreach(setup->config, SECTION_EXPORT, start_export, NULL, &err);
+         config_foreach(setup->config, SECTION_EXPORT, start_export, setup, &err);
     record_end_start();
     fd_limit_defer(false);
     if (ok || err->code == EMFILE) {
@@ -196,7 +204,9 @@ static bool start(Setup *setup, Error **errp)
     Machine *machine = setup->machine;
 
     run_state_attach(setup);
-    fd_store_init();
+    if (machine && setup->process.keep_going) {
+        return error_setg(errp, "-keep-going is for exports: a machine needs all its disks");
+    }
     if (!fdsets_add_inherited(config, errp) || !process_catch_signals(terminate, errp) ||
         !sandbox_begin(setup, errp) ||
         (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
@@ -207,7 +217,7 @@ static bool start(Setup *setup, Error **errp)
     if (vm_run_state() == RUN_STATE_PRELAUNCH && vm_autostart() && !vm_resume(errp)) {
         return false;
     }
-    return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp) &&
+    return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp) && keep_going_retry(errp) &&
            process_limit_quit(setup->process.quit_timeout_s, errp);
 }
 
@@ -218,6 +228,7 @@ static bool finish(Setup *setup)
     Error *err = NULL;
     bool flushed;
 
+    service_notify("STOPPING=1");
     qmp_monitor_close_all();
     job_remove_all();
     nbd_server_stop(NULL);
@@ -258,6 +269,7 @@ int vm_run(Config *config, void (*ready)(void *opaque), void *opaque)
         if (ready) {
             ready(opaque);
         }
+        service_notify("READY=1");
         process_detach();
         log_never_wait();
         status = run_state_loop();

@@ -23,6 +23,7 @@ static const Command commands[] = {
     { "doctor", doctor_main, "say what this host can do, and how to mend what it cannot" },
     { "explain", explain_main, "say how many queues each disk gets, why, and at what cost" },
 #ifdef CONFIG_LIBXML2
+    { "hook", hook_main, "guard offloaded domains, as libvirt's hook" },
     { "offload", offload_main, "rewrite a libvirt domain, so that virtlane serves its disks" },
 #endif
     { "serve", serve_main, "serve images to QEMU or libvirt, and print what to paste there" },

@@ -27,6 +27,6 @@ tool_sources += files(
   'top/screen.c',
 )
 if libxml2.found()
-  tool_sources += files('offload-units.c', 'offload.c')
+  tool_sources += files('hook.c', 'offload-units.c', 'offload.c')
 endif
 subdir('bench')

@@ -5,6 +5,8 @@
  */
 #include "tools/offload-units.h"
 
+#include "data/unit-sections.h"
+
 #include <sys/stat.h>
 
 #define UNIT_MODE 0644
@@ -59,8 +61,8 @@ static void append_json_options(GString *unit, const char *option, json_t *list)
 }
 
 /*
- * The monitor can open any file as the server's user, so it is no socket of the socket unit: QEMU's
- * user must not reach it.
+ * The monitor is no socket of the socket unit: QEMU's user must not reach it. The "!" leaves it to
+ * the server to become its user, once the images are open.
  */
 static void append_command(GString *unit, const OffloadResult *result, const char *program)
 {
@@ -68,9 +70,10 @@ static void append_command(GString *unit, const OffloadResult *result, const cha
 
     g_string_replace(monitor, ",", ",,", 0);
     g_string_prepend(monitor, "socket,id=qmp,server=on,wait=off,path=");
-    g_string_append(unit, "ExecStart='");
+    g_string_append(unit, "ExecStart='!");
     append_escaped(unit, program, true);
     g_string_append_c(unit, '\'');
+    g_string_append(unit, " --keep-going \\\n    --run-with user=" UNIT_USER ",state=%S/virtlane/%N");
     append_json_options(unit, "--object", result->objects);
     append_json_options(unit, "--blockdev", result->blockdevs);
     append_json_options(unit, "--export", result->exports);
@@ -98,25 +101,12 @@ static char *service_text(const OffloadResult *result, const char *name, const c
 
     g_string_append_printf(unit,
                            "Requires=%s.socket\n"
-                           "After=%s.socket network-online.target remote-fs.target\n"
-                           "# When the host shuts down, the guests go first.\n"
-                           "Before=libvirt-guests.service\n"
-                           "# A guest waits for its disks, so never give up.\n"
-                           "StartLimitIntervalSec=0\n"
-                           "\n"
-                           "[Service]\n"
-                           "Type=exec\n",
-                           name, name);
+                           "After=%s.socket\n"
+                           "%s\n"
+                           "[Service]\n",
+                           name, name, UNIT_SECTION);
     append_command(unit, result, program);
-    g_string_append(
-        unit,
-        "Restart=on-failure\n"
-        "RestartSec=1\n"
-        "# For the records of the disks, and for what proves after a restart that they are true.\n"
-        "StateDirectory=virtlane\n"
-        "FileDescriptorStoreMax=4096\n"
-        "UMask=0077\n"
-        "NoNewPrivileges=yes\n");
+    g_string_append(unit, SERVICE_SECTION);
     return g_string_free(unit, false);
 }
 
@@ -124,7 +114,7 @@ static char *socket_text(const OffloadResult *result, const char *user)
 {
     GString *unit = new_unit(result, "Disk sockets");
 
-    g_string_append(unit, "\n[Socket]\n# In the order of the service's exports.\n");
+    g_string_append(unit, "\n[Socket]\n");
     for (unsigned i = 0; i < result->sockets->len; i++) {
         g_string_append(unit, "ListenStream=");
         append_escaped(unit, result->sockets->pdata[i], false);
@@ -140,15 +130,21 @@ static char *socket_text(const OffloadResult *result, const char *user)
     return g_string_free(unit, false);
 }
 
-static bool check_replaceable(const char *path, const char *text, Error **errp)
+/* Sets *@old to the text of an earlier run that is to be replaced. */
+static bool check_replaceable(const char *path, const char *text, bool again, char **old, Error **errp)
 {
-    g_autofree char *old = NULL;
+    /* Up to the end of the description, which has the domain's id. */
+    size_t heading = strstr(text, "Documentation=") - text;
     struct stat st;
 
-    /* What is no regular file has no size, and is not read. */
-    if (!stat(path, &st) &&
-        ((size_t)st.st_size != strlen(text) || !g_file_get_contents(path, &old, NULL, NULL) ||
-         strcmp(old, text) != 0)) {
+    if (stat(path, &st)) {
+        return true;
+    }
+    if (S_ISREG(st.st_mode) && g_file_get_contents(path, old, NULL, NULL) && !strcmp(*old, text)) {
+        g_clear_pointer(old, g_free);
+        return true;
+    }
+    if (!again || !*old || strncmp(*old, text, heading) != 0) {
         error_setg(errp, "'%s' exists, and says something else", path);
         error_append_hint(errp, "remove it, or give another --unit-dir");
         return false;
@@ -165,7 +161,14 @@ static bool write_unit(const char *path, const char *text, Error **errp)
            error_setg(errp, "--unit-dir: %s", problem->message);
 }
 
-static char *own_path(Error **errp)
+static bool replace_unit(const char *path, const char *text, const char *old, Error **errp)
+{
+    g_autofree char *backup = g_strconcat(path, "~", NULL);
+
+    return (!old || write_unit(backup, old, errp)) && write_unit(path, text, errp);
+}
+
+char *offload_own_path(Error **errp)
 {
     g_autofree char *path = g_file_read_link("/proc/self/exe", NULL);
 
@@ -180,18 +183,19 @@ static char *own_path(Error **errp)
 bool offload_write_units(const OffloadResult *result, const char *directory, const char *user,
                          Error **errp)
 {
-    g_autofree char *program = own_path(errp), *name = offload_unit_name(result);
+    g_autofree char *program = offload_own_path(errp), *name = offload_unit_name(result);
     g_autofree char *service_path = g_strdup_printf("%s/%s.service", directory, name);
     g_autofree char *socket_path = g_strdup_printf("%s/%s.socket", directory, name);
     g_autofree char *service = program ? service_text(result, name, program) : NULL;
     g_autofree char *socket = socket_text(result, user);
+    g_autofree char *old_service = NULL, *old_socket = NULL;
 
-    if (!service || !check_replaceable(service_path, service, errp) ||
-        !check_replaceable(socket_path, socket, errp)) {
+    if (!service || !check_replaceable(service_path, service, result->again, &old_service, errp) ||
+        !check_replaceable(socket_path, socket, result->again, &old_socket, errp)) {
         return false;
     }
     if (g_mkdir_with_parents(directory, DIRECTORY_MODE)) {
         return error_setg_errno(errp, errno, "--unit-dir: cannot make '%s'", directory);
     }
-    return write_unit(service_path, service, errp) && write_unit(socket_path, socket, errp);
+    return replace_unit(service_path, service, old_service, errp) && replace_unit(socket_path, socket, old_socket, errp);
 }

@@ -7,10 +7,18 @@
 
 #include "system/offload.h"
 
+/* Whom the servers run as. */
+#define UNIT_USER "virtlane"
+
 /* The name of both units, less ".service" and ".socket". */
 char *offload_unit_name(const OffloadResult *result);
-/* Write both into @directory. Only @user can open the disks. No other text is overwritten. */
+/*
+ * Write both into @directory. Only @user can open the disks. Other text is replaced only if it is
+ * that of an earlier run for this domain, and is then kept under a name that ends in a tilde.
+ */
 bool offload_write_units(const OffloadResult *result, const char *directory, const char *user,
                          Error **errp);
+/* Of this program, if it has no quote, backslash or dollar sign. */
+char *offload_own_path(Error **errp);
 /* Whether @text is UTF-8 without control characters, as a path in a unit or in XML must be. */
 bool offload_is_plain_text(const char *text);

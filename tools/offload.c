@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "tools/hook.h"
 #include "tools/offload-units.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
@@ -13,14 +14,15 @@
 #define SHELL_SAFE USER_CHARACTERS "/"
 
 typedef struct OffloadOptions {
-    char **files;
+    char **files, **images;
     char *unit_dir, *socket_dir, *user, *ceph_key;
-    gboolean undo;
+    gboolean adopt, undo;
 } OffloadOptions;
 
 static void offload_options_clear(OffloadOptions *options)
 {
     g_strfreev(options->files);
+    g_strfreev(options->images);
     g_free(options->unit_dir);
     g_free(options->socket_dir);
     g_free(options->user);
@@ -39,12 +41,38 @@ static bool make_absolute(const char *option, char **path, Error **errp)
            error_setg(errp, "%s must be a path in UTF-8, without control characters", option);
 }
 
+static bool check_image(char **image, Error **errp)
+{
+    g_auto(GStrv) parts = g_strsplit(*image, "=", 2);
+
+    if (g_strv_length(parts) != 2) {
+        return error_setg(errp, "--image takes a disk and a path, as in vda=/srv/clone.qcow2");
+    }
+    if (!make_absolute("--image", &parts[1], errp)) {
+        return false;
+    }
+    g_free(*image);
+    *image = g_strjoinv("=", parts);
+    return true;
+}
+
+static bool check_user(const char *user, Error **errp)
+{
+    return !user || (*user && !user[strspn(user, USER_CHARACTERS)]) ||
+           error_setg(errp, "QEMU's user '%s' is neither a name nor a number", user);
+}
+
 static bool check_options(OffloadOptions *o, Error **errp)
 {
     if (o->undo && (o->unit_dir || o->socket_dir || o->user || o->ceph_key)) {
-        return error_setg(errp, "offload: --undo takes no other option");
+        return error_setg(errp, "offload: --undo takes no other option but --image and --adopt");
     }
-    return make_absolute("--unit-dir", &o->unit_dir, errp) &&
+    for (char **image = o->images; image && *image; image++) {
+        if (!check_image(image, errp)) {
+            return false;
+        }
+    }
+    return check_user(o->user, errp) && make_absolute("--unit-dir", &o->unit_dir, errp) &&
            make_absolute("--socket-dir", &o->socket_dir, errp) &&
            make_absolute("--ceph-key", &o->ceph_key, errp);
 }
@@ -60,6 +88,10 @@ static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp
           "Whom libvirt runs QEMU as [libvirt-qemu or qemu]", "USER" },
         { "ceph-key", 0, 0, G_OPTION_ARG_FILENAME, &o->ceph_key,
           "A file with the key, as 'ceph auth get-key' prints it", "FILE" },
+        { "image", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images,
+          "Give an offloaded disk another image, as a clone needs", "DISK=PATH" },
+        { "adopt", 0, 0, G_OPTION_ARG_NONE, &o->adopt,
+          "The domain is no clone, but has a new name or UUID" },
         { "undo", 0, 0, G_OPTION_ARG_NONE, &o->undo, "Give the disks back to QEMU" },
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->files, NULL, "DOMAIN.xml" },
         { 0 },
@@ -87,8 +119,7 @@ static const char *qemu_user(const char *given, Error **errp)
 {
     static const char *const usual[] = { "libvirt-qemu", "qemu" };
 
-    if (given && (!*given || given[strspn(given, USER_CHARACTERS)])) {
-        error_setg(errp, "QEMU's user '%s' is neither a name nor a number", given);
+    if (!check_user(given, errp)) {
         return NULL;
     }
     for (size_t i = 0; !given && i < G_N_ELEMENTS(usual); i++) {
@@ -122,6 +153,35 @@ static void print_cold_start(const OffloadResult *result)
             name, name);
 }
 
+/* What the package would have done. */
+static void print_host_steps(void)
+{
+    if (!getpwnam(UNIT_USER)) {
+        fputs("  useradd --system --home-dir /nonexistent --shell /usr/sbin/nologin " UNIT_USER "\n", stderr);
+    }
+    if (access(HOOK_PATH, X_OK)) {
+        fputs("  virtlane hook --install\n  systemctl restart libvirtd    # or virtqemud\n", stderr);
+    }
+}
+
+static void print_changes(const OffloadResult *result, const char *unit)
+{
+    g_autofree char *name = shell_word(result->name);
+
+    fprintf(stderr,
+            "  systemctl restart %s.socket %s.service    # once the guest has let go of removed disks\n"
+            "  virsh define NEW.xml\n", unit, unit);
+    if (result->added->len) {
+        fputs("\nA guest that runs gets the new disks, unless it has their images already, with:\n\n", stderr);
+    }
+    for (unsigned i = 0; i < result->added->len; i++) {
+        fprintf(stderr,
+                "  virsh dumpxml --inactive --xpath '/domain/devices/disk[target/@dev=\"%s\"]' %s |\n"
+                "      virsh attach-device --live %s /dev/stdin\n",
+                (char *)result->added->pdata[i], name, name);
+    }
+}
+
 static void print_offloaded(const OffloadResult *result, const char *directory)
 {
     g_autofree char *unit = offload_unit_name(result), *monitor = shell_word(result->monitor);
@@ -134,10 +194,16 @@ static void print_offloaded(const OffloadResult *result, const char *directory)
                 (char *)result->sockets->pdata[i]);
     }
     fputs("\nWith the output saved as NEW.xml, run as root:\n\n", stderr);
+    print_host_steps();
     if (strcmp(directory, "/etc/systemd/system") != 0) {
         fprintf(stderr, "  cp %s.service %s.socket /etc/systemd/system/\n", files, files);
     }
-    fprintf(stderr, "  systemctl daemon-reload\n  systemctl enable --now %s.socket\n", unit);
+    fputs("  systemctl daemon-reload\n", stderr);
+    if (result->again) {
+        print_changes(result, unit);
+        return;
+    }
+    fprintf(stderr, "  systemctl enable --now %s.socket\n", unit);
     print_cold_start(result);
     fprintf(stderr,
             "\n"
@@ -157,6 +223,9 @@ static void print_undone(const OffloadResult *result)
 
     fputs("With the output saved as NEW.xml, run as root:\n\n", stderr);
     print_cold_start(result);
+    if (!result->id) {
+        return;
+    }
     fprintf(stderr,
             "Only then stop the server, and remove its two units:\n\n"
             "  systemctl disable --now %s.socket %s.service\n",
@@ -170,7 +239,7 @@ static bool finish(const OffloadOptions *options, const OffloadResult *result, E
     if (result->name && options->undo) {
         print_undone(result);
     } else if (result->name) {
-        user = qemu_user(options->user ?: result->user, errp);
+        user = qemu_user(result->user, errp);
         if (!user || !offload_write_units(result, directory, user, errp)) {
             return false;
         }
@@ -183,7 +252,7 @@ static bool finish(const OffloadOptions *options, const OffloadResult *result, E
 static bool offload(const OffloadOptions *options, Error **errp)
 {
     OffloadRequest request = { options->files[0], options->socket_dir, options->ceph_key,
-                               options->undo };
+                               options->user, options->images, options->adopt, options->undo };
     g_auto(OffloadResult) result = { 0 };
     bool ok = offload_domain(&request, &result, errp);
 

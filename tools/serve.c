@@ -3,32 +3,33 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/node.h"
+#include "block/record.h"
 #include "export/export.h"
 #include "system/options.h"
 #include "system/vm.h"
 #include "tools/serve-advice.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
-#include "util/socket.h"
+#include "util/service.h"
 
 #include <sys/un.h>
 
 typedef struct ServeOptions {
-    char **images;
-    char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user;
-    gboolean read_only, direct, standby, ublk;
+    char **images, **allow_backing;
+    char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user, *state;
+    gboolean read_only, direct, standby, ublk, keep_going;
 } ServeOptions;
 
 static void serve_options_clear(ServeOptions *options)
 {
     char *texts[] = { options->socket, options->format, options->owner,   options->group,
-                      options->mode,   options->qmp,    options->sandbox, options->user };
+                      options->mode,   options->qmp,    options->sandbox, options->user, options->state };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_free(texts[i]);
     }
     g_strfreev(options->images);
+    g_strfreev(options->allow_backing);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ServeOptions, serve_options_clear)
@@ -40,7 +41,9 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
           "The socket (then PATH.1 and so on), or a directory for them [./IMAGE.sock]", "PATH" },
         { "ublk", 0, 0, G_OPTION_ARG_NONE, &o->ublk,
           "Make block devices of this host, not sockets" },
-        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format, "The images' format [raw]", "FORMAT" },
+        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format, "The images' format [qcow2 if the name ends so, else raw]", "FORMAT" },
+        { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->allow_backing,
+          "A file, or a directory of files, that qcow2 headers may name", "PATH" },
         { "read-only", 0, 0, G_OPTION_ARG_NONE, &o->read_only, "Refuse writes" },
         { "direct", 0, 0, G_OPTION_ARG_NONE, &o->direct, "Bypass the host's page cache" },
         { "standby", 0, 0, G_OPTION_ARG_NONE, &o->standby,
@@ -54,6 +57,10 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
           "off, or dirs=DIR[:DIR]... to limit what QMP reaches [on]", "OPTIONS" },
         { "user", 0, 0, G_OPTION_ARG_FILENAME, &o->user, "Give root up once everything is open",
           "USER" },
+        { "state", 0, 0, G_OPTION_ARG_FILENAME, &o->state,
+          "With --user: keep records there, and open no file but the images", "DIR" },
+        { "keep-going", 0, 0, G_OPTION_ARG_NONE, &o->keep_going,
+          "Serve the images that open, and try the others again" },
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images, NULL, "IMAGE..." },
         { 0 },
     };
@@ -92,27 +99,21 @@ static char *socket_path(const ServeOptions *options, unsigned index)
                : g_steal_pointer(&path);
 }
 
-/* A guest can write any header into a raw image, so a header is never a reason to open it so. */
-static bool check_format(const char *image, Error **errp)
-{
-    const char *claimed = block_probe_file(image);
-
-    if (claimed) {
-        error_setg(errp, "'%s' starts like a %s image, and formats are never guessed", image,
-                   claimed);
-        error_append_hint(errp, "add --format %s, or --format raw if its guest wrote that header",
-                          claimed);
-    }
-    return !claimed;
-}
-
 static json_t *node_options(const ServeOptions *options, const char *image, const char *name)
 {
     json_t *opts = json_pack("{s:s, s:{s:s}, s:s, s:b, s:b, s:{s:b}}", "node-name", name, "file",
                              "driver", "file", "discard", "unmap", "read-only", options->read_only,
                              "active", !options->standby, "cache", "direct", options->direct);
 
-    opts_set_text(opts, "driver", options->format ?: "raw");
+    opts_set_text(opts, "driver", options->format ?: block_format_by_name(image) ?: "raw");
+    if (options->allow_backing && g_str_equal(opts_text(opts, "driver"), "qcow2")) {
+        json_t *paths = json_array();
+
+        for (char **path = options->allow_backing; *path; path++) {
+            json_array_append_new(paths, json_string_nocheck(*path));
+        }
+        json_object_set_new(opts, "allow-backing", paths);
+    }
     opts_set_text(json_object_get(opts, "file"), "filename", image);
     return opts;
 }
@@ -144,7 +145,7 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
                          Error **errp)
 {
     unsigned count = g_strv_length(options->images);
-    unsigned activated = options->socket || options->ublk ? 0 : socket_activated_count();
+    unsigned activated = options->socket || options->ublk ? 0 : service_socket_count();
 
     if (activated && activated != count) {
         return error_setg(errp, "systemd passed %u sockets for %u images", activated, count);
@@ -154,7 +155,8 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
         g_autofree char *name = g_strdup_printf("disk%u", i);
         json_t *addr = NULL;
 
-        if (!options->format && !check_format(image, errp)) {
+        if (!options->format && !block_format_by_name(image) &&
+            !record_settle_raw_file(image, !options->read_only, "--format ", errp)) {
             return false;
         }
         if (activated) {
@@ -173,6 +175,12 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     }
     if (options->user) {
         config_add(config, SECTION_RUN_WITH, opts_with_text("user", options->user), "--user");
+    }
+    if (options->state) {
+        config_add(config, SECTION_RUN_WITH, opts_with_text("state", options->state), "--state");
+    }
+    if (options->keep_going) {
+        config_add(config, SECTION_PROCESS, opts_with_text("keep-going", "on"), "--keep-going");
     }
     return !options->sandbox ||
            options_parse(config, (char *[]){ (char *)"--sandbox", options->sandbox, NULL }, errp) ==

@@ -18,6 +18,7 @@ int bench_main(int argc, char **argv);
 int disk_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
+int hook_main(int argc, char **argv);
 int offload_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
 int top_main(int argc, char **argv);

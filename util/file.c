@@ -12,6 +12,7 @@
 
 #include "util/fdset.h"
 #include "util/main-loop.h"
+#include "util/own-files.h"
 
 /* FAT's. A file system that shows no fraction of a second may be as coarse. */
 #define COARSEST_TICK_NS (2 * NS_PER_S)
@@ -78,6 +79,49 @@ char *file_real_path(int fd)
         return NULL;
     }
     return g_steal_pointer(&path);
+}
+
+char *file_resolve(const char *path)
+{
+    g_autofree char *parent = g_path_get_dirname(path), *base = g_path_get_basename(path);
+    g_autofree char *directory = realpath(parent, NULL);
+
+    return realpath(path, NULL)
+               ?: directory ? g_build_filename(directory, base, NULL)
+                            : g_canonicalize_filename(path, NULL);
+}
+
+bool file_is_within(const char *path, const char *place)
+{
+    size_t length = strlen(place);
+
+    return g_str_equal(place, "/") || (!strncmp(path, place, length) && strchr("/", path[length]));
+}
+
+int file_sync_directory_of(const char *path)
+{
+    g_autofree char *name = g_path_get_dirname(path);
+    AUTO_CLOSE int fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 || fsync(fd) < 0 ? errno : 0;
+}
+
+int file_store(const char *path, const char *text, mode_t mode)
+{
+    g_autofree char *temporary = g_strconcat(path, ".XXXXXX", NULL);
+    AUTO_CLOSE int fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0);
+
+    if (fd < 0) {
+        return errno;
+    }
+    if (fchmod(fd, mode) < 0 || dprintf(fd, "%s", text) < 0 || fsync(fd) < 0 ||
+        rename(temporary, path) < 0) {
+        int code = errno;
+
+        unlink(temporary);
+        return code;
+    }
+    return file_sync_directory_of(path);
 }
 
 struct timespec file_mtime(int fd)
@@ -240,6 +284,9 @@ int file_open(const char *path, int flags, Error **errp)
         return fd;
     }
     fd = open(path, flags | O_CLOEXEC | O_NOCTTY, NEW_FILE_MODE);
+    if (fd < 0 && errno == EACCES) {
+        fd = own_files_open(path, flags);
+    }
     if (fd < 0) {
         error_set(errp, errno, "cannot open '%s'", path);
     }

@@ -86,7 +86,12 @@ int inet_listen(const char *host, const char *port, int family, Error **errp)
                                     .ai_family = family,
                                     .ai_socktype = SOCK_STREAM };
 
-    return inet_open(*host ? host : NULL, port, &hints, NULL, errp);
+    if (!*host) {
+        error_set(errp, 0, "no host is given to listen on");
+        error_append_hint(errp, "name an address of this host; 0.0.0.0 or :: lets every network in");
+        return -1;
+    }
+    return inet_open(host, port, &hints, NULL, errp);
 }
 
 int inet_connect(const char *host, const char *port, int family, SocketWaiter *waiter, Error **errp)

@@ -5,10 +5,10 @@
  */
 #include "util/socket.h"
 
-#include "util/fd-store.h"
 #include "util/fdset.h"
 #include "util/keeper.h"
 #include "util/props.h"
+#include "util/service.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -105,7 +105,7 @@ int unix_listen(const char *path, const SocketAccess *access, Error **errp)
         return -1;
     }
     /* Connections are refused until listen(), so nobody gets in under the first mode. */
-    if (!access || set_access(path, access, errp)) {
+    if (set_access(path, access ?: &(SocketAccess){ -1, -1, SOCKET_MODE_PRIVATE }, errp)) {
         if (!listen(sock, SOCKET_BACKLOG)) {
             keeper_adopt(path);
             return g_steal_fd(&sock);
@@ -135,48 +135,6 @@ int unix_connect(const char *path, Error **errp)
     return g_steal_fd(&sock);
 }
 
-char **socket_passed_names(void)
-{
-    g_auto(GStrv) given = g_strsplit(getenv("LISTEN_FDNAMES") ?: "", ":", -1);
-    GPtrArray *names = g_ptr_array_new();
-    unsigned known = g_strv_length(given);
-    uint64_t pid, count;
-
-    if (!parse_uint(getenv("LISTEN_PID") ?: "", &pid) || pid != (uint64_t)getpid() ||
-        !parse_uint(getenv("LISTEN_FDS") ?: "", &count)) {
-        count = 0;
-    }
-    for (unsigned i = 0; i < MIN(count, UINT16_MAX); i++) {
-        g_ptr_array_add(names, g_strdup(i < known ? given[i] : ""));
-    }
-    g_ptr_array_add(names, NULL);
-    return (char **)g_ptr_array_free(names, false);
-}
-
-unsigned socket_activated_count(void)
-{
-    g_auto(GStrv) names = socket_passed_names();
-    unsigned count = 0;
-
-    while (names[count] && !g_str_has_prefix(names[count], FD_STORE_PREFIX)) {
-        count++;
-    }
-    return count;
-}
-
-static int activated_fd(const char *name)
-{
-    const char *list = getenv("LISTEN_FDNAMES");
-    g_auto(GStrv) names = g_strsplit(list ? list : "", ":", -1);
-
-    for (int i = 0; names[i]; i++) {
-        if (!strcmp(names[i], name)) {
-            return LISTEN_FDS_START + i;
-        }
-    }
-    return -1;
-}
-
 static int socket_option(int fd, int option)
 {
     int value;
@@ -198,11 +156,11 @@ int fd_inherited(const char *name, Error **errp)
     if (fd >= 0) {
         return fd;
     }
-    fd = parse_uint(name, &number) && number <= INT_MAX ? (int)number : activated_fd(name);
-    /* All that this process opens is close-on-exec, and nothing that it inherited can be. */
-    if (fcntl(fd, F_GETFD) != 0) {
+    fd = parse_uint(name, &number) && number <= INT_MAX ? (int)number : service_find_fd(name);
+    /* All that this process opens is close-on-exec, and of what it inherited only systemd's. */
+    if (!service_passed(fd) && fcntl(fd, F_GETFD) != 0) {
         error_setg(errp, "the process inherited no descriptor '%s'", name);
-        error_append_hint(errp, "give its number, its FileDescriptorName= in the socket unit, or "
+        error_append_hint(errp, "give its number, its path or FileDescriptorName= in the socket unit, or "
                                 "a name from getfd on this connection");
         return -1;
     }

@@ -10,7 +10,7 @@
  */
 #include "block/file/file.h"
 
-#include "util/fd-store.h"
+#include "util/service.h"
 
 #include <fcntl.h>
 
@@ -128,7 +128,7 @@ static bool change_locks(FileState *s, BlockPerm perm, bool *inherited, Error **
 {
     BlockPerm old = s->locked;
     BlockPerm both = { old.use | perm.use, old.forbid | perm.forbid };
-    bool begins = fd_store_exists() && !((old.use | old.forbid) & BLOCK_PERM_WRITE) &&
+    bool begins = service_is_managed() && !((old.use | old.forbid) & BLOCK_PERM_WRITE) &&
                   ((perm.use | perm.forbid) & BLOCK_PERM_WRITE);
     WITHOUT_BQL();
     g_autofree char *name = begins ? fd_store_name(BLOCK_KEPT_LOCK, s->fd) : NULL;

@@ -7,6 +7,7 @@
 #include "util/fd-limit.h"
 #include "util/file.h"
 #include "util/main-loop.h"
+#include "util/own-files.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -39,6 +40,7 @@ static bool file_check(BlockNode *node, Error **errp)
     if (!*s->filename) {
         return error_setg(errp, "'filename' is empty");
     }
+    own_files_add(s->filename, !node->read_only);
     return file_check_engine(node, errp);
 }
 
@@ -273,7 +275,8 @@ static int open_writable(const BlockNode *node, Error **errp)
     const FileState *s = node->state;
     g_autofree char *link = file_proc_path(s->fd);
     g_autoptr(Error) err = NULL;
-    int fd = file_is_fdset(s->filename) ? try_open(node, s->filename, true, NULL) : -1;
+    /* A set may have such a descriptor, and the keeper knows a file only by its name. */
+    int fd = try_open(node, s->filename, true, NULL);
     struct stat st;
 
     if (fd < 0 || fstat(fd, &st) || !file_is_same(s->fd, &st)) {
@@ -302,6 +305,32 @@ static bool file_open_for_writing(BlockNode *node, Error **errp)
     AUTO_FILE_CLOSE int fd = open_writable(node, errp);
 
     return fd >= 0 && file_copy_locks(s, fd, errp) && file_replace(s->fd, &fd, errp);
+}
+
+/* The engine and its channels stay, so the file has to be of the same kind. */
+static bool file_change(BlockNode *node, const char *path, Error **errp)
+{
+    FileState *s = node->state, other = { .filename = (char *)path };
+    BlockNode trial = { .driver = node->driver, .state = &other, .direct = node->direct };
+    AUTO_FILE_CLOSE int fd = try_open(node, path, !node->read_only, errp);
+
+    other.fd = fd;
+    if (fd < 0 || !check_type(&trial, errp) || !read_alignment(&trial, errp)) {
+        return false;
+    }
+    if (other.is_device != s->is_device || in_memory(&other) != in_memory(s) ||
+        other.align != s->align || other.zero_align != s->zero_align) {
+        error_setg(errp, "'%s' is on another kind of storage now", path);
+        error_append_hint(errp, "restart the server");
+        return false;
+    }
+    if (!file_replace(s->fd, &fd, errp)) {
+        return false;
+    }
+    s->locked = (BlockPerm){ 0 };
+    s->sync.failed = false;
+    s->locks_fence = file_locks_fence(s->fd);
+    return true;
 }
 
 static int file_descriptor(const BlockNode *node)
@@ -355,7 +384,7 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
         .execute = file_execute, .channel_open = file_channel_open,                                \
         .channel_close = file_channel_close, .filename = file_filename, .describe = file_describe, \
         .open_for_writing = file_open_for_writing, .descriptor = file_descriptor,                  \
-        .sync_attributes = file_sync_attributes,                                                   \
+        .sync_attributes = file_sync_attributes, .change_file = file_change,                                                  \
     }
 
 const BlockDriver block_driver_file = FILE_DRIVER("file");

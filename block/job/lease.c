@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/job/job-internal.h"
+#include "block/record.h"
 
 bool block_lease_disk(const char *id, Error **errp)
 {
@@ -16,6 +17,9 @@ bool block_lease_disk(const char *id, Error **errp)
     }
     if (!blk) {
         return error_setg(errp, "no device has the drive '%s'", id);
+    }
+    if (!guest_record_refresh(blk, errp)) {
+        return false;
     }
     if (!blk_node(blk)->active) {
         /* A machine's are inactive only around a migration, when they are not its own. */

@@ -5,6 +5,8 @@
  */
 #include "block/qcow2/qcow2.h"
 
+#include "block/graph.h"
+#include "block/qcow2.h"
 #include "util/file.h"
 
 /* How many images above @node are opening their backing files. */
@@ -33,10 +35,9 @@ static bool in_chain(const BlockNode *node, const struct stat *st)
 }
 
 /* A name is relative to the directory of the image, as that was given. */
-static char *resolve_name(const Qcow2 *s, Error **errp)
+static char *resolve_name(const char *image, const char *name, Error **errp)
 {
-    const char *name = s->header.backing_name;
-    g_autofree char *directory = g_path_get_dirname(block_node_filename(s->node));
+    g_autofree char *directory = g_path_get_dirname(image);
 
     if (name[strcspn(name, ":/")] == ':') {
         error_setg(errp, "its backing file has a protocol, and only local files are supported");
@@ -46,8 +47,8 @@ static char *resolve_name(const Qcow2 *s, Error **errp)
     return g_path_is_absolute(name) ? g_strdup(name) : g_build_filename(directory, name, NULL);
 }
 
-/* As for a -drive, a header only ever leads to a refusal. */
-static const char *choose_format(const Qcow2 *s, const char *path, Error **errp)
+/* The backing file's own header only ever leads to a refusal. */
+static const char *choose_format(const Qcow2 *s, const char *path, int fd, Error **errp)
 {
     const char *format = s->header.backing_format, *found;
 
@@ -64,7 +65,7 @@ static const char *choose_format(const Qcow2 *s, const char *path, Error **errp)
         error_setg(errp, "its backing file has the format '%s', which is not supported", printable);
         return NULL;
     }
-    found = block_probe_file(path);
+    found = block_probe_fd(fd);
     if (found) {
         error_setg(errp, "it does not record the format of its backing file '%s'", path);
         error_append_hint(errp,
@@ -76,19 +77,20 @@ static const char *choose_format(const Qcow2 *s, const char *path, Error **errp)
     return "raw";
 }
 
-static bool open_named(Qcow2 *s, const char *path, Error **errp)
+static bool open_admitted(Qcow2 *s, const char *path, int fd, Error **errp)
 {
     g_autoptr(json_t) opts = NULL;
     const char *format;
     struct stat st = { 0 };
 
-    if (stat(path, &st) == 0 && in_chain(s->node, &st)) {
+    if (fstat(fd, &st) == 0 && in_chain(s->node, &st)) {
         return error_setg(errp, "its backing file '%s' makes a loop", path);
     }
-    format = choose_format(s, path, errp);
+    format = choose_format(s, path, fd, errp);
     if (!format) {
         return false;
     }
+    note_report("'%s' has the backing file '%s'", block_node_filename(s->node), path);
     opts = json_pack("{ss s{ss so}}", "driver", format, "file", "driver",
                      S_ISBLK(st.st_mode) ? "host_device" : "file", "filename",
                      json_string_nocheck(path));
@@ -99,7 +101,15 @@ static bool open_named(Qcow2 *s, const char *path, Error **errp)
         }
         return false;
     }
-    return true;
+    return file_is_same(block_descriptor(block_backing_child(s->node)), &st) ||
+           error_setg(errp, "its backing file '%s' has been replaced while it was opened", path);
+}
+
+static bool open_named(Qcow2 *s, const char *path, Error **errp)
+{
+    AUTO_CLOSE int fd = qcow2_admit_backing(s->node, path, errp);
+
+    return fd >= 0 && open_admitted(s, path, fd, errp);
 }
 
 bool qcow2_open_backing(Qcow2 *s, Error **errp)
@@ -108,15 +118,66 @@ bool qcow2_open_backing(Qcow2 *s, Error **errp)
     g_autofree char *path = NULL;
     bool ok = true;
 
-    if (!edge->node && s->header.backing_name && !s->node->child_conf[BLOCK_CHILD_BACKING].none) {
+    if (!edge->node && s->header.backing_name && !s->node->backing_given) {
         if (depth_of(s->node) == BLOCK_MAX_BACKING_FILES) {
             error_setg(errp, "the chain has more than %d backing files", BLOCK_MAX_BACKING_FILES);
             error_append_hint(errp, "'qemu-img convert' makes a copy that has none");
             return false;
         }
-        path = resolve_name(s, errp);
+        path = resolve_name(block_node_filename(s->node), s->header.backing_name, errp);
         ok = path && open_named(s, path, errp);
     }
     s->backing = edge->node;
     return ok;
+}
+
+/* What it has had stays allowed. */
+static void drop_backing(BlockNode *node)
+{
+    WITH_BQL();
+    BlockNode *old = block_backing_child(node);
+
+    if (old) {
+        json_object_set_new(node->options, "allow-backing", block_list_allowed(node));
+        block_set_backing(node, NULL);
+        if (!old->owned && !block_node_users(old)) {
+            block_node_close(old);
+        }
+    }
+}
+
+bool qcow2_reopen_backing(Qcow2 *s, Error **errp)
+{
+    bool ok;
+
+    drop_backing(s->node);
+    ok = qcow2_open_backing(s, errp);
+    WITH_BQL();
+
+    block_set_backing(s->node, s->backing); /* for the channels */
+    return ok;
+}
+
+char **qcow2_read_chain(const char *path)
+{
+    GPtrArray *chain = g_ptr_array_new();
+    g_autofree char *image = g_strdup(path);
+
+    while (image && chain->len < BLOCK_MAX_BACKING_FILES) {
+        AUTO_CLOSE int fd = open(image, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        Qcow2Header header = { 0 };
+        char *next = qcow2_header_peek(fd, &header) && header.backing_name
+                         ? resolve_name(image, header.backing_name, NULL)
+                         : NULL;
+
+        g_clear_pointer(&image, g_free);
+        if (next) {
+            g_ptr_array_add(chain, file_resolve(next));
+            image = g_strcmp0(header.backing_format, "qcow2") ? NULL : g_strdup(next);
+        }
+        g_free(next);
+        qcow2_header_free(&header);
+    }
+    g_ptr_array_add(chain, NULL);
+    return (char **)g_ptr_array_free(chain, false);
 }

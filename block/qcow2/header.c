@@ -151,18 +151,14 @@ static bool parse_extensions(Qcow2Header *header, const char *cluster, uint64_t 
     return true;
 }
 
-static bool parse_cluster(Qcow2 *s, const RawHeader *raw, uint32_t length, Qcow2Header *header,
-                          Error **errp)
+static bool parse_cluster(const char *cluster, const RawHeader *raw, uint32_t length,
+                          Qcow2Header *header, Error **errp)
 {
     uint64_t size = BIT(header->cluster_bits), name_at = be64toh(raw->backing_offset);
     uint32_t name_length = name_at ? be32toh(raw->backing_length) : 0;
-    g_autofree char *cluster = qcow2_buffer(size);
 
     if (name_at > size || name_length > MIN(MAX_BACKING_NAME, size - name_at)) {
         return qcow2_damaged(errp, "the backing file's name is too long, or outside the header");
-    }
-    if (!qcow2_succeeded(block_pread(s->file, 0, cluster, size), "read the header", errp)) {
-        return false;
     }
     if (name_length && cluster[name_at]) {
         header->backing_name = g_strndup(cluster + name_at, name_length);
@@ -170,21 +166,44 @@ static bool parse_cluster(Qcow2 *s, const RawHeader *raw, uint32_t length, Qcow2
     return parse_extensions(header, cluster, length, name_at ? name_at : size, errp);
 }
 
-bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp)
+/* From the file of @s, or without that from @fd. */
+static bool read_start(Qcow2 *s, int fd, void *buf, size_t bytes, Error **errp)
 {
-    RawHeader raw;
+    int ret = s ? qcow2_read_bytes(s, 0, buf, bytes) : pread(fd, buf, bytes, 0) < 0 ? -errno : 0;
+
+    return qcow2_succeeded(ret, "read the header", errp);
+}
+
+static bool read_header(Qcow2 *s, int fd, Qcow2Header *header, Error **errp)
+{
+    g_autofree char *cluster = NULL;
+    RawHeader raw = { 0 };
     uint32_t length;
 
-    if (!qcow2_succeeded(qcow2_read_bytes(s, 0, &raw, sizeof(raw)), "read the header", errp)) {
+    if (!read_start(s, fd, &raw, sizeof(raw), errp)) {
         return false;
     }
     length = decode(&raw, header);
-    if (!check_features(&raw, header, errp) || !check_sizes(header, length, errp) ||
-        !parse_cluster(s, &raw, length, header, errp)) {
+    if (!check_features(&raw, header, errp) || !check_sizes(header, length, errp)) {
+        return false;
+    }
+    cluster = g_malloc0(BIT(header->cluster_bits));
+    if (!read_start(s, fd, cluster, BIT(header->cluster_bits), errp) ||
+        !parse_cluster(cluster, &raw, length, header, errp)) {
         qcow2_header_free(header);
         return false;
     }
     return true;
+}
+
+bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp)
+{
+    return read_header(s, -1, header, errp);
+}
+
+bool qcow2_header_peek(int fd, Qcow2Header *header)
+{
+    return read_header(NULL, fd, header, NULL);
 }
 
 void qcow2_header_free(Qcow2Header *header)

@@ -6,16 +6,24 @@
 #include "block/qcow2/qcow2.h"
 
 #include "util/file.h"
+#include "util/own-files.h"
 
 #define MAX_WORKERS 64
 
 #define NOT_TUNABLE "only l2-cache-size can be tuned"
+
+static const PropType paths_type =
+    PROP_TYPE("BackingPaths", PROP(STRING, "one", Qcow2Paths, one, NULL, "a path"),
+              PROP_LIST(STRING, "many", Qcow2Paths, many, "paths"));
 
 static const Prop qcow2_props[] = {
     PROP(SIZE, "l2-cache-size", Qcow2, cache_bytes, "32M", "the most memory for L2 entries",
          .max = 16 * GiB),
     PROP(SIZE, "cache-size", Qcow2, cache_bytes, NULL, "the same as l2-cache-size",
          .max = 16 * GiB),
+    PROP(ALTERNATE, "allow-backing", Qcow2, allow_backing, NULL,
+         "a file, a directory or a list of them that the chain's headers may name, beyond the usual",
+         .type = &paths_type),
     PROP_FIXED("l2-cache-entry-size", "4096", NOT_TUNABLE),
     PROP_FIXED("refcount-cache-size", NULL, NOT_TUNABLE),
     PROP_FIXED("cache-clean-interval", "0", NOT_TUNABLE),
@@ -26,6 +34,24 @@ static const Prop qcow2_props[] = {
     PROP_FIXED("data-file", NULL, "external data files are not supported"),
     {},
 };
+
+static bool qcow2_check(BlockNode *node, Error **errp)
+{
+    Qcow2 *s = node->state;
+    json_t *path;
+    size_t i;
+
+    if (s->allow_backing.one) {
+        json_object_set_new(node->options, "allow-backing", json_pack("[o]", json_string_nocheck(s->allow_backing.one)));
+    }
+    json_array_foreach (json_object_get(node->options, "allow-backing"), i, path) {
+        if (!json_string_length(path)) {
+            return error_setg(errp, "'allow-backing' must be a path, or a list of paths");
+        }
+        own_files_add(json_string_value(path), false);
+    }
+    return true;
+}
 
 /* A view's backing file is written. An unused node over a writable one may be about to become one.
  */
@@ -63,7 +89,7 @@ static bool read_header(Qcow2 *s, bool again, Error **errp)
     if (!qcow2_header_read(s, &header, errp)) {
         return false;
     }
-    if (again && g_strcmp0(header.backing_name, s->header.backing_name) != 0) {
+    if (again && (s->lost_backing || g_strcmp0(header.backing_name, s->header.backing_name))) {
         qcow2_header_free(&header);
         error_setg(errp, "its backing file has changed since it was opened");
         error_append_hint(errp, "remove the node and add it again");
@@ -193,6 +219,25 @@ static bool qcow2_activate(BlockNode *node, Error **errp)
 static bool qcow2_look_again(BlockNode *node, Error **errp)
 {
     return read_header(node->state, true, errp) || name_image(node->state, errp);
+}
+
+static bool qcow2_follow_header(BlockNode *node, bool backing_replaced, Error **errp)
+{
+    Qcow2 *s = node->state;
+    g_autofree char *name = g_strdup(s->header.backing_name);
+    g_autofree char *format = g_strdup(s->header.backing_format);
+
+    if (!read_header(s, false, errp)) {
+        return name_image(s, errp);
+    }
+    s->lost_backing |= !node->backing_given &&
+                       (backing_replaced || g_strcmp0(name, s->header.backing_name) ||
+                        g_strcmp0(format, s->header.backing_format));
+    if (s->lost_backing && !qcow2_reopen_backing(s, errp)) {
+        return name_image(s, errp);
+    }
+    s->lost_backing = false;
+    return true;
 }
 
 /* ---- Giving it up ---- */
@@ -378,11 +423,13 @@ const BlockDriver block_driver_qcow2 = {
     .state_size = sizeof(Qcow2),
     .channel_size = sizeof(Qcow2Channel),
     .has_child = { [BLOCK_CHILD_FILE] = true, [BLOCK_CHILD_BACKING] = true },
+    .check = qcow2_check,
     .open = qcow2_open,
     .close = qcow2_close,
     .set_perm = qcow2_set_perm,
     .activate = qcow2_activate,
     .look_again = qcow2_look_again,
+    .follow_header = qcow2_follow_header,
     .deactivate = qcow2_deactivate,
     .read_only_changed = qcow2_read_only_changed,
     .size = qcow2_size,

@@ -117,8 +117,15 @@ typedef struct Qcow2Inflated {
 typedef struct Qcow2Channel Qcow2Channel;
 typedef struct Qcow2Bitmaps Qcow2Bitmaps;
 
+typedef struct Qcow2Paths {
+    char *one;
+    PROP_LIST_OF(char *) many;
+} Qcow2Paths;
+
 typedef struct Qcow2 {
     uint64_t cache_bytes; /* an option */
+    Qcow2Paths allow_backing; /* the same; the node's options have it as a list */
+    bool lost_backing; /* the header names another than the node has */
 
     BlockNode *node, *file, *backing;
     Qcow2Header header;
@@ -200,6 +207,8 @@ bool qcow2_succeeded(int ret, const char *what, Error **errp);
 
 /* ---- header.c ---- */
 
+/* False if @fd is no image that could be opened. */
+bool qcow2_header_peek(int fd, Qcow2Header *header);
 bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp);
 void qcow2_header_free(Qcow2Header *header);
 /* Each is atomic, changes s->header too, and has reached stable storage if it succeeds. */
@@ -373,6 +382,13 @@ void qcow2_wait_for_users(Qcow2 *s);
 
 /* Open the backing file that the header names, unless the options say otherwise. */
 bool qcow2_open_backing(Qcow2 *s, Error **errp);
+/* The same in place of the one that the drained, inactive node has. */
+bool qcow2_reopen_backing(Qcow2 *s, Error **errp);
+
+/* ---- backing-rules.c ---- */
+
+/* A descriptor of the file @path that the header of @node names, or -1 if it may not. */
+int qcow2_admit_backing(const BlockNode *node, const char *path, Error **errp);
 
 /* ---- resize.c ---- */
 

@@ -4,7 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/record/record-internal.h"
-#include "util/fd-store.h"
+#include "util/own-files.h"
+#include "util/service.h"
 
 /* How long the last server's locks wait for a guest that may be gone. */
 #define INHERITED_SECONDS 30
@@ -22,7 +23,7 @@ static gboolean drop_inherited(void *opaque)
 void record_end_start(void)
 {
     starting = false;
-    if (fd_store_exists()) {
+    if (service_is_managed()) {
         g_timeout_add_seconds(INHERITED_SECONDS, drop_inherited, NULL);
     }
 }
@@ -70,8 +71,7 @@ static bool refuse_merged(const BlockNode *node, const Marker *marker, Error **e
     return false;
 }
 
-/* *@errp has the cause. */
-static bool refuse(const char *name, const Marker *marker, Error **errp)
+bool follow_refuse(const char *name, const Marker *marker, Error **errp)
 {
     g_autofree char *quoted = g_shell_quote(name);
 
@@ -160,6 +160,13 @@ static void wake_with(BlockNode *node, const BlockNode *old)
     }
 }
 
+bool follow_is_allowed(const BlockNode *node, const Marker *marker, Error **errp)
+{
+    WITHOUT_BQL();
+
+    return own_files_follow(block_node_filename(node), marker->peer, !node->read_only, errp);
+}
+
 static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error **errp)
 {
     bool moved = marker->state == MARKER_MOVED;
@@ -173,6 +180,9 @@ static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error *
     }
     if (moved && g_str_equal(marker->peer_format, MARKER_UNKNOWN)) {
         error_set(errp, 0, "it takes options to open that");
+        return NULL;
+    }
+    if (!follow_is_allowed(node, marker, errp)) {
         return NULL;
     }
     peer = block_open_like(node, marker->peer, moved ? marker->peer_format : "qcow2", !moved, NULL,
@@ -282,6 +292,7 @@ static bool follow(BlockNode *node, Marker *marker, BlockNode **next, Error **er
                     : "'%s' has the overlay '%s', which is served instead",
                 block_node_filename(node), marker->peer);
     wake_with(peer, node);
+    note_of(block_protocol(peer))->is_successor = true;
     *next = peer;
     /* At once, since the disk may have moved on into one of its backing files. */
     if (!block_node_users(node)) {
@@ -300,7 +311,7 @@ static bool check_not_replaced(const BlockNode *node, Error **errp)
         return block_descriptor(node) < 0;
     }
     return !marker.state || unproven("it has been replaced since", errp) ||
-           refuse(name, &marker, errp);
+           follow_refuse(name, &marker, errp);
 }
 
 /* Whoever had the images while they were inactive may have committed an overlay. */
@@ -322,7 +333,7 @@ static bool check_still_overlaid(BlockNode *top, Error **errp)
             return false;
         }
         if (!prove(base, &marker, errp)) {
-            return refuse(block_node_filename(base), &marker, errp);
+            return follow_refuse(block_node_filename(base), &marker, errp);
         }
         note_of(base)->frozen = marker.state == MARKER_FROZEN;
     }
@@ -356,73 +367,7 @@ bool follow_markers(BlockEdge *edge, Error **errp)
         } else if (follow(node, &marker, &next, errp)) {
             continue;
         }
-        return refuse(block_node_filename(node), &marker, errp);
+        return follow_refuse(block_node_filename(node), &marker, errp);
     }
     return true;
-}
-
-/* ---- Images that are gone ---- */
-
-static bool peer_is_there(const Marker *marker, Error **errp)
-{
-    struct stat st;
-
-    if (g_str_equal(marker->peer_format, MARKER_UNKNOWN)) {
-        return error_setg(errp, "it takes options to open that");
-    }
-    if (stat(marker->peer, &st)) {
-        return error_setg_errno(errp, errno, "cannot find that");
-    }
-    return !S_ISREG(st.st_mode) || st.st_ino == marker->peer_identity ||
-           error_setg(errp, "that is no longer the same file");
-}
-
-/* What a node of any format takes. */
-static json_t *common_options(json_t *opts)
-{
-    static const char *const keys[] = { "node-name", "cache",       "read-only", "auto-read-only",
-                                        "active",    "force-share", "discard",   "detect-zeroes" };
-    json_t *common = json_object();
-
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
-        json_object_set(common, keys[i], json_object_get(opts, keys[i]));
-    }
-    return common;
-}
-
-json_t *record_redirect(json_t *opts, Error **errp)
-{
-    json_t *file = json_object_get(opts, "file"), *redirected;
-    const char *path = json_string_value(json_object_get(file ?: opts, "filename"));
-    g_auto(Marker) marker = { 0 };
-    WITHOUT_BQL();
-
-    if (!path && json_is_object(file)) {
-        file = record_redirect(file, errp);
-        redirected = file ? json_copy(opts) : NULL;
-        json_object_set_new(redirected, "file", file);
-        return redirected;
-    }
-    if (!path || g_file_test(path, G_FILE_TEST_EXISTS)) {
-        return json_incref(opts);
-    }
-    if (!marker_read_by_name(path, &marker, errp) ||
-        (marker.state && !follow_deleted(&marker, errp))) {
-        return NULL;
-    }
-    if (marker.state != MARKER_MOVED) {
-        return json_incref(opts);
-    }
-    /* Some other node may give a bare file its format. */
-    if (!peer_is_there(&marker, errp) || (!file && !g_str_equal(marker.format, "raw") &&
-                                          !error_setg(errp, "its format is another node's"))) {
-        refuse(path, &marker, errp);
-        return NULL;
-    }
-    note_report("'%s' has moved to '%s', which is served instead", path, marker.peer);
-    redirected = common_options(opts);
-    json_object_update_new(redirected, json_pack("{ss s{ss so}}", "driver", marker.peer_format,
-                                                 "file", "driver", "file", "filename",
-                                                 json_string_nocheck(marker.peer)));
-    return redirected;
 }

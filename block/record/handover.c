@@ -49,14 +49,9 @@ json_t *record_list_images(bool for_file)
     return disks;
 }
 
-static const char *member(json_t *image, const char *key)
-{
-    return json_string_value(json_object_get(image, key));
-}
-
 static bool check_unwritten(const BlockNode *node, json_t *image, StampTime time, Error **errp)
 {
-    const char *then = member(image, "stamp");
+    const char *then = opts_text(image, "stamp");
     g_autofree char *now = then ? content_stamp(node, time) : NULL;
     g_autofree char *quoted = g_shell_quote(block_node_filename(node));
 
@@ -80,7 +75,7 @@ static const char *find_owner(const char *id)
     json_t *chain;
 
     json_object_foreach (expected, name, chain) {
-        if (id && !g_strcmp0(member(json_array_get(chain, 0), "id"), id)) {
+        if (id && !g_strcmp0(opts_text(json_array_get(chain, 0), "id"), id)) {
             return name;
         }
     }
@@ -94,7 +89,7 @@ static bool check_image(const BlockNode *node, json_t *chain, StampTime time, Er
     size_t i;
 
     json_array_foreach (chain, i, image) {
-        if (id && !g_strcmp0(member(image, "id"), id)) {
+        if (id && !g_strcmp0(opts_text(image, "id"), id)) {
             return check_unwritten(node, image, time, errp);
         }
     }

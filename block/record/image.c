@@ -27,14 +27,20 @@ static char *choose_directory(void)
                : g_build_filename(g_get_user_state_dir(), "virtlane", NULL);
 }
 
+static char *state_directory;
+
+void record_set_directory(const char *path)
+{
+    state_directory = g_canonicalize_filename(path, NULL);
+}
+
 const char *record_directory(void)
 {
-    static char *directory;
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     MUTEX_GUARD(&lock);
 
-    directory = directory ?: choose_directory();
-    return directory;
+    state_directory = state_directory ?: choose_directory();
+    return state_directory;
 }
 
 char *state_path(const char *directory, const char *key, const char *suffix)
@@ -44,35 +50,14 @@ char *state_path(const char *directory, const char *key, const char *suffix)
     return g_strconcat(directory, "/", hash, suffix, NULL);
 }
 
-static int sync_directory_of(const char *path)
-{
-    g_autofree char *name = g_path_get_dirname(path);
-    AUTO_CLOSE int fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    return fd < 0 || fsync(fd) < 0 ? errno : 0;
-}
-
 int state_store(const char *path, const char *text, mode_t mode)
 {
     WITHOUT_BQL();
-    g_autofree char *temporary = g_strconcat(path, ".XXXXXX", NULL);
-    AUTO_CLOSE int fd = -1;
 
     if (g_str_has_prefix(path, record_directory())) {
         g_mkdir_with_parents(record_directory(), RECORD_DIRECTORY_MODE);
     }
-    fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0);
-    if (fd < 0) {
-        return errno;
-    }
-    if (fchmod(fd, mode) < 0 || dprintf(fd, "%s", text) < 0 || fsync(fd) < 0 ||
-        rename(temporary, path) < 0) {
-        int code = errno;
-
-        unlink(temporary);
-        return code;
-    }
-    return sync_directory_of(path);
+    return file_store(path, text, mode);
 }
 
 int state_remove(const char *path)
@@ -82,7 +67,7 @@ int state_remove(const char *path)
     if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
         return 0;
     }
-    return unlink(path) < 0 ? errno : sync_directory_of(path);
+    return unlink(path) < 0 ? errno : file_sync_directory_of(path);
 }
 
 static char *record_path(const BlockNode *node, const char *suffix)
@@ -144,6 +129,11 @@ static char *read_value(const char *directory, const char *name)
                : NULL;
 }
 
+char *state_boot_id(void)
+{
+    return read_value("/proc/sys/kernel/random", "boot_id");
+}
+
 /* What names the device at the sysfs @directory from one boot to the next, or NULL. */
 static char *device_key(const char *directory)
 {
@@ -179,34 +169,45 @@ static void find_device(Image *image, dev_t number)
         g_strdup_printf("/sys/dev/block/%u:%u", major(number), minor(number));
     g_autofree char *key = device_key(directory);
     /* A number may be another device's after the next boot, so the marker is of this boot only. */
-    g_autofree char *boot = key ? NULL : read_value("/proc/sys/kernel/random", "boot_id");
+    g_autofree char *boot = key ? NULL : state_boot_id();
 
     image->identity = boot ? g_ascii_strtoull(boot, NULL, 16) : 0;
     image->place = marker_path(key ?: directory);
 }
 
-Image image_find(const BlockNode *node)
+Image image_of_descriptor(int fd, const char *given)
 {
-    WITHOUT_BQL();
-    Image image = { .protocol = block_protocol(node), .fd = -1 };
-    const BlockDriver *driver = image.protocol->driver;
-    const char *given = block_node_filename(node);
-    int fd = block_descriptor(node);
+    Image image = { .fd = -1 };
     struct stat st;
 
-    if (fd < 0 || fstat(fd, &st) < 0) {
-        image.name = g_strdup(driver->identity ? driver->identity(image.protocol) : given);
-        image.place = marker_path(image.name);
-    } else if (S_ISBLK(st.st_mode)) {
+    if (fstat(fd, &st) < 0) {
+        return image;
+    }
+    if (S_ISBLK(st.st_mode)) {
         /* The link that named a device is more stable than the kernel's name for it. */
-        image.name = g_canonicalize_filename(given, NULL);
+        image.name = given ? g_canonicalize_filename(given, NULL) : NULL;
         find_device(&image, st.st_rdev);
     } else {
         image.fd = fd;
         image.links = st.st_nlink;
         image.identity = st.st_ino;
-        image.name = file_real_path(fd) ?: g_canonicalize_filename(given, NULL);
-        image.place = g_strconcat(image.name, RECORD_MARKER_SUFFIX, NULL);
+        image.name = file_real_path(fd) ?: given ? g_canonicalize_filename(given, NULL) : NULL;
+        image.place = image.name ? g_strconcat(image.name, RECORD_MARKER_SUFFIX, NULL) : NULL;
+    }
+    return image;
+}
+
+Image image_find(const BlockNode *node)
+{
+    WITHOUT_BQL();
+    const BlockNode *protocol = block_protocol(node);
+    const char *given = block_node_filename(node);
+    Image image = image_of_descriptor(block_descriptor(node), given);
+
+    image.protocol = protocol;
+    if (!image.name) {
+        image.name = g_strdup(protocol->driver->identity ? protocol->driver->identity(protocol) : given);
+        image.place = marker_path(image.name);
     }
     return image;
 }

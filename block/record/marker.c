@@ -1,24 +1,17 @@
 /*
  * The marker of an image whose disk goes on in another.
  *
- * It belongs to the image and not to a name for it: an extended attribute of the file, or else a
- * file next to its real path. A block device or a network image has a file in the state directory.
- * A copy there, for the image's name, tells when the image has been deleted or replaced.
+ * A copy in the state directory, for the image's name, tells when the image has been deleted or
+ * replaced.
  * The places and the text are a released format, which docs/records.md describes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/record/record-internal.h"
+#include "util/file.h"
 
-#include <fcntl.h>
-#include <linux/limits.h>
-#include <sys/xattr.h>
-
-#define ATTRIBUTE "user.virtlane.marker"
 #define NAME_SUFFIX ".virtlane-name"
-#define TEXT_MAX (PATH_MAX + 256)
-/* Everybody who opens the image has to be able to read it, whatever the umask. */
-#define MARKER_MODE (S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH)
+#define RENEWED_SUFFIX ".virtlane-renewed"
 
 enum {
     FIELD_VERSION,
@@ -88,70 +81,6 @@ static bool parse(const char *text, Marker *marker)
            parse_uint(fields[FIELD_PEER_IDENTITY], &marker->peer_identity);
 }
 
-/* This and load() return the length of the text, or -errno: -ENOENT if there is no marker. */
-static ssize_t load_file(const char *path, char *text, Marker *marker)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    ssize_t length = fd < 0 ? -1 : read(fd, text, TEXT_MAX);
-    int code = errno;
-
-    g_free(marker->place);
-    marker->place = g_strdup(path);
-    /* One that is there and cannot be read, as in the sandbox, must not pass for none. */
-    if (length < 0 && (code == ENAMETOOLONG || !g_file_test(path, G_FILE_TEST_EXISTS))) {
-        return -ENOENT;
-    }
-    return length >= 0 ? length : -code;
-}
-
-/* Listing needs no permission, so it still works when the image has got another owner or mode. */
-static bool has_attribute(int fd)
-{
-    g_autofree char *names = NULL;
-    ssize_t length;
-
-    if (fd < 0 || fgetxattr(fd, ATTRIBUTE, NULL, 0) >= 0) {
-        return fd >= 0;
-    }
-    if (errno != EACCES && errno != EPERM) {
-        return errno != ENODATA && errno != ENOTSUP;
-    }
-    names = g_malloc(XATTR_LIST_MAX);
-    length = flistxattr(fd, names, XATTR_LIST_MAX);
-    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
-        if (g_str_equal(names + at, ATTRIBUTE)) {
-            return true;
-        }
-    }
-    return length < 0;
-}
-
-/* Where version 1 has the marker of a network image: by its address as that was spelt. */
-static char *spelt_place(const BlockNode *node)
-{
-    return block_descriptor(node) >= 0
-               ? NULL
-               : state_path(record_marker_directory(), block_node_filename(node),
-                            RECORD_MARKER_SUFFIX);
-}
-
-static ssize_t load(const BlockNode *node, char *text, Marker *marker)
-{
-    g_auto(Image) image = image_find(node);
-    g_autofree char *spelt = spelt_place(node);
-    ssize_t length;
-
-    if (has_attribute(image.fd)) {
-        length = fgetxattr(image.fd, ATTRIBUTE, text, TEXT_MAX);
-        if (length >= 0 || errno != ENODATA) {
-            return length >= 0 ? length : -errno;
-        }
-    }
-    /* Even where attributes work: the marker may be from a time when they did not. */
-    length = load_file(image.place, text, marker);
-    return length == -ENOENT && spelt ? load_file(spelt, text, marker) : length;
-}
-
 static bool understand(const char *name, const char *text, ssize_t length, Marker *marker,
                        Error **errp)
 {
@@ -160,7 +89,7 @@ static bool understand(const char *name, const char *text, ssize_t length, Marke
     }
     if (length < 0) {
         return error_setg_errno(errp, (int)-length, "cannot look for the marker of '%s' in '%s'",
-                                name, marker->place ?: ATTRIBUTE);
+                                name, marker->place ?: "its attributes");
     }
     error_setg(errp, "the snapshot marker of '%s' is damaged, or from a newer virtlane", name);
     marker_hint(marker, name, "if the image has no overlay", errp);
@@ -170,82 +99,101 @@ static bool understand(const char *name, const char *text, ssize_t length, Marke
 bool marker_read(const BlockNode *node, Marker *marker, Error **errp)
 {
     WITHOUT_BQL();
-    char text[TEXT_MAX + 1] = "";
+    char text[MARKER_TEXT_MAX + 1] = "";
+    int length = marker_load_text(node, text, &marker->place);
 
-    return understand(block_node_filename(node), text, load(node, text, marker), marker, errp);
+    return understand(block_node_filename(node), text, length, marker, errp);
 }
 
-/* The copies for @path: as it is spelt, and with the links that still lead somewhere resolved. */
-static char **name_places(const char *path)
-{
-    g_autofree char *spelt = g_canonicalize_filename(path, NULL);
-    g_autofree char *parent = g_path_get_dirname(path), *base = g_path_get_basename(path);
-    g_autofree char *directory = realpath(parent, NULL);
-    g_autofree char *real = realpath(path, NULL)
-                                ?: directory ? g_build_filename(directory, base, NULL)
-                                             : g_strdup(spelt);
-    char **places = g_new0(char *, 3);
+static bool searches_servers;
 
-    places[0] = state_path(record_directory(), spelt, NAME_SUFFIX);
-    places[1] = g_str_equal(real, spelt) ? NULL : state_path(record_directory(), real, NAME_SUFFIX);
-    return places;
+void marker_search_servers(void)
+{
+    searches_servers = true;
+}
+
+static void add_places(GPtrArray *places, const char *name, const char *suffix)
+{
+    g_autoptr(GDir) servers = searches_servers ? g_dir_open(record_marker_directory(), 0, NULL) : NULL;
+
+    g_ptr_array_add(places, state_path(record_directory(), name, suffix));
+    for (const char *entry; servers && (entry = g_dir_read_name(servers));) {
+        g_autofree char *directory = g_build_filename(record_marker_directory(), entry, NULL);
+        g_autofree char *place = state_path(directory, name, suffix);
+
+        if (g_file_test(place, G_FILE_TEST_EXISTS)) {
+            g_ptr_array_add(places, g_steal_pointer(&place));
+        }
+    }
+}
+
+/* The files for @path: as it is spelt, and with the links that still lead somewhere resolved. */
+static char **name_places(const char *path, const char *suffix)
+{
+    g_autofree char *spelt = g_canonicalize_filename(path, NULL), *real = file_resolve(path);
+    GPtrArray *places = g_ptr_array_new();
+
+    add_places(places, spelt, suffix);
+    if (!g_str_equal(real, spelt)) {
+        add_places(places, real, suffix);
+    }
+    g_ptr_array_add(places, NULL);
+    return (char **)g_ptr_array_free(places, false);
 }
 
 bool marker_read_by_name(const char *path, Marker *marker, Error **errp)
 {
     WITHOUT_BQL();
-    g_auto(GStrv) places = name_places(path);
-    char text[TEXT_MAX + 1] = "";
+    g_auto(GStrv) places = name_places(path, NAME_SUFFIX);
+    char text[MARKER_TEXT_MAX + 1] = "";
     ssize_t length = -ENOENT;
 
     for (char **place = places; *place && length == -ENOENT; place++) {
-        length = load_file(*place, text, marker);
+        length = marker_load_file(*place, text, &marker->place);
     }
     return understand(path, text, length, marker, errp);
 }
 
-/* ---- Writing. Functions that return int return 0 or an errno. ---- */
-
-static int sync_attributes(const Image *image)
+bool marker_name_is_renewed(const char *path)
 {
-    return -image->protocol->driver->sync_attributes(image->protocol);
+    WITHOUT_BQL();
+    g_auto(GStrv) places = name_places(path, RENEWED_SUFFIX);
+
+    return g_file_test(*places, G_FILE_TEST_EXISTS);
 }
 
-static bool store_text(const Image *image, const char *text, Error **errp)
-{
-    int code = image->fd < 0 ? ENOTSUP
-               : fsetxattr(image->fd, ATTRIBUTE, text, strlen(text), 0) < 0
-                   ? errno
-                   : sync_attributes(image);
-    bool forbidden = (code == EACCES || code == EPERM) && !has_attribute(image->fd);
+/* ---- Writing ---- */
 
-    if (code != ENOTSUP && !forbidden) {
-        return !code || error_setg_errno(errp, code, "cannot mark '%s'", image->name);
-    }
-    if (image->links > 1) {
-        error_setg(errp, "'%s' has hard links, and takes no extended attribute", image->name);
-        error_append_hint(errp, "remove the other links, through which no marker would be found");
-        return false;
-    }
-    code = state_store(image->place, text, MARKER_MODE);
-    if (code) {
-        error_setg_errno(errp, code, "cannot write '%s', the marker of '%s'", image->place,
-                         image->name);
-        error_append_hint(errp, "that directory has to exist, and be writable for the server");
-    }
-    return !code;
-}
-
-static void store_by_name(const char *path, const char *text)
+/* These two return 0 or an errno. */
+static int store_by_name(const char *path, const char *suffix, const char *text)
 {
-    g_auto(GStrv) places = name_places(path);
+    g_auto(GStrv) places = name_places(path, suffix);
     int code = 0;
 
     for (char **place = places; *place && !code; place++) {
         code = state_store(*place, text, MARKER_MODE);
     }
+    return code;
+}
+
+static int remove_by_name(const char *path, const char *suffix)
+{
+    g_auto(GStrv) places = name_places(path, suffix);
+    int code = 0;
+
+    for (char **place = places; *place && !code; place++) {
+        code = state_remove(*place);
+    }
+    return code;
+}
+
+void marker_renew_name(const char *path)
+{
+    WITHOUT_BQL();
+    int code = store_by_name(path, RENEWED_SUFFIX, path);
+
     if (code) {
-        warn_report("cannot write to '%s': %s; so keep '%s' until no options name it",
+        warn_report("cannot write to '%s': %s; so name '%s' in the options before a restart",
                     record_directory(), strerror(code), path);
     }
 }
@@ -257,12 +205,18 @@ bool marker_store(const BlockNode *node, const Marker *marker, Error **errp)
     g_autofree char *text = g_strdup_printf(
         "2 %s %s %" PRIu64 " %" PRIu64 " %s %s %s", state_names[marker->state], marker->format,
         image.identity, marker->peer_identity, marker->stamp, marker->peer_format, marker->peer);
+    int code = remove_by_name(marker->peer, RENEWED_SUFFIX);
 
-    if (!store_text(&image, text, errp)) {
+    if (code) {
+        return error_setg_errno(errp, code, "cannot write to '%s'", record_directory());
+    }
+    if (!marker_store_text(node, text, errp)) {
         return false;
     }
-    if (block_descriptor(node) >= 0) {
-        store_by_name(block_node_filename(node), text);
+    code = block_descriptor(node) < 0 ? 0 : store_by_name(block_node_filename(node), NAME_SUFFIX, text);
+    if (code) {
+        warn_report("cannot write to '%s': %s; so keep '%s' until no options name it",
+                    record_directory(), strerror(code), block_node_filename(node));
     }
     return true;
 }
@@ -295,33 +249,22 @@ bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *pee
 bool marker_remove_by_name(const char *path, Error **errp)
 {
     WITHOUT_BQL();
-    g_auto(GStrv) places = name_places(path);
+    int code = remove_by_name(path, NAME_SUFFIX);
 
-    for (char **place = places; *place; place++) {
-        int code = state_remove(*place);
-
-        if (code) {
-            return error_setg_errno(errp, code, "cannot remove '%s'", *place);
-        }
-    }
-    return true;
+    return !code || error_setg_errno(errp, code, "cannot remove the record of '%s' from '%s'", path,
+                                     record_directory());
 }
 
 bool marker_remove(const BlockNode *node, Error **errp)
 {
     WITHOUT_BQL();
-    g_auto(Image) image = image_find(node);
-    g_autofree char *spelt = spelt_place(node);
     int code;
 
     /* First, since a copy without its marker means that the image has been replaced. */
-    if (!spelt && !marker_remove_by_name(block_node_filename(node), errp)) {
+    if (block_descriptor(node) >= 0 && !marker_remove_by_name(block_node_filename(node), errp)) {
         return false;
     }
-    code = state_remove(image.place) ?: spelt ? state_remove(spelt) : 0;
-    if (!code && has_attribute(image.fd)) {
-        code = fremovexattr(image.fd, ATTRIBUTE) < 0 ? errno : sync_attributes(&image);
-    }
+    code = marker_remove_text(node);
     return !code || error_setg_errno(errp, code, "cannot remove the marker of '%s'",
                                      block_node_filename(node));
 }

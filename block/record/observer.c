@@ -62,6 +62,7 @@ static void closing(BlockNode *node)
     if (note) {
         note->tracking = note->merging = false;
         tracking_keep(node);
+        g_free(note->name);
         g_free(note->heir);
         g_clear_pointer(&node->note, g_free);
     }
@@ -85,13 +86,16 @@ const BlockObserver block_observer = {
     .describe = describe,
 };
 
-GPtrArray *record_successor_directories(void)
+GPtrArray *record_prepare_successors(void)
 {
     GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
     const BlockNode *node;
 
     /* No other thread changes the list yet. */
     TAILQ_FOREACH (node, &block_nodes, link) {
+        if (!node->read_only && !block_file_child(node)) {
+            marker_claim_places(node);
+        }
         if (node->active || node->read_only) {
             continue;
         }
@@ -103,7 +107,8 @@ GPtrArray *record_successor_directories(void)
         }
         /* What is wrong with a marker is said when the node becomes active. */
         if (marker_read(node, &marker, NULL) && marker.state && marker.state != MARKER_MERGED &&
-            follow_deleted(&marker, NULL) && g_file_test(marker.peer, G_FILE_TEST_EXISTS)) {
+            follow_deleted(&marker, NULL) && g_file_test(marker.peer, G_FILE_TEST_EXISTS) &&
+            follow_is_allowed(node, &marker, NULL)) {
             g_ptr_array_add(paths, g_path_get_dirname(marker.peer));
         }
     }

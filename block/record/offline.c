@@ -19,6 +19,7 @@ static BlockNode *open_path(const char *path, Error **errp)
 static bool find_marker(const char *path, BlockNode **node, Marker *marker, Error **errp)
 {
     *node = NULL;
+    marker_search_servers();
     if (g_file_test(path, G_FILE_TEST_EXISTS) &&
         (!(*node = open_path(path, errp)) || !marker_read(*node, marker, errp))) {
         return false;

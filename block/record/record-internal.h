@@ -15,6 +15,8 @@ typedef struct Note {
     bool marked;   /* and its marker says so */
     bool merging;  /* a commit writes to it */
     bool retired;  /* it has been made read-only, so that its stamp holds */
+    bool is_successor; /* a marker may lead to its file */
+    char *name;    /* of a passed file, when it became the disk */
     char *heir;    /* the name of a node that has taken its place in another way */
 
     bool tracking;     /* it has its recorded bitmaps, and the locks that they rely on */
@@ -44,6 +46,8 @@ typedef struct Image {
 } Image;
 
 Image image_find(const BlockNode *node);
+/* Without .protocol. With no name @given, .name and .place may be NULL. */
+Image image_of_descriptor(int fd, const char *given);
 void image_clear(Image *image);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Image, image_clear)
 
@@ -66,6 +70,8 @@ typedef enum StampTime {
  */
 char *image_stamp(const BlockNode *node, StampTime time);
 
+/* NULL if it cannot be read. */
+char *state_boot_id(void);
 /* The file in @directory for what is known by @key. */
 char *state_path(const char *directory, const char *key, const char *suffix);
 /* These two are atomic and durable, and return 0 or an errno. */
@@ -76,6 +82,24 @@ bool state_store_json(const BlockNode *node, const char *suffix, const json_t *r
                       Error **errp);
 /* NULL if there is none that this version can read. */
 json_t *state_load_json(const BlockNode *node, const char *suffix);
+
+/* ---- marker-place.c: where a marker's text is kept. Context: without the BQL. ---- */
+
+#define MARKER_TEXT_MAX (PATH_MAX + 256)
+/* Everybody who opens the image has to be able to read it, whatever the umask. */
+#define MARKER_MODE (S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH)
+
+/*
+ * These two return the length of the text, or -errno: -ENOENT if there is no marker. *@place
+ * becomes the file that was looked at last, if any.
+ */
+int marker_load_file(const char *path, char *text, char **place);
+int marker_load_text(const BlockNode *node, char *text, char **place);
+bool marker_store_text(const BlockNode *node, const char *text, Error **errp);
+/* Returns 0 or an errno. */
+int marker_remove_text(const BlockNode *node);
+/* Make those of a network image the server's own files. Context: start-up. */
+void marker_claim_places(const BlockNode *node);
 
 /* ---- marker.c: a durable note on an image, which says that the disk goes on in another ---- */
 
@@ -111,6 +135,15 @@ bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *pee
 bool marker_remove(const BlockNode *node, Error **errp);
 bool marker_remove_by_name(const char *path, Error **errp);
 
+/*
+ * A guest that started has been given the files that it found under the name @path. So the markers
+ * that lead there mean whatever has that name, until a new one is written.
+ */
+void marker_renew_name(const char *path);
+bool marker_name_is_renewed(const char *path);
+/* From now on the copies in the directories of confined servers count too. For the tools. */
+void marker_search_servers(void);
+
 bool marker_leads_to(const Marker *marker, const BlockNode *peer);
 /* Hint at how the operator removes the marker of the image @name, @when. */
 void marker_hint(const Marker *marker, const char *name, const char *when, Error **errp);
@@ -120,8 +153,22 @@ void marker_hint(const Marker *marker, const char *name, const char *when, Error
 BlockNode *follow_resolve(BlockNode *node, const BlockUser *user, Error **errp);
 /* Lead the user at @edge to the image that has the disk now, or refuse. */
 bool follow_markers(BlockEdge *edge, Error **errp);
+/* Whether the marker of @node leads to a file that this server may have. */
+bool follow_is_allowed(const BlockNode *node, const Marker *marker, Error **errp);
+/* Hint at what to do about the marker of @name. *@errp has the cause. Returns false. */
+bool follow_refuse(const char *name, const Marker *marker, Error **errp);
 /* Skip the successors that have been deleted after a further move. */
 bool follow_deleted(Marker *marker, Error **errp);
+
+/* ---- guest.c ---- */
+
+/* The guests on @old may be given @heir from now on. */
+void guest_record_succeed(const BlockNode *old, const BlockNode *heir);
+
+/* ---- renew.c ---- */
+
+/* Give @blk, which has no request in flight, the files that have its images' names now. */
+bool renew_images(BlockBackend *blk, Error **errp);
 
 /* ---- handover.c ---- */
 

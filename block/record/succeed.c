@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/record/record-internal.h"
+#include "util/own-files.h"
 
 static bool is_local_or_network(const BlockNode *node)
 {
@@ -54,6 +55,23 @@ static bool make_current(BlockNode *node, Error **errp)
     return marker_remove(node, errp);
 }
 
+/* Before the marker that leads to @heir, so that whoever follows it is not refused. */
+static bool announce(const BlockNode *old, BlockNode *heir, Error **errp)
+{
+    g_auto(Image) image = image_find(old);
+    Note *note = note_of(block_protocol(heir));
+    char *name = record_image_name(heir);
+
+    g_free(note->name);
+    note->name = name;
+    note->is_successor = true;
+    guest_record_succeed(old, heir);
+    WITHOUT_BQL();
+
+    return block_descriptor(heir) < 0 || heir->read_only ||
+           own_files_succeed(image.name, block_descriptor(heir), errp);
+}
+
 /* ---- Snapshots ---- */
 
 bool record_freeze(BlockNode *base, BlockNode *top, Error **errp)
@@ -63,7 +81,7 @@ bool record_freeze(BlockNode *base, BlockNode *top, Error **errp)
     note->marked = image_is_exported(base);
     note->overlaid = note->frozen = true;
     if (!make_current(top, errp) ||
-        (note->marked && !marker_write(base, MARKER_FROZEN, top, errp))) {
+        (note->marked && (!announce(base, top, errp) || !marker_write(base, MARKER_FROZEN, top, errp)))) {
         record_thaw(base);
         return false;
     }
@@ -145,7 +163,7 @@ bool record_leave(BlockNode *old, BlockNode *heir, Error **errp)
     }
     /* A read-only image may be other disks' too, and does not go out of date. */
     if ((image_is_exported(old) || note_peek(heir)->marked) && !old->temporary && !old->read_only &&
-        (!retire(old, errp) || !marker_write(old, MARKER_MOVED, heir, errp))) {
+        (!announce(old, heir, errp) || !retire(old, errp) || !marker_write(old, MARKER_MOVED, heir, errp))) {
         record_stay(old);
         return false;
     }

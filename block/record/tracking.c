@@ -7,7 +7,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/record/record-internal.h"
-#include "util/fd-store.h"
+#include "util/service.h"
 
 #define RECORD_SUFFIX ".virtlane-bitmaps"
 #define KEPT_BITMAP "bitmap"
@@ -177,7 +177,7 @@ void tracking_keep(BlockNode *node)
 {
     const Note *note = note_peek(node);
     bool provable =
-        fd_store_exists() && node->note && block_protocol(node)->fenced && guest_runs_on(node);
+        service_is_managed() && node->note && block_protocol(node)->fenced && guest_runs_on(node);
     bool bitmaps = provable && note->tracking && has_recorded(node, true);
     bool lock = bitmaps || (provable && note->merging && note->marked);
 
@@ -325,7 +325,7 @@ void tracking_begin(BlockNode *node)
         return;
     }
     if (!note_peek(node)->tracking) {
-        bool may_be_kept = fd_store_exists() && block_descriptor(node) >= 0;
+        bool may_be_kept = service_is_managed() && block_descriptor(node) >= 0;
         g_autofree char *chain = NULL;
 
         record = state_load_json(node, RECORD_SUFFIX);

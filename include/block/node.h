@@ -73,9 +73,14 @@ bool block_file_is_in_use(int fd);
 void block_set_start_inactive(bool inactive);
 
 /*
- * The format that the first bytes of the file @path claim, or NULL if they claim none or cannot be
- * read. A guest can write any header to a raw image: this is a ground to refuse, never to open.
+ * The format that the first bytes of a file claim, or NULL if they claim none or cannot be read. A
+ * guest can write any header to a raw image: this is a ground to refuse, never to open.
  */
-const char *block_probe_file(const char *path);
+const char *block_probe_fd(int fd);
 /* The same for an open node. */
 const char *block_probe_node(BlockNode *node);
+/* The format that the ending of @path settles, which no guest can change; or NULL. */
+const char *block_format_by_name(const char *path);
+
+/* Follow no header to a backing file outside these files and directories. NULL: no limit. */
+void block_confine_backing_files(char *const *paths, size_t count);

@@ -18,3 +18,9 @@ typedef struct Qcow2Layout {
 GBytes *qcow2_new_image(const Qcow2Layout *layout, uint64_t *file_size, Error **errp);
 /* Write one with the usual layout to the empty file @fd. @backing and its @format may be NULL. */
 bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp);
+
+/*
+ * The real paths of the backing files that the headers name, from the image @path down and as far
+ * as they can be read, with NULL at the end. No rule is applied.
+ */
+char **qcow2_read_chain(const char *path);

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "block/node.h"
+#include "block/backend.h"
 
 /* Ends the name of a marker that is a file. */
 #define RECORD_MARKER_SUFFIX ".virtlane-marker"
@@ -18,14 +18,46 @@
 const char *record_marker_directory(void);
 /* Where the other records are: the same, unless only root could write there. */
 const char *record_directory(void);
-/* Where the inactive images have their successors, and where a snapshot would be: beside them. */
-GPtrArray *record_successor_directories(void);
+/* Use @path for those. Context: before the first call of that. */
+void record_set_directory(const char *path);
+/*
+ * Make what the open images will need the server's own files. Returns the directories where the
+ * inactive ones have their successors, and where a snapshot would be: beside them. Context: start-up.
+ */
+GPtrArray *record_prepare_successors(void);
 
 /* Until this is called, even a reader that names a frozen node gets its overlay. */
 void record_end_start(void);
-/* blockdev-add's @opts, or if their file is gone since its disk has moved, those for the new one.
+/* As block_node_add(), or if the file of @opts cannot lead to its disk any more, for the new one. */
+BlockNode *record_add_node(json_t *opts, Error **errp);
+
+/*
+ * Whether an image that was given no format may be opened as raw; if so, it may for good. @option,
+ * such as "format=", is for the hint. The second is for a network image.
  */
-json_t *record_redirect(json_t *opts, Error **errp);
+bool record_settle_raw_file(const char *path, bool writable, const char *option, Error **errp);
+bool record_settle_raw_node(BlockNode *node, const char *option, Error **errp);
+
+/* ---- For an export: which files its guest was given ---- */
+
+typedef struct GuestRecord GuestRecord;
+
+/* For the guests that connect to @socket, and get the borrowed BlockBackends in @disks. */
+GuestRecord *guest_record_open(const char *socket, const GPtrArray *disks);
+void guest_record_close(GuestRecord *record);
+/*
+ * The process @pid has connected. Unless it is the guest that runs, the disks get the files that
+ * have their names now. It then needs a new file at @announcement, if that is not NULL.
+ */
+bool guest_record_greet(GuestRecord *record, pid_t pid, const char *announcement, Error **errp);
+/* The disks are active, and about to be served to it. Fails if it has had other files. */
+bool guest_record_admit(GuestRecord *record, Error **errp);
+/* After that has failed: see whether the names lead to the right files by now. */
+void guest_record_look_again(GuestRecord *record);
+/* Unless a guest or a job is on the claimed @blk, give it the files that a new guest would get. */
+bool guest_record_refresh(BlockBackend *blk, Error **errp);
+/* It has hung up of its own accord; if @tidily, then after stopping the device. */
+void guest_record_part(GuestRecord *record, bool tidily);
 
 /* ---- For a machine whose guest is saved, or handed over ---- */
 

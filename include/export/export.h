@@ -14,6 +14,12 @@
 void export_prepare(const char *name);
 /* From the arguments of block-export-add, which are borrowed. */
 bool export_add(json_t *opts, Error **errp);
+/* Makes what the export of @opts needs. */
+typedef bool ExportPrepareFn(json_t *opts, Error **errp);
+/* At start-up that has failed for @why, which is taken. Say so, and keep its socket. */
+void export_defer(json_t *opts, Error *why, ExportPrepareFn *prepare);
+/* After start-up: try those again and again. */
+bool export_retry_deferred(Error **errp);
 /* Unless @hard, it fails while a client is connected. May release the BQL while it waits. */
 bool export_del(const char *id, bool hard, Error **errp);
 /* Finish what is in flight, and remove every export. May release the BQL while it waits. */

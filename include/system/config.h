@@ -77,12 +77,6 @@ const char *config_text(const Config *config, Section section, const char *key);
 /* Put the source of that entry, if there is one, before the error. Returns false. */
 bool config_blame(const Config *config, Section section, const char *key, Error **errp);
 
-/* The member @key of @opts if it is a string, else NULL. */
-static inline const char *opts_text(json_t *opts, const char *key)
-{
-    return json_string_value(json_object_get(opts, key));
-}
-
 /* Whether the member @key is true, in any spelling. */
 bool opts_is_on(json_t *opts, const char *key);
 /* Nothing is set if @text is NULL. It may be any bytes, as a path may. */

@@ -18,7 +18,7 @@ typedef struct SandboxDirs {
 typedef struct SandboxOptions {
     OnOffAuto enable;
     SandboxDirs dirs;
-    char *user;
+    char *user, *state;
 } SandboxOptions;
 
 extern const Prop sandbox_props[], run_with_props[];

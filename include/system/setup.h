@@ -21,7 +21,7 @@ typedef struct ProcessOptions {
     uint32_t quit_timeout_s;
     bool daemonize, paused, no_reboot, no_shutdown, nographic, nodefaults;
     bool console; /* an input wants a console, wherever there is room for one */
-    bool skip_unsupported, snapshot;
+    bool skip_unsupported, snapshot, keep_going;
 } ProcessOptions;
 
 /* SECTION_MACHINE */

@@ -14,7 +14,7 @@
 
 /*
  * As open(), and close-on-exec. A new file gets the mode 0666, less the umask. The error's code is
- * the errno.
+ * the errno. What the sandbox forbids, the keeper opens if it is one of the server's own files.
  *
  * From a set, a regular file or a block device has @flags, and an open file description whose locks
  * nobody else uses. O_CREAT and O_EXCL mean nothing there.
@@ -32,6 +32,15 @@ bool file_is_same(int fd, const struct stat *other);
 char *file_real_path(int fd);
 /* A path by which open() reaches the file of @fd again, if permissions and the sandbox allow. */
 char *file_proc_path(int fd);
+
+/* Absolute, with the links resolved that lead somewhere. The file need not exist. */
+char *file_resolve(const char *path);
+/* Whether @path is @place, or below it. Both are real paths. */
+bool file_is_within(const char *path, const char *place);
+
+/* These two return 0 or an errno. The second replaces the file, atomically and durably. */
+int file_sync_directory_of(const char *path);
+int file_store(const char *path, const char *text, mode_t mode);
 
 /* Zero if there is none. */
 struct timespec file_mtime(int fd);

@@ -207,3 +207,9 @@ bool props_apply(const Prop *props, void *obj, json_t *opts, Error **errp);
 bool parse_bool(const char *text, bool *value);
 bool parse_uint(const char *text, uint64_t *value);
 bool parse_size(const char *text, uint64_t unit, uint64_t *value);
+
+/* The member @key of @opts if it is a string, else NULL. */
+static inline const char *opts_text(json_t *opts, const char *key)
+{
+    return json_string_value(json_object_get(opts, key));
+}

@@ -16,7 +16,7 @@ typedef enum SocketAddressType {
 
 typedef struct SocketAddress {
     SocketAddressType type;
-    char *host, *port; /* an empty host is every address to listen on, and this one to connect to */
+    char *host, *port; /* an empty host is this one to connect to, and refused to listen on */
     bool keep_alive;
     OnOffAuto ipv4, ipv6;
     char *path;

@@ -13,9 +13,8 @@
 
 #define SOCKET_MAX_FDS 8
 #define SOCKET_BACKLOG 128
+#define SOCKET_MODE_PRIVATE 0600
 #define SOCKET_CONNECT_TIMEOUT_S 5
-/* Where systemd puts the sockets that it passes. */
-#define LISTEN_FDS_START 3
 
 /* Who may connect. -1 leaves the owner or the group alone. */
 typedef struct SocketAccess {
@@ -26,7 +25,7 @@ typedef struct SocketAccess {
 
 /*
  * Listen on @path. A stale socket there is replaced; a live one, or another kind of file, is
- * refused. Nobody can connect before @access applies; NULL leaves it to the umask.
+ * refused. Nobody can connect before @access applies; NULL is for the owner alone.
  */
 int unix_listen(const char *path, const SocketAccess *access, Error **errp);
 int unix_connect(const char *path, Error **errp);
@@ -40,10 +39,6 @@ int fd_inherited(const char *name, Error **errp);
 /* The same for a listening socket. */
 int socket_inherited(const char *name, Error **errp);
 bool socket_is_listening(int fd);
-/* The name of each descriptor that systemd passed to this very process, in order. */
-char **socket_passed_names(void);
-/* How many sockets systemd passed to this very process. */
-unsigned socket_activated_count(void);
 
 /*
  * How a transfer waits for its peer. With one, the socket never blocks, even if the peer has it too

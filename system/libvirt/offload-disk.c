@@ -4,35 +4,32 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/record.h"
+#include "block/node.h"
+#include "block/qcow2.h"
 #include "hw/core/machine-type.h"
 #include "system/libvirt/offload-internal.h"
-#include "util/main-loop.h"
-#include "util/socket.h"
 
 #define VHOST_USER_QUEUES_MAX 256
 #define VIRTIO_DISKS_MAX 1024
 #define CEPH_KEY_ID "ceph-key"
 
-/* What stays in the domain. */
-static const char *const guest_elements[] = { "target", "boot", "alias", "acpi", "address", NULL };
+const char *const offload_guest_elements[] = { "target", "boot", "alias", "acpi", "address", NULL };
 static const char *const guest_driver_attributes[] = { "queues",      "queue_size", "event_idx",
                                                        "packed",      "iommu",      "ats",
                                                        "page_per_vq", NULL };
 
-static const char *disk_name(Xml *xml, xmlNode *disk)
+const char *offload_disk_name(Xml *xml, xmlNode *disk)
 {
     return xml_text(xml, xml_peek(disk, "target"), "dev");
 }
 
-/* The first <disk> of each name. */
-static GHashTable *index_disks(Domain *dom)
+GHashTable *offload_index_disks(Domain *dom)
 {
     GHashTable *disks = g_hash_table_new(g_str_hash, g_str_equal);
     unsigned on_virtio = 0;
 
     XML_FOREACH (disk, dom->devices, "disk") {
-        const char *name = disk_name(&dom->xml, disk);
+        const char *name = offload_disk_name(&dom->xml, disk);
         const char *bus = xml_text(&dom->xml, xml_peek(disk, "target"), "bus");
 
         if (name && !g_hash_table_contains(disks, name)) {
@@ -67,11 +64,35 @@ static uint64_t queue_count(Xml *xml, xmlNode *driver)
                ?: xml_number(xml, vcpu, "current", vcpus, UINT32_MAX);
 }
 
+/* As libvirt makes it: vda is 0, vdz 25 and vdaa 26. */
+static const char *alias_of(Xml *xml, xmlNode *disk, const char *name)
+{
+    const char *own = xml_text(xml, xml_peek(disk, "alias"), "name");
+    unsigned number = 0;
+
+    for (name += MIN(strlen(name), strlen("vd")); g_ascii_islower(*name); name++) {
+        number = number * ('z' - 'a' + 1) + (*name - 'a' + 1);
+    }
+    return own && g_str_has_prefix(own, "ua-") ? own : xml_printf(xml, "virtio-disk%u", number - 1);
+}
+
+static bool has_override(Xml *xml, const char *alias)
+{
+    XML_FOREACH (override, xml->root, NULL) {
+        XML_FOREACH (device, override, NULL) {
+            if (xmlStrEqual(override->name, (const xmlChar *)"override") && xml_has(xml, device, "alias", alias)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 /* Why QEMU has no vhost-user device to put in the disk's place, or NULL. */
 static const char *device_obstacle(Domain *dom, GHashTable *disks, xmlNode *disk)
 {
     Xml *xml = &dom->xml;
-    const char *bus = domain_disk_bus(dom, disk), *name = disk_name(xml, disk) ?: "";
+    const char *bus = domain_disk_bus(dom, disk), *name = offload_disk_name(xml, disk) ?: "";
     const char *device = xml_text(xml, disk, "device") ?: "disk";
     xmlNode *driver = xml_peek(disk, "driver");
 
@@ -87,6 +108,9 @@ static const char *device_obstacle(Domain *dom, GHashTable *disks, xmlNode *disk
     if (name[strspn(name, G_CSET_a_2_z G_CSET_DIGITS)] ||
         g_hash_table_lookup(disks, name) != disk) {
         xml_fail(xml, disk, "the target '%s' is not a name such as vda, or is used twice", name);
+    }
+    if (has_override(xml, alias_of(xml, disk, name))) {
+        return "a <qemu:override> sets properties that a vhostuser disk may not have";
     }
     if (!is_on_pci(xml, disk)) {
         return "libvirt's vhostuser disks are PCI devices";
@@ -109,7 +133,7 @@ static const char *translate(Domain *dom, xmlNode *disk, json_t *opts)
 
     json_array_clear(config->unsupported);
     json_array_clear(config->skipped);
-    for (const char *const *name = guest_elements; *name; name++) {
+    for (const char *const *name = offload_guest_elements; *name; name++) {
         xml_use_all(xml_peek(disk, *name));
     }
     for (const char *const *name = guest_driver_attributes; *name; name++) {
@@ -145,14 +169,14 @@ static const char *supply_key(Offload *offload, json_t *node)
         return supply_key(offload, json_object_get(node, "file"))
                    ?: supply_key(offload, json_object_get(node, "backing"));
     }
-    if (!offload->request->ceph_key) {
+    if (!offload->ceph_key) {
         return "libvirt keeps its Ceph key; name a file that has the key with --ceph-key";
     }
     if (!offload->ceph_secret) {
         offload->ceph_secret = xml_printf(&offload->dom.xml, "%s", secret);
         json_array_append_new(offload->result->objects,
                               json_pack("{s:s, s:s, s:s, s:s}", "qom-type", "secret", "id",
-                                        CEPH_KEY_ID, "file", offload->request->ceph_key, "format",
+                                        CEPH_KEY_ID, "file", offload->ceph_key, "format",
                                         "base64"));
     }
     if (strcmp(secret, offload->ceph_secret) != 0) {
@@ -226,7 +250,33 @@ static void copy_iothreads(Offload *offload, xmlNode *disk, json_t *opts, json_t
     }
 }
 
-static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *node)
+/* What the headers name today, QEMU would open too. So that is what they may name from now on. */
+static void allow_present_chain(Offload *offload, const char *name, json_t *node)
+{
+    const char *path = opts_text(json_object_get(node, "file"), "filename");
+    json_t *backing = json_object_get(node, "backing");
+    g_auto(GStrv) chain = NULL;
+
+    if (json_is_object(backing)) {
+        allow_present_chain(offload, name, backing);
+    } else if (!backing && path && !g_strcmp0(opts_text(node, "driver"), "qcow2")) {
+        chain = qcow2_read_chain(path);
+        if (access(path, R_OK) && errno == EACCES) {
+            offload_note(offload, "%s: cannot read '%s' to find its backing files; run this as root", name, path);
+        }
+    }
+    for (char **file = chain; file && *file && g_utf8_validate(*file, -1, NULL); file++) {
+        g_autofree char *printable = g_strescape(*file, NULL);
+
+        if (file == chain) {
+            json_object_set_new(node, "allow-backing", json_array());
+        }
+        json_array_append_new(json_object_get(node, "allow-backing"), json_string(*file));
+        offload_note(offload, "%s has the backing file '%s'", name, printable);
+    }
+}
+
+static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *node, const char *socket)
 {
     static const XmlRename same[] = {
         { "serial", "serial" },
@@ -239,9 +289,9 @@ static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *no
     OffloadResult *result = offload->result;
     const char *name = opts_text(opts, "id"), *group = opts_text(node, "throttle-group");
     json_t *export =
-        json_pack("{s:s, s:s, s:s, s:{s:s, s:o}, s:b}", "type", "vhost-user-blk", "id", name,
-                  "node-name", name, "addr", "type", "fd", "str",
-                  json_sprintf("%zu", LISTEN_FDS_START + json_array_size(result->exports)),
+        json_pack("{s:s, s:s, s:s, s:{s:s, s:s}, s:s, s:b}", "type", "vhost-user-blk", "id", name,
+                  "node-name", name, "addr", "type", "fd", "str", socket, "announce",
+                  xml_printf(&offload->dom.xml, "%s/" OFFLOAD_ANNOUNCEMENT, offload->socket_dir),
                   "writable", !opts_is_on(node, "read-only"));
 
     for (size_t i = 0; i < G_N_ELEMENTS(same); i++) {
@@ -254,6 +304,7 @@ static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *no
     if (group) {
         need_object(offload, disk, group);
     }
+    allow_present_chain(offload, name, node);
     opts_set_text(node, "node-name", name);
     json_object_set_new(node, "active", json_false());
     json_array_append(result->blockdevs, node);
@@ -314,7 +365,7 @@ static void add_frontend(Xml *xml, xmlNode *place, xmlNode *original, const char
     for (const char *const *name = guest_driver_attributes; *name; name++) {
         copy_attribute(xml, xml_peek(original, "driver"), driver, *name);
     }
-    for (const char *const *name = guest_elements; *name; name++) {
+    for (const char *const *name = offload_guest_elements; *name; name++) {
         if (xml_peek(original, *name)) {
             xml_append(disk, xml_copy(xml_peek(original, *name)));
         }
@@ -325,9 +376,10 @@ static void add_frontend(Xml *xml, xmlNode *place, xmlNode *original, const char
 static const char *move_disk(Offload *offload, GHashTable *disks, xmlNode *disk)
 {
     Xml *xml = &offload->dom.xml;
-    const char *name = disk_name(xml, disk), *socket;
+    const char *name = offload_disk_name(xml, disk), *socket;
     g_autoptr(json_t) opts = opts_with_text("id", name);
     const char *obstacle = device_obstacle(&offload->dom, disks, disk);
+    xmlNode *frontend = g_hash_table_lookup(offload->frontends, name ?: ""), *original;
     json_t *node;
 
     if (!obstacle && xml_peek(disk, "transient")) {
@@ -344,9 +396,15 @@ static const char *move_disk(Offload *offload, GHashTable *disks, xmlNode *disk)
     }
     socket = offload_socket_path(offload, name);
     g_ptr_array_add(offload->result->sockets, g_strdup(socket));
-    add_export(offload, disk, opts, node);
+    add_export(offload, disk, opts, node, socket);
+    original = xml_append(offload->saved, xml_copy(disk));
+    if (frontend) {
+        xml_set(xml_peek(xml_replace(disk, xml_copy(frontend)), "source"), "path", socket);
+        return NULL;
+    }
+    g_ptr_array_add(offload->result->added, g_strdup(name));
     note_changes(offload, disk, opts);
-    add_frontend(xml, disk, xml_append(offload->saved, xml_copy(disk)), socket);
+    add_frontend(xml, disk, original, socket);
     return NULL;
 }
 
@@ -361,7 +419,7 @@ static void note_split_groups(Offload *offload)
             offload_note(offload,
                          "%s: it no longer shares the limits of the group '%s' with the "
                          "disks that moved",
-                         disk_name(xml, disk), group);
+                         offload_disk_name(xml, disk), group);
         }
     }
 }
@@ -369,79 +427,20 @@ static void note_split_groups(Offload *offload)
 void offload_disks(Offload *offload)
 {
     Xml *xml = &offload->dom.xml;
-    g_autoptr(GHashTable) disks = index_disks(&offload->dom);
+    g_autoptr(GHashTable) disks = offload_index_disks(&offload->dom);
     xmlNode *next;
 
     domain_add_iothreads(xml);
     for (xmlNode *disk = xml_peek(offload->dom.devices, "disk"); disk && !xml->error; disk = next) {
-        const char *name = disk_name(xml, disk), *obstacle;
+        const char *name = offload_disk_name(xml, disk), *obstacle;
 
         next = xml_next(disk->next, "disk");
         obstacle = move_disk(offload, disks, disk);
-        if (obstacle && !xml->error) {
+        if (obstacle && g_hash_table_contains(offload->frontends, name ?: "")) {
+            xml_fail(xml, NULL, "%s cannot stay offloaded: %s; --undo gives the disks back", name, obstacle);
+        } else if (obstacle && !xml->error) {
             offload_note(offload, "%s is left alone: %s", name, obstacle);
         }
     }
     note_split_groups(offload);
-}
-
-/* After a move or a snapshot, the image that the domain named is no longer the disk. */
-static void name_current_image(Offload *offload, xmlNode *disk, const char *target)
-{
-    Xml *xml = &offload->dom.xml;
-    xmlNode *source = xml_peek(disk, "source"), *driver = xml_peek(disk, "driver");
-    const char *named = xml_text(xml, source, "file") ?: xml_text(xml, source, "dev");
-    g_autofree char *path = g_strdup(named), *format = NULL;
-    g_autoptr(Error) err = NULL;
-    WITH_BQL();
-
-    if (named && !record_resolve(&path, &format, &err)) {
-        xml_fail(xml, NULL, "%s: %s", target, err->message);
-    } else if (format && !g_utf8_validate(path, -1, NULL)) {
-        xml_fail(xml, NULL, "%s has moved to a path that is not UTF-8", target);
-    } else if (format) {
-        bool is_file =
-            !g_str_has_prefix(path, "/dev/") || g_file_test(path, G_FILE_TEST_IS_REGULAR);
-
-        offload_note(offload, "%s is now in '%s', which the domain will name", target, path);
-        xml_set(disk, "type", is_file ? "file" : "block");
-        xml_replace(source, xml_element(xml, "source", is_file ? "file" : "dev", path, NULL));
-        xml_set(driver ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL)),
-                "type", format);
-        xml_remove(xml_peek(disk, "backingStore")); /* libvirt reads it from the image */
-    }
-}
-
-/* libvirt has given the disk an address since, or the user another place in the boot order. */
-static xmlNode *restore_disk(xmlNode *place, const xmlNode *original)
-{
-    xmlNode *current = xml_copy(place), *disk = xml_replace(place, xml_copy(original));
-
-    for (const char *const *name = guest_elements; *name; name++) {
-        if (xml_peek(current, *name)) {
-            xml_put(disk, xml_copy(xml_peek(current, *name)));
-        } else {
-            xml_remove(xml_peek(disk, *name));
-        }
-    }
-    xmlFreeNode(current);
-    return disk;
-}
-
-void offload_restore_disks(Offload *offload)
-{
-    Xml *xml = &offload->dom.xml;
-    g_autoptr(GHashTable) disks = index_disks(&offload->dom);
-
-    XML_FOREACH (original, offload->saved, "disk") {
-        const char *name = xml_required(xml, xml_peek(original, "target"), "dev");
-        xmlNode *current = g_hash_table_lookup(disks, name);
-
-        g_hash_table_remove(disks, name);
-        if (xml_has(xml, current, "type", "vhostuser")) {
-            name_current_image(offload, restore_disk(current, original), name);
-        } else {
-            offload_note(offload, "%s has been removed or replaced since, and stays so", name);
-        }
-    }
 }

@@ -24,6 +24,7 @@ static void share_backing(Offload *offload)
     if (xml_has(xml, xml_peek(backing, "access"), "mode", "shared")) {
         return;
     }
+    xml_remove(xml_peek(offload->saved, "memoryBacking") ?: xml_peek(offload->saved, NO_BACKING));
     xml_append(offload->saved, backing ? xml_copy(backing) : xml_element(xml, NO_BACKING, NULL));
     if (!backing) {
         xmlNode *place = xml_peek(xml->root, "currentMemory") ?: xml_peek(xml->root, "memory");

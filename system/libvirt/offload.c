@@ -8,12 +8,6 @@
 
 #include <sys/un.h>
 
-/* Users' domains keep this name, and the form of what is in it, for ever. */
-#define METADATA_URI "urn:virtlane:offload:1"
-#define ID_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-"
-#define ID_MAX 64
-#define ID_HASH_DIGITS 8
-
 void offload_note(Offload *offload, const char *fmt, ...)
 {
     va_list args;
@@ -36,19 +30,6 @@ const char *offload_socket_path(Offload *offload, const char *name)
     return path;
 }
 
-/* A name that has to be changed gets a hash, so that two domains never share a server. */
-static char *plain_id(const char *name)
-{
-    g_autofree char *id = g_strcanon(g_strndup(name, ID_MAX), ID_CHARACTERS, '_');
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, name, -1);
-
-    if (*id == '.') {
-        *id = '_';
-    }
-    return strcmp(id, name) ? g_strdup_printf("%s-%.*s", id, ID_HASH_DIGITS, hash)
-                            : g_steal_pointer(&id);
-}
-
 /* The label is USER:GROUP, with a plus before a number. */
 static char *static_user(Xml *xml)
 {
@@ -63,24 +44,14 @@ static char *static_user(Xml *xml)
     return NULL;
 }
 
-static xmlNode *find_saved(Xml *xml)
-{
-    XML_FOREACH (node, xml_peek(xml->root, "metadata"), NULL) {
-        if (node->ns && !g_strcmp0((const char *)node->ns->href, METADATA_URI)) {
-            return node;
-        }
-    }
-    return NULL;
-}
-
-static xmlNode *add_saved(Xml *xml, xmlNode *name, const char *id)
+static xmlNode *add_saved(Xml *xml, xmlNode *name)
 {
     xmlNode *metadata = xml_peek(xml->root, "metadata")
                             ?: xml_insert_after(xml_peek(xml->root, "uuid") ?: name,
                                                 xml_element(xml, "metadata", NULL));
-    xmlNode *saved = xml_append(metadata, xml_element(xml, "offload", "id", id, NULL));
+    xmlNode *saved = xml_append(metadata, xml_element(xml, "offload", NULL));
 
-    xmlSetNs(saved, xmlNewNs(saved, (const xmlChar *)METADATA_URI, (const xmlChar *)"virtlane"));
+    xmlSetNs(saved, xmlNewNs(saved, (const xmlChar *)OFFLOAD_METADATA_URI, (const xmlChar *)"virtlane"));
     return saved;
 }
 
@@ -94,26 +65,68 @@ static bool has_vhost_user_disk(Domain *dom)
     return false;
 }
 
+static bool is_copy(Offload *offload)
+{
+    return offload->saved && !offload->request->adopt && offload_is_copy(&offload->dom.xml, offload->saved);
+}
+
+/* The option @given, which is noted for the next run; or else that of the last. */
+static const char *remembered(Offload *offload, const char *key, const char *given)
+{
+    if (given) {
+        xml_set(offload->saved, key, given);
+    }
+    return xml_text(&offload->dom.xml, offload->saved, key);
+}
+
+/* Where an earlier run has put the sockets, or NULL. */
+static const char *earlier_socket_dir(Offload *offload)
+{
+    Xml *xml = &offload->dom.xml;
+    g_autoptr(GList) frontends = g_hash_table_get_values(offload->frontends);
+    g_autofree char *directory =
+        frontends ? g_path_get_dirname(xml_required(xml, xml_peek(frontends->data, "source"), "path")) : NULL;
+
+    return directory ? xml_printf(xml, "%s", directory) : NULL;
+}
+
+static void choose_socket_dir(Offload *offload)
+{
+    Xml *xml = &offload->dom.xml;
+    const char *earlier = earlier_socket_dir(offload);
+    bool again = offload->result->again;
+
+    offload->socket_dir = offload->request->socket_dir
+                              ?: again && earlier ? earlier : xml_printf(xml, OFFLOAD_SOCKET_ROOT "/%s", offload->result->id);
+    if (!again && !g_strcmp0(earlier, offload->socket_dir)) {
+        xml_fail(xml, NULL, "the other domain has its sockets in '%s'; give another --socket-dir", earlier);
+    }
+}
+
 /* This and undo() return whether there was something to change. */
 static bool move(Offload *offload, xmlNode *name)
 {
     Xml *xml = &offload->dom.xml;
     OffloadResult *result = offload->result;
+    bool was_offloaded = offload->saved, copy = is_copy(offload);
 
-    if (offload->saved) {
-        offload_note(offload, "the domain is offloaded already, and is left as it is; to take in "
-                              "new disks, use --undo first");
-        return false;
-    }
-    result->id = plain_id(xml_text(xml, name, NULL));
-    result->user = static_user(xml);
-    offload->socket_dir =
-        offload->request->socket_dir ?: xml_printf(xml, OFFLOAD_SOCKET_ROOT "/%s", result->id);
+    result->again = was_offloaded && !copy;
+    offload->saved = offload->saved ?: add_saved(xml, name);
+    offload_restore_disks(offload, copy);
+    result->id = offload_plain_id(result->again ? xml_required(xml, offload->saved, "id") : xml_text(xml, name, NULL));
+    remembered(offload, "id", result->id);
+    xmlUnsetProp(offload->saved, (const xmlChar *)"uuid");
+    remembered(offload, "uuid", xml_text(xml, xml_peek(xml->root, "uuid"), NULL));
+    offload->ceph_key = remembered(offload, "ceph-key", offload->request->ceph_key);
+    result->user = g_strdup(remembered(offload, "user", offload->request->user)) ?: static_user(xml);
+    choose_socket_dir(offload);
     result->monitor = g_strdup(offload_socket_path(offload, "qmp"));
-    offload->saved = add_saved(xml, name, result->id);
     offload_disks(offload);
     if (result->sockets->len) {
         offload_share_memory(offload);
+        offload_bar_snapshots(offload);
+    } else if (was_offloaded) {
+        xml_fail(xml, NULL, "it has no offloaded disk left; --undo ends the rest");
     } else if (has_vhost_user_disk(&offload->dom)) {
         offload_note(offload, "no further disk can be offloaded, so the domain is left as it is");
     } else {
@@ -125,14 +138,15 @@ static bool move(Offload *offload, xmlNode *name)
 static bool undo(Offload *offload)
 {
     xmlNode *metadata = offload->saved ? offload->saved->parent : NULL;
+    bool copy = is_copy(offload);
 
     if (!metadata) {
         offload_note(offload, "the domain is not offloaded, and is left as it is");
         return false;
     }
-    /* The domain may have been renamed since. */
-    offload->result->id = plain_id(xml_required(&offload->dom.xml, offload->saved, "id"));
-    offload_restore_disks(offload);
+    /* The domain may have been renamed since. A clone has no server of its own. */
+    offload->result->id = copy ? NULL : offload_plain_id(xml_required(&offload->dom.xml, offload->saved, "id"));
+    offload_restore_disks(offload, copy);
     offload_restore_memory(offload);
     xml_remove(offload->saved);
     if (!xml_peek(metadata, NULL)) {
@@ -154,7 +168,7 @@ static void rewrite(Offload *offload, const GByteArray *bytes)
         xml_fail(xml, name, "the domain needs a <name>");
     }
     offload->dom.devices = xml_child(xml, xml->root, "devices");
-    offload->saved = find_saved(xml);
+    offload->saved = offload_find_saved(xml);
     if (xml->error) {
         return;
     }
@@ -178,6 +192,7 @@ bool offload_domain(const OffloadRequest *request, OffloadResult *result, Error 
 
     *result = (OffloadResult){ .notes = g_ptr_array_new_with_free_func(g_free),
                                .sockets = g_ptr_array_new_with_free_func(g_free),
+                               .added = g_ptr_array_new_with_free_func(g_free),
                                .objects = json_array(),
                                .blockdevs = json_array(),
                                .exports = json_array() };
@@ -185,7 +200,9 @@ bool offload_domain(const OffloadRequest *request, OffloadResult *result, Error 
         return false;
     }
     if (xml_open(&offload.dom.xml, &import, bytes)) {
+        offload.frontends = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)xmlFreeNode);
         rewrite(&offload, bytes);
+        g_hash_table_unref(offload.frontends);
     }
     return xml_close(&offload.dom.xml, errp);
 }
@@ -197,6 +214,7 @@ void offload_result_clear(OffloadResult *result)
     }
     g_clear_pointer(&result->notes, g_ptr_array_unref);
     g_clear_pointer(&result->sockets, g_ptr_array_unref);
+    g_clear_pointer(&result->added, g_ptr_array_unref);
     g_free(result->name);
     g_free(result->id);
     g_free(result->user);

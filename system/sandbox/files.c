@@ -70,7 +70,7 @@ static void allow_reading(const char *const *paths)
 
 #define ALLOW_READING(...) allow_reading((const char *const[]){ __VA_ARGS__, NULL })
 
-static void allow_system(SandboxNeeds needs)
+static void allow_system(SandboxNeeds needs, bool writes_markers)
 {
     files_allow("/dev/null", FILES_WRITE, NULL);
     /* An image that is taken over is searched for its marker, a device by its identity. */
@@ -78,7 +78,7 @@ static void allow_system(SandboxNeeds needs)
     if (needs & NEED_MANAGE) {
         g_mkdir_with_parents(record_directory(), RECORD_DIRECTORY_MODE);
     }
-    files_allow(record_marker_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
+    files_allow(record_marker_directory(), writes_markers ? FILES_MANAGE : FILES_READ, NULL);
     files_allow(record_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
 
     if (needs & (NEED_RESOLVE | NEED_MANAGE) || SANDBOX_INSTRUMENTED) {
@@ -106,7 +106,7 @@ static void allow_system(SandboxNeeds needs)
 #endif
 }
 
-bool files_begin(SandboxNeeds needs, Error **errp)
+bool files_begin(SandboxNeeds needs, bool writes_markers, Error **errp)
 {
     long abi = abi_version();
     /* The rights are consecutive bits, and each version has added to them. */
@@ -120,7 +120,7 @@ bool files_begin(SandboxNeeds needs, Error **errp)
     if (ruleset < 0) {
         return error_setg_errno(errp, errno, "cannot create a Landlock ruleset");
     }
-    allow_system(needs);
+    allow_system(needs, writes_markers);
     return true;
 }
 

@@ -15,7 +15,8 @@ typedef enum SandboxNeeds {
     NEED_CONNECT = 1 << 0, /* reach a backend or a storage server again */
     NEED_RESOLVE = 1 << 1, /* and that by the name of a host or a service */
     NEED_MANAGE = 1 << 2,  /* make files and sockets, as hotplug, migration and backup do */
-    NEED_START = 1 << 3,   /* make rings, and set the sandbox up */
+    NEED_NOTIFY = 1 << 3,  /* talk to systemd */
+    NEED_START = 1 << 4,   /* make rings, and set the sandbox up */
 } SandboxNeeds;
 
 /* A sanitizer reads /proc and traces the process, and coverage is written to files at the end. */
@@ -27,6 +28,8 @@ typedef enum SandboxNeeds {
 
 /* ---- syscalls.c ---- */
 
+/* Before the first filter, which relies on it. */
+bool syscalls_refuse_clone3(Error **errp);
 /* Deny every thread the system calls that @needs does not call for. Filters add up. */
 bool syscalls_restrict(SandboxNeeds needs, Error **errp);
 
@@ -39,7 +42,7 @@ typedef enum FileAccess {
 } FileAccess;
 
 /* Begin the list of files, with what the system has to provide for @needs. */
-bool files_begin(SandboxNeeds needs, Error **errp);
+bool files_begin(SandboxNeeds needs, bool writes_markers, Error **errp);
 /* Add a file, or all below a directory. */
 bool files_allow(const char *path, FileAccess access, Error **errp);
 /* Hold the calling thread, and those that it will start, to the list so far. Returns an errno. */

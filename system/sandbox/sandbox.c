@@ -11,6 +11,8 @@
 #include "system/setup.h"
 #include "util/iothread.h"
 #include "util/keeper.h"
+#include "util/own-files.h"
+#include "util/service.h"
 
 /* ---- Options ---- */
 
@@ -34,6 +36,8 @@ const Prop sandbox_props[] = {
 const Prop run_with_props[] = {
     PROP(STRING, "user", SandboxOptions, user, NULL,
          "whom to become after start-up: NAME or UID:GID"),
+    PROP(STRING, "state", SandboxOptions, state, NULL,
+         "a server's own directory for records; it then opens no file but its own images"),
     PROP_FIXED("chroot", NULL, "use -sandbox dirs="),
     PROP_FIXED("async-teardown", "off", "memory is freed before the process ends"),
     {},
@@ -122,7 +126,10 @@ static SandboxNeeds setup_needs(const Setup *setup)
             needs |= NEED_CONNECT;
         }
     }
-    return needs;
+    if (setup->sandbox.state) {
+        needs |= NEED_MANAGE; /* for its records */
+    }
+    return needs | (service_is_managed() ? NEED_NOTIFY : NEED_NOTHING);
 }
 
 /* ---- The steps ---- */
@@ -161,20 +168,25 @@ static bool begin_calls(const SandboxOptions *options, Error **errp)
         return err;
     }
     sandbox.filters_calls = true;
-    return syscalls_restrict(NEED_CONNECT | NEED_MANAGE | NEED_START, errp);
+    return syscalls_refuse_clone3(errp) &&
+           syscalls_restrict(NEED_CONNECT | NEED_MANAGE | NEED_START, errp);
 }
 
 static bool begin_files(const Setup *setup, Error **errp)
 {
     char **dirs = setup->sandbox.dirs.list.items;
 
-    if (!sandbox.filters_calls || (!dirs && sandbox.needs & NEED_MANAGE)) {
+    if (!sandbox.filters_calls || (!dirs && !setup->sandbox.state && sandbox.needs & NEED_MANAGE)) {
         return true;
     }
     if (!sandbox_probe_landlock(dirs ? errp : NULL)) {
+        if (!dirs && setup->sandbox.state) {
+            warn_report("this kernel has no Landlock, so only their modes keep files from the server");
+        }
         return !dirs;
     }
-    if (!files_begin(sandbox.needs, errp)) {
+    /* With state=, other servers have their directories there, and the keeper writes markers. */
+    if (!files_begin(sandbox.needs, sandbox.needs & NEED_MANAGE && !setup->sandbox.state, errp)) {
         return false;
     }
     for (size_t i = 0; dirs && i < setup->sandbox.dirs.list.count; i++) {
@@ -191,13 +203,33 @@ static bool begin_files(const Setup *setup, Error **errp)
     return true;
 }
 
+/* The list lies beside the directory, where the user cannot write. */
+static bool begin_keeper(const Setup *setup, Error **errp)
+{
+    const SandboxOptions *options = &setup->sandbox;
+    g_autofree char *list = options->state ? g_strconcat(record_directory(), ".files", NULL) : NULL;
+
+    if (!sandbox.confines_files && !options->user) {
+        return true;
+    }
+    return (setup->machine || own_files_begin(list, errp)) && keeper_start(errp);
+}
+
 bool sandbox_begin(const Setup *setup, Error **errp)
 {
     const SandboxOptions *options = &setup->sandbox;
     const Config *config = setup->config;
 
+    if (options->state && (!options->user || !*options->state || setup->machine)) {
+        error_set(errp, 0, "state= takes a directory, needs user=, and is not for a machine");
+        return config_blame(config, SECTION_RUN_WITH, "state", errp);
+    }
+    if (options->state) {
+        record_set_directory(options->state);
+    }
     record_directory(); /* is chosen once, and for the user who starts the process */
     sandbox.setup = setup;
+    block_confine_backing_files(options->dirs.list.items, options->dirs.list.count);
     sandbox.needs = setup_needs(setup);
     if (options->user && !user_find(options->user, errp)) {
         return config_blame(config, SECTION_RUN_WITH, "user", errp);
@@ -211,15 +243,16 @@ bool sandbox_begin(const Setup *setup, Error **errp)
     if (!begin_calls(options, errp) || !begin_files(setup, errp)) {
         return config_blame(config, SECTION_SANDBOX, NULL, errp);
     }
-    return !(sandbox.confines_files || options->user) || keeper_start(errp);
+    return begin_keeper(setup, errp);
 }
 
 /* An inactive image is led to its overlay only when it is taken over. */
 bool sandbox_admit_overlays(Error **errp)
 {
-    g_autoptr(GPtrArray) dirs = sandbox.confines_files ? record_successor_directories() : NULL;
+    g_autoptr(GPtrArray) dirs = keeper_runs() ? record_prepare_successors() : NULL;
+    bool admits = sandbox.confines_files && !sandbox.setup->sandbox.state;
 
-    for (unsigned i = 0; dirs && i < dirs->len; i++) {
+    for (unsigned i = 0; dirs && admits && i < dirs->len; i++) {
         if (!files_allow(dirs->pdata[i], FILES_WRITE, errp)) {
             return false;
         }
@@ -233,7 +266,9 @@ static bool close_files(Error **errp)
 
     thread_confine_new(NULL);
     files_end();
-    error_explain(EACCES, "the sandbox admits only what -sandbox dirs= names");
+    error_explain(EACCES, sandbox.setup->sandbox.state
+                              ? "the server opens only its own images, and what -sandbox dirs= names"
+                              : "the sandbox admits only what -sandbox dirs= names");
     return !code || error_setg_errno(errp, code, "cannot restrict files");
 }
 
@@ -241,6 +276,9 @@ bool sandbox_close(Error **errp)
 {
     const Setup *setup = sandbox.setup;
 
+    if (!own_files_end(errp)) {
+        return false;
+    }
     keeper_seal();
     if (sandbox.filters_calls) {
         iothread_pool_reserve();

@@ -130,7 +130,7 @@ static void allow_by_arguments(Filter *filter, SandboxNeeds needs)
     bool may_fork = needs & NEED_START || SANDBOX_INSTRUMENTED;
     uint32_t thread = may_fork ? 0 : CLONE_THREAD;
 
-    /* clone3() hides its flags from a filter, so glibc has to fall back on this. */
+    allow_names(filter, "clone3"); /* see syscalls_refuse_clone3() */
     allow_masked(filter, SCMP_SYS(clone), 0, CLONE_NAMESPACES | thread, thread);
     ALLOW_VALUES(filter, tgkill, 0, getpid());
     ALLOW_VALUES(filter, prlimit64, 0, 0);
@@ -139,6 +139,11 @@ static void allow_by_arguments(Filter *filter, SandboxNeeds needs)
     ALLOW_VALUES(filter, fcntl, 1, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD, F_DUPFD_CLOEXEC,
                  F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_ADD_SEALS, F_GET_SEALS);
     allow_ioctls(filter);
+    if (needs & NEED_NOTIFY) {
+        note(filter, seccomp_rule_add(filter->context, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                                      SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
+                                      SCMP_A1(SCMP_CMP_EQ, SOCK_DGRAM | SOCK_CLOEXEC)));
+    }
     if (needs & NEED_CONNECT) {
         ALLOW_VALUES(filter, socket, 0, AF_UNIX, AF_INET, AF_INET6);
         ALLOW_VALUES(filter, ioctl, 1, SIOCGIFINDEX, SIOCGIFNAME); /* for fe80::1%eth0 */
@@ -159,24 +164,45 @@ bool sandbox_probe_seccomp(Error **errp)
     return true;
 }
 
-bool syscalls_restrict(SandboxNeeds needs, Error **errp)
+static Filter filter_new(uint32_t otherwise, bool logs)
 {
-    Filter filter = { seccomp_init(SCMP_ACT_ERRNO(ENOSYS)) };
+    Filter filter = { seccomp_init(otherwise) };
 
     note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_NNP, 1));
     note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_TSYNC, 1));
-    note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_LOG, 1));
+    note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_LOG, logs));
     note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
     /* As is the default from Linux 5.16: a filter does not turn store bypassing off. */
     note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_SSB, 1));
     note(&filter, seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_TREE));
+    return filter;
+}
+
+static bool filter_load(Filter *filter, Error **errp)
+{
+    note(filter, filter->result ?: seccomp_load(filter->context));
+    seccomp_release(filter->context);
+    return !filter->result || error_setg_errno(errp, -filter->result, "cannot filter system calls");
+}
+
+/* It hides its flags from a filter. glibc tries it for each thread, so this one logs nothing. */
+bool syscalls_refuse_clone3(Error **errp)
+{
+    Filter filter = filter_new(SCMP_ACT_ALLOW, false);
+
+    note(&filter, seccomp_rule_add(filter.context, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0));
+    return filter_load(&filter, errp);
+}
+
+bool syscalls_restrict(SandboxNeeds needs, Error **errp)
+{
+    Filter filter = filter_new(SCMP_ACT_ERRNO(ENOSYS), true);
+
     for (size_t i = 0; i < G_N_ELEMENTS(plain_calls); i++) {
         if (!(plain_calls[i].need & ~needs)) {
             allow_names(&filter, plain_calls[i].names);
         }
     }
     allow_by_arguments(&filter, needs);
-    note(&filter, filter.result ?: seccomp_load(filter.context));
-    seccomp_release(filter.context);
-    return !filter.result || error_setg_errno(errp, -filter.result, "cannot filter system calls");
+    return filter_load(&filter, errp);
 }

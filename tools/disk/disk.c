@@ -154,12 +154,28 @@ static gboolean share_image(const void *one, const void *other)
     return ((const Disk *)one)->image == ((const Disk *)other)->image;
 }
 
+static bool check_all_served(Session *s, Error **errp)
+{
+    g_autoptr(json_t) exports = qmp_client_call(s->client, "query-block-exports", NULL, NULL);
+    json_t *export;
+    size_t i;
+
+    json_array_foreach (exports, i, export) {
+        if (opts_text(export, "error")) {
+            error_setg(errp, "the disk '%s' is not served: %s", opts_text(export, "id"), opts_text(export, "error"));
+            error_append_hint(errp, "mend that, or name the other disks with --disk");
+            return false;
+        }
+    }
+    return true;
+}
+
 GPtrArray *disk_find_all(Session *s, char **ids, Error **errp)
 {
     g_autoptr(GPtrArray) disks = g_ptr_array_new_with_free_func((GDestroyNotify)disk_free);
     g_autoptr(json_t) entries = NULL, nodes = NULL;
 
-    if (!query(s, &entries, &nodes, errp)) {
+    if ((!ids && !check_all_served(s, errp)) || !query(s, &entries, &nodes, errp)) {
         return NULL;
     }
     for (size_t i = 0; i < (ids ? g_strv_length(ids) : json_array_size(entries)); i++) {

@@ -1,5 +1,5 @@
 /*
- * systemd's store of descriptors, which keeps them for the service's next process.
+ * Running as a service of systemd: its sockets, what it is told, and its store of descriptors.
  *
  * Context: any thread but an iothread, unless said.
  *
@@ -9,12 +9,21 @@
 
 #include "util/base.h"
 
-/* Starts the name of each stored descriptor. */
-#define FD_STORE_PREFIX "virtlane-kept-"
+/* Where systemd puts the sockets that it passes. */
+#define LISTEN_FDS_START 3
 
-/* Context: start-up, before the sandbox. */
-void fd_store_init(void);
-bool fd_store_exists(void);
+/* How many sockets it has passed to this very process. */
+unsigned service_socket_count(void);
+/* The one with that FileDescriptorName= or that absolute path, or -1. */
+int service_find_fd(const char *name);
+bool service_passed(int fd);
+
+/* Whether systemd listens to this process. */
+bool service_is_managed(void);
+/* Such as "READY=1". */
+void service_notify(const char *state);
+
+/* ---- The store, which keeps descriptors for the service's next process ---- */
 
 /* A @name has letters, digits and '-'. Several descriptors may have the same. */
 bool fd_store_add(const char *name, int fd);
