@@ -53,7 +53,8 @@ BlockNode *block_open_like(const BlockNode *like, const char *path, const char *
     json_object_set_new(opts, "read-only", json_boolean(like->read_only));
     json_object_set_new(opts, "force-share", json_boolean(like->force_share));
     if (!bare && g_str_equal(format, "qcow2")) {
-        json_object_set_new(opts, "allow-backing", block_list_allowed(block_skip_filters((BlockNode *)like)));
+        json_object_set_new(opts, "allow-backing",
+                            block_list_allowed(block_skip_filters((BlockNode *)like)));
     }
     if (name) {
         json_object_set_new(opts, "node-name", json_string(name));

@@ -63,5 +63,6 @@ const char *block_format_by_name(const char *path)
     if (!g_ascii_strcasecmp(ending, ".qcow2")) {
         return "qcow2";
     }
-    return !g_ascii_strcasecmp(ending, ".raw") || !g_ascii_strcasecmp(ending, ".iso") ? "raw" : NULL;
+    return !g_ascii_strcasecmp(ending, ".raw") || !g_ascii_strcasecmp(ending, ".iso") ? "raw"
+                                                                                      : NULL;
 }

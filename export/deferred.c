@@ -44,7 +44,8 @@ static void tell_status(void)
         const Deferred *export = item->data;
 
         if (export->why && !export->stopping) {
-            g_string_append_printf(status, "%s is not served: %s. ", id_of(export), export->why->message);
+            g_string_append_printf(status, "%s is not served: %s. ", id_of(export),
+                                   export->why->message);
         }
     }
     g_autofree char *line = g_utf8_make_valid(g_strdelimit(status->str, "\n", ' '), -1);
@@ -65,7 +66,8 @@ static void set_cause(Deferred *export, Error *why)
     if (why) {
         Error *copy = NULL;
 
-        error_set(&copy, 0, "%s is not served, and will be tried again: %s", id_of(export), why->message);
+        error_set(&copy, 0, "%s is not served, and will be tried again: %s", id_of(export),
+                  why->message);
         copy->hint = g_strdup(why->hint);
         error_report_err(copy);
     } else {
@@ -92,7 +94,8 @@ void export_defer(json_t *opts, Error *why, ExportPrepareFn *prepare)
 
 static void hang_up(const Deferred *export)
 {
-    for (int sock; export->listener.open && (sock = accept4(export->listener.fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+    for (int sock; export->listener.open &&
+                   (sock = accept4(export->listener.fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
         close(sock);
     }
 }
@@ -120,7 +123,9 @@ static void *retry(void *opaque)
         if (export_exists(id_of(export))) {
             set_cause(export, NULL);
         } else if (!export->stopping && !(has_caller && export->why->code == EAGAIN)) {
-            set_cause(export, export->prepare(export->opts, &err) && export_add(export->opts, &err) ? NULL : err);
+            set_cause(export, export->prepare(export->opts, &err) && export_add(export->opts, &err)
+                                  ? NULL
+                                  : err);
         }
         hang_up(export);
     }
@@ -185,10 +190,12 @@ void deferred_query(json_t *list)
         const Deferred *export = item->data;
 
         if (export->why) {
-            json_array_append_new(list, json_pack("{s:o, s:o, s:o, s:b, s:o}", "id", json_text(id_of(export)), "type",
-                                  json_text(opts_text(export->opts, "type") ?: ""), "node-name",
-                                  json_text(opts_text(export->opts, "node-name") ?: ""), "shutting-down",
-                                  export->stopping, "error", json_text(export->why->message)));
+            json_array_append_new(
+                list,
+                json_pack("{s:o, s:o, s:o, s:b, s:o}", "id", json_text(id_of(export)), "type",
+                          json_text(opts_text(export->opts, "type") ?: ""), "node-name",
+                          json_text(opts_text(export->opts, "node-name") ?: ""), "shutting-down",
+                          export->stopping, "error", json_text(export->why->message)));
         }
     }
 }

@@ -393,7 +393,9 @@ bool drive_open(const Drive *drive, Error **errp)
     const char *path = json_string_value(json_object_get(file, "filename"));
     struct stat st;
 
-    if (path && drive->format_guessed && !record_settle_raw_file(path, !opts_is_on(node, "read-only") && !drive->conf.snapshot, "format=", errp)) {
+    if (path && drive->format_guessed &&
+        !record_settle_raw_file(path, !opts_is_on(node, "read-only") && !drive->conf.snapshot,
+                                "format=", errp)) {
         return false;
     }
     if (path && drive->protocol_guessed && stat(path, &st) == 0 && S_ISBLK(st.st_mode)) {

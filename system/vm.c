@@ -19,8 +19,8 @@
 #include "system/run-state.h"
 #include "util/chardev.h"
 #include "util/fd-limit.h"
-#include "util/service.h"
 #include "util/log.h"
+#include "util/service.h"
 
 static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
 {
@@ -217,8 +217,8 @@ static bool start(Setup *setup, Error **errp)
     if (vm_run_state() == RUN_STATE_PRELAUNCH && vm_autostart() && !vm_resume(errp)) {
         return false;
     }
-    return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp) && keep_going_retry(errp) &&
-           process_limit_quit(setup->process.quit_timeout_s, errp);
+    return config_foreach(config, SECTION_MONITOR, start_monitor, NULL, errp) &&
+           keep_going_retry(errp) && process_limit_quit(setup->process.quit_timeout_s, errp);
 }
 
 /* Undo start(), however far it came. False if data may be lost. */

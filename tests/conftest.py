@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("lib")
 
 from lib.guest.plugin import plugin_for  # noqa: E402 (only later imports are rewritten)
 from lib.storage import SmallFs, new_image  # noqa: E402
+from lib.system_host import build_package  # noqa: E402
 
 GUEST_TESTS = Path(__file__).parent / "guest"
 
@@ -46,3 +47,8 @@ def full_fs():
         fs.image = new_image(fs.path / "disk.raw")
         fs.fill()
         yield fs
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    return build_package(tmp_path_factory.mktemp("package"))

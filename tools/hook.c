@@ -1,8 +1,8 @@
 /*
  * "virtlane hook": what libvirt runs as a domain starts, arrives and ends.
  *
- * It runs for every domain of the host. Standard output would replace the domain's XML, and a failure
- * at "reconnect" would get a running guest killed.
+ * It runs for every domain of the host. Standard output would replace the domain's XML, and a
+ * failure at "reconnect" would get a running guest killed.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -28,10 +28,10 @@
 static bool is_shared_kind(uint32_t magic)
 {
     static const uint32_t kinds[] = {
-        0x6969 /* NFS */,       0x01161970 /* GFS2 */,    0x7461636f /* OCFS2 */,
-        0x6b414653 /* AFS */,   0x517b /* SMB */,         0xff534d42 /* CIFS */,
-        0xfe534d42 /* SMB2 */,  0x00c36400 /* Ceph */,    0x47504653 /* GPFS */,
-        0x61636673 /* ACFS */,  0x19830326 /* BeeGFS */,  0x0bd00bd0 /* Lustre */,
+        0x6969 /* NFS */,      0x01161970 /* GFS2 */,   0x7461636f /* OCFS2 */,
+        0x6b414653 /* AFS */,  0x517b /* SMB */,        0xff534d42 /* CIFS */,
+        0xfe534d42 /* SMB2 */, 0x00c36400 /* Ceph */,   0x47504653 /* GPFS */,
+        0x61636673 /* ACFS */, 0x19830326 /* BeeGFS */, 0x0bd00bd0 /* Lustre */,
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
@@ -68,7 +68,8 @@ static bool is_declared_shared(const char *real)
     g_auto(GStrv) lines = NULL;
 
     g_file_get_contents(SHARED_LIST, &text, NULL, NULL);
-    lines = g_strsplit(text ? text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0) : "", "\n", -1);
+    lines =
+        g_strsplit(text ? text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0) : "", "\n", -1);
     for (char **line = lines; *line; line++) {
         g_autofree char *place = *g_strstrip(*line) == '/' ? file_resolve(*line) : NULL;
 
@@ -92,15 +93,20 @@ static bool check_shared(const char *path, Error **errp)
         (fs.f_type == FUSE_SUPER_MAGIC && is_shared_fuse(real)) || is_declared_shared(real)) {
         return true;
     }
-    error_setg(errp, "'%s' is not on shared storage here, so it is not the guest's current disk", path);
-    error_append_hint(errp, "only if both hosts have the very same file, add its directory as a line to " SHARED_LIST " on this one");
+    error_setg(errp, "'%s' is not on shared storage here, so it is not the guest's current disk",
+               path);
+    error_append_hint(
+        errp,
+        "only if both hosts have the very same file, add its directory as a line to " SHARED_LIST
+        " on this one");
     return false;
 }
 
 /* ---- Announcements ---- */
 
 /* Each has the UUID of its domain. A server admits one new process for each that is made. */
-static bool announce(const OffloadedDomain *domain, const char *operation, const char *directory, Error **errp)
+static bool announce(const OffloadedDomain *domain, const char *operation, const char *directory,
+                     Error **errp)
 {
     g_autofree char *path = g_build_filename(directory, OFFLOAD_ANNOUNCEMENT, NULL), *owner = NULL;
     bool exists = g_file_get_contents(path, &owner, NULL, NULL);
@@ -162,9 +168,11 @@ static bool install(Error **errp)
 {
     g_autofree char *program = offload_own_path(errp), *directory = g_path_get_dirname(HOOK_PATH);
     g_autofree char *script = program ? g_strdup_printf("#!/bin/sh\n"
-                                        "# Written by 'virtlane hook --install'.\n"
-                                        "[ -x '%s' ] || exit 0\n"
-                                        "exec '%s' hook -- \"$@\"\n", program, program) : NULL;
+                                                        "# Written by 'virtlane hook --install'.\n"
+                                                        "[ -x '%s' ] || exit 0\n"
+                                                        "exec '%s' hook -- \"$@\"\n",
+                                                        program, program)
+                                      : NULL;
     int code;
 
     if (!script) {
@@ -182,7 +190,8 @@ static bool run(int argc, char **argv, Error **errp)
     const GOptionEntry entries[] = {
         { "install", 0, 0, G_OPTION_ARG_NONE, &installs,
           "Write " HOOK_PATH ", which libvirt finds when it next starts" },
-        { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &words, NULL, "DOMAIN OPERATION PHASE -" },
+        { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &words, NULL,
+          "DOMAIN OPERATION PHASE -" },
         { 0 },
     };
     const ToolUsage usage = {

@@ -73,7 +73,8 @@ static void append_command(GString *unit, const OffloadResult *result, const cha
     g_string_append(unit, "ExecStart='!");
     append_escaped(unit, program, true);
     g_string_append_c(unit, '\'');
-    g_string_append(unit, " --keep-going \\\n    --run-with user=" UNIT_USER ",state=%S/virtlane/%N");
+    g_string_append(unit,
+                    " --keep-going \\\n    --run-with user=" UNIT_USER ",state=%S/virtlane/%N");
     append_json_options(unit, "--object", result->objects);
     append_json_options(unit, "--blockdev", result->blockdevs);
     append_json_options(unit, "--export", result->exports);
@@ -131,7 +132,8 @@ static char *socket_text(const OffloadResult *result, const char *user)
 }
 
 /* Sets *@old to the text of an earlier run that is to be replaced. */
-static bool check_replaceable(const char *path, const char *text, bool again, char **old, Error **errp)
+static bool check_replaceable(const char *path, const char *text, bool again, char **old,
+                              Error **errp)
 {
     /* Up to the end of the description, which has the domain's id. */
     size_t heading = strstr(text, "Documentation=") - text;
@@ -197,5 +199,6 @@ bool offload_write_units(const OffloadResult *result, const char *directory, con
     if (g_mkdir_with_parents(directory, DIRECTORY_MODE)) {
         return error_setg_errno(errp, errno, "--unit-dir: cannot make '%s'", directory);
     }
-    return replace_unit(service_path, service, old_service, errp) && replace_unit(socket_path, socket, old_socket, errp);
+    return replace_unit(service_path, service, old_service, errp) &&
+           replace_unit(socket_path, socket, old_socket, errp);
 }

@@ -157,10 +157,13 @@ static void print_cold_start(const OffloadResult *result)
 static void print_host_steps(void)
 {
     if (!getpwnam(UNIT_USER)) {
-        fputs("  useradd --system --home-dir /nonexistent --shell /usr/sbin/nologin " UNIT_USER "\n", stderr);
+        fputs("  useradd --system --home-dir /nonexistent --shell /usr/sbin/nologin " UNIT_USER
+              "\n",
+              stderr);
     }
     if (access(HOOK_PATH, X_OK)) {
-        fputs("  virtlane hook --install\n  systemctl restart libvirtd    # or virtqemud\n", stderr);
+        fputs("  virtlane hook --install\n  systemctl restart libvirtd    # or virtqemud\n",
+              stderr);
     }
 }
 
@@ -168,17 +171,22 @@ static void print_changes(const OffloadResult *result, const char *unit)
 {
     g_autofree char *name = shell_word(result->name);
 
-    fprintf(stderr,
-            "  systemctl restart %s.socket %s.service    # once the guest has let go of removed disks\n"
-            "  virsh define NEW.xml\n", unit, unit);
+    fprintf(
+        stderr,
+        "  systemctl restart %s.socket %s.service    # once the guest has let go of removed disks\n"
+        "  virsh define NEW.xml\n",
+        unit, unit);
     if (result->added->len) {
-        fputs("\nA guest that runs gets the new disks, unless it has their images already, with:\n\n", stderr);
+        fputs(
+            "\nA guest that runs gets the new disks, unless it has their images already, with:\n\n",
+            stderr);
     }
     for (unsigned i = 0; i < result->added->len; i++) {
-        fprintf(stderr,
-                "  virsh dumpxml --inactive --xpath '/domain/devices/disk[target/@dev=\"%s\"]' %s |\n"
-                "      virsh attach-device --live %s /dev/stdin\n",
-                (char *)result->added->pdata[i], name, name);
+        fprintf(
+            stderr,
+            "  virsh dumpxml --inactive --xpath '/domain/devices/disk[target/@dev=\"%s\"]' %s |\n"
+            "      virsh attach-device --live %s /dev/stdin\n",
+            (char *)result->added->pdata[i], name, name);
     }
 }
 
@@ -252,7 +260,8 @@ static bool finish(const OffloadOptions *options, const OffloadResult *result, E
 static bool offload(const OffloadOptions *options, Error **errp)
 {
     OffloadRequest request = { options->files[0], options->socket_dir, options->ceph_key,
-                               options->user, options->images, options->adopt, options->undo };
+                               options->user,     options->images,     options->adopt,
+                               options->undo };
     g_auto(OffloadResult) result = { 0 };
     bool ok = offload_domain(&request, &result, errp);
 

@@ -22,8 +22,9 @@ typedef struct ServeOptions {
 
 static void serve_options_clear(ServeOptions *options)
 {
-    char *texts[] = { options->socket, options->format, options->owner,   options->group,
-                      options->mode,   options->qmp,    options->sandbox, options->user, options->state };
+    char *texts[] = { options->socket,  options->format, options->owner,
+                      options->group,   options->mode,   options->qmp,
+                      options->sandbox, options->user,   options->state };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_free(texts[i]);
@@ -41,7 +42,8 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
           "The socket (then PATH.1 and so on), or a directory for them [./IMAGE.sock]", "PATH" },
         { "ublk", 0, 0, G_OPTION_ARG_NONE, &o->ublk,
           "Make block devices of this host, not sockets" },
-        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format, "The images' format [qcow2 if the name ends so, else raw]", "FORMAT" },
+        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
+          "The images' format [qcow2 if the name ends so, else raw]", "FORMAT" },
         { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->allow_backing,
           "A file, or a directory of files, that qcow2 headers may name", "PATH" },
         { "read-only", 0, 0, G_OPTION_ARG_NONE, &o->read_only, "Refuse writes" },

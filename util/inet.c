@@ -88,7 +88,8 @@ int inet_listen(const char *host, const char *port, int family, Error **errp)
 
     if (!*host) {
         error_set(errp, 0, "no host is given to listen on");
-        error_append_hint(errp, "name an address of this host; 0.0.0.0 or :: lets every network in");
+        error_append_hint(errp,
+                          "name an address of this host; 0.0.0.0 or :: lets every network in");
         return -1;
     }
     return inet_open(host, port, &hints, NULL, errp);

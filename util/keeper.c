@@ -14,7 +14,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-/* With a request come the call's descriptor, and then a socket for the reply of a task that waits. */
+/* With a request come the call's descriptor, and then a socket for the reply of a task that waits.
+ */
 typedef struct Message {
     int32_t task_or_result;
     KeeperCall call;

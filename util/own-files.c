@@ -20,10 +20,10 @@ static bool enabled;
 /* ---- In the keeper ---- */
 
 /* These two say for each path whether it is writable. */
-static GHashTable *own;    /* real paths */
-static GHashTable *spelt;  /* names, whatever they may come to lead to */
-static GHashTable *steps;  /* from a real path to such a table */
-static GHashTable *had;    /* the real paths that earlier servers had */
+static GHashTable *own;   /* real paths */
+static GHashTable *spelt; /* names, whatever they may come to lead to */
+static GHashTable *steps; /* from a real path to such a table */
+static GHashTable *had;   /* the real paths that earlier servers had */
 
 static GHashTable *new_table(GDestroyNotify free_value)
 {
@@ -255,8 +255,10 @@ bool own_files_follow(const char *from, const char *to, bool writable, Error **e
     g_autofree char *printable = g_strescape(to, NULL), *list = g_shell_quote(list_path);
 
     error_setg(errp, "'%s' is not among this server's files", printable);
-    error_append_hint(errp, "if it is part of this guest's disk, remove %s and start the server "
-                            "again", list);
+    error_append_hint(errp,
+                      "if it is part of this guest's disk, remove %s and start the server "
+                      "again",
+                      list);
     return false;
 }
 

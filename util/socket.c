@@ -160,8 +160,9 @@ int fd_inherited(const char *name, Error **errp)
     /* All that this process opens is close-on-exec, and of what it inherited only systemd's. */
     if (!service_passed(fd) && fcntl(fd, F_GETFD) != 0) {
         error_setg(errp, "the process inherited no descriptor '%s'", name);
-        error_append_hint(errp, "give its number, its path or FileDescriptorName= in the socket unit, or "
-                                "a name from getfd on this connection");
+        error_append_hint(errp,
+                          "give its number, its path or FileDescriptorName= in the socket unit, or "
+                          "a name from getfd on this connection");
         return -1;
     }
     fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);

@@ -384,7 +384,7 @@ static void file_describe(const BlockNode *node, json_t *info, json_t *image)
         .execute = file_execute, .channel_open = file_channel_open,                                \
         .channel_close = file_channel_close, .filename = file_filename, .describe = file_describe, \
         .open_for_writing = file_open_for_writing, .descriptor = file_descriptor,                  \
-        .sync_attributes = file_sync_attributes, .change_file = file_change,                                                  \
+        .sync_attributes = file_sync_attributes, .change_file = file_change,                       \
     }
 
 const BlockDriver block_driver_file = FILE_DRIVER("file");

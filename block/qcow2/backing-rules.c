@@ -78,7 +78,8 @@ static bool is_disk_image(int fd)
             !blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_USAGE) &&
             !blkid_do_fullprobe(probe) &&
             (blkid_probe_has_value(probe, "PTTYPE") ||
-             (!blkid_probe_lookup_value(probe, "USAGE", &usage, NULL) && g_str_equal(usage, "filesystem")));
+             (!blkid_probe_lookup_value(probe, "USAGE", &usage, NULL) &&
+              g_str_equal(usage, "filesystem")));
     blkid_free_probe(probe);
     return found;
 }
@@ -113,7 +114,8 @@ static bool is_public(const BlockNode *node, const char *real, const struct stat
         if (own && file_is_within(own, path)) {
             break;
         }
-        public = !stat(path, &dir) && (dir.st_mode & WORLD_READS_DIRECTORY) == WORLD_READS_DIRECTORY;
+        public =
+            !stat(path, &dir) && (dir.st_mode & WORLD_READS_DIRECTORY) == WORLD_READS_DIRECTORY;
     }
     return public;
 }
@@ -122,14 +124,16 @@ static bool is_public(const BlockNode *node, const char *real, const struct stat
 static const char *objection(const BlockNode *node, int fd, const char *real, const struct stat *st)
 {
     if (is_beside(node, real)) {
-        return (st->st_size >= (off_t)LEAST_RAW_BYTES && !(st->st_size % BLOCK_SECTOR_SIZE)) || is_disk_image(fd)
+        return (st->st_size >= (off_t)LEAST_RAW_BYTES && !(st->st_size % BLOCK_SECTOR_SIZE)) ||
+                       is_disk_image(fd)
                    ? NULL
                    : "is no disk image";
     }
     if (!is_public(node, real, st)) {
         return "is in another directory, and private";
     }
-    return is_disk_image(fd) ? NULL : "is in another directory, and has no partition table or file system";
+    return is_disk_image(fd) ? NULL
+                             : "is in another directory, and has no partition table or file system";
 }
 
 static int refuse(const char *real, const char *why, Error **errp)
@@ -141,8 +145,10 @@ static int refuse(const char *real, const char *why, Error **errp)
     g_string_replace(value, ",", ",,", 0);
     in_option = g_shell_quote(value->str);
     error_setg(errp, "its header names the backing file %s, which %s", quoted, why);
-    error_append_hint(errp, "if its guest is meant to read all of that, add allow-backing=%s to the "
-                            "image's options, or --allow-backing %s to 'serve'", in_option, quoted);
+    error_append_hint(errp,
+                      "if its guest is meant to read all of that, add allow-backing=%s to the "
+                      "image's options, or --allow-backing %s to 'serve'",
+                      in_option, quoted);
     return -1;
 }
 
@@ -176,7 +182,8 @@ int qcow2_admit_backing(const BlockNode *node, const char *path, Error **errp)
         return refuse(path, "is no file in a directory", errp);
     }
     if (is_confined_away(real)) {
-        error_set(errp, 0, "its header names the backing file '%s', which is outside -sandbox dirs=", real);
+        error_set(errp, 0,
+                  "its header names the backing file '%s', which is outside -sandbox dirs=", real);
         return -1;
     }
     allowed = is_allowed(node, real);
@@ -187,7 +194,9 @@ int qcow2_admit_backing(const BlockNode *node, const char *path, Error **errp)
     if (fd < 0) {
         return -1;
     }
-    why = !file_is_same(fd, &st) ? "is being replaced" : allowed ? NULL : objection(node, fd, real, &st);
+    why = !file_is_same(fd, &st) ? "is being replaced"
+          : allowed              ? NULL
+                                 : objection(node, fd, real, &st);
     if (!why && !allowed && !own_files_follow(block_node_filename(node), real, false, NULL)) {
         why = "this server has not had before";
     }

@@ -21,9 +21,10 @@ static const Prop qcow2_props[] = {
          .max = 16 * GiB),
     PROP(SIZE, "cache-size", Qcow2, cache_bytes, NULL, "the same as l2-cache-size",
          .max = 16 * GiB),
-    PROP(ALTERNATE, "allow-backing", Qcow2, allow_backing, NULL,
-         "a file, a directory or a list of them that the chain's headers may name, beyond the usual",
-         .type = &paths_type),
+    PROP(
+        ALTERNATE, "allow-backing", Qcow2, allow_backing, NULL,
+        "a file, a directory or a list of them that the chain's headers may name, beyond the usual",
+        .type = &paths_type),
     PROP_FIXED("l2-cache-entry-size", "4096", NOT_TUNABLE),
     PROP_FIXED("refcount-cache-size", NULL, NOT_TUNABLE),
     PROP_FIXED("cache-clean-interval", "0", NOT_TUNABLE),
@@ -42,7 +43,8 @@ static bool qcow2_check(BlockNode *node, Error **errp)
     size_t i;
 
     if (s->allow_backing.one) {
-        json_object_set_new(node->options, "allow-backing", json_pack("[o]", json_string_nocheck(s->allow_backing.one)));
+        json_object_set_new(node->options, "allow-backing",
+                            json_pack("[o]", json_string_nocheck(s->allow_backing.one)));
     }
     json_array_foreach (json_object_get(node->options, "allow-backing"), i, path) {
         if (!json_string_length(path)) {
@@ -230,9 +232,9 @@ static bool qcow2_follow_header(BlockNode *node, bool backing_replaced, Error **
     if (!read_header(s, false, errp)) {
         return name_image(s, errp);
     }
-    s->lost_backing |= !node->backing_given &&
-                       (backing_replaced || g_strcmp0(name, s->header.backing_name) ||
-                        g_strcmp0(format, s->header.backing_format));
+    s->lost_backing |=
+        !node->backing_given && (backing_replaced || g_strcmp0(name, s->header.backing_name) ||
+                                 g_strcmp0(format, s->header.backing_format));
     if (s->lost_backing && !qcow2_reopen_backing(s, errp)) {
         return name_image(s, errp);
     }

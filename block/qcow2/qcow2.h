@@ -123,9 +123,9 @@ typedef struct Qcow2Paths {
 } Qcow2Paths;
 
 typedef struct Qcow2 {
-    uint64_t cache_bytes; /* an option */
+    uint64_t cache_bytes;     /* an option */
     Qcow2Paths allow_backing; /* the same; the node's options have it as a list */
-    bool lost_backing; /* the header names another than the node has */
+    bool lost_backing;        /* the header names another than the node has */
 
     BlockNode *node, *file, *backing;
     Qcow2Header header;

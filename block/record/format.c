@@ -27,8 +27,10 @@ static bool settle(const char *name, const char *key, int fd, const char *claime
     }
     if (claimed) {
         error_setg(errp, "'%s' looks like a %s image, but no format is given", name, claimed);
-        error_append_hint(errp, "if any guest has had it as a raw disk, add %sraw: a guest can write "
-                                "such a header, to get at the host's files", option);
+        error_append_hint(errp,
+                          "if any guest has had it as a raw disk, add %sraw: a guest can write "
+                          "such a header, to get at the host's files",
+                          option);
         error_append_hint(errp, "only if it was made as %s, add %s%s", claimed, option, claimed);
         return false;
     }
@@ -36,7 +38,8 @@ static bool settle(const char *name, const char *key, int fd, const char *claime
                ? 0
                : state_store(record, RAW, S_IRUSR | S_IWUSR);
     if (code) {
-        error_setg_errno(errp, code, "cannot note in '%s' that '%s' is raw", record_directory(), name);
+        error_setg_errno(errp, code, "cannot note in '%s' that '%s' is raw", record_directory(),
+                         name);
         error_append_hint(errp, "add %sraw", option);
     }
     return !code;
@@ -54,7 +57,8 @@ bool record_settle_raw_file(const char *path, bool writable, const char *option,
         return true;
     }
     key = S_ISREG(st.st_mode) ? file_identity(fd) : g_canonicalize_filename(path, NULL);
-    return settle(path, key, S_ISREG(st.st_mode) ? fd : -1, block_probe_fd(fd), writable, option, errp);
+    return settle(path, key, S_ISREG(st.st_mode) ? fd : -1, block_probe_fd(fd), writable, option,
+                  errp);
 }
 
 bool record_settle_raw_node(BlockNode *node, const char *option, Error **errp)
@@ -63,5 +67,6 @@ bool record_settle_raw_node(BlockNode *node, const char *option, Error **errp)
     g_auto(Image) image = image_find(node);
     WITHOUT_BQL();
 
-    return settle(block_node_filename(node), image.name, -1, claimed, !node->read_only, option, errp);
+    return settle(block_node_filename(node), image.name, -1, claimed, !node->read_only, option,
+                  errp);
 }

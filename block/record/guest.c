@@ -31,7 +31,9 @@ static GSList *records;
 static json_t *load(const GuestRecord *record)
 {
     WITHOUT_BQL();
-    json_t *content = lseek(record->fd, 0, SEEK_SET) ? NULL : json_loadfd(record->fd, JSON_DISABLE_EOF_CHECK, NULL);
+    json_t *content = lseek(record->fd, 0, SEEK_SET)
+                          ? NULL
+                          : json_loadfd(record->fd, JSON_DISABLE_EOF_CHECK, NULL);
 
     if (json_integer_value(json_object_get(content, "version")) != RECORD_VERSION) {
         json_decref(content);
@@ -177,8 +179,10 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
     if (stranger) {
         error_setg(errp, "'%s' is not the file that the running guest has had",
                    block_node_filename(stranger));
-        error_append_hint(errp, "give that file its name back, or stop the guest and start it anew");
-        error_append_hint(errp, "only if this is an exact copy of it, run: truncate -s 0 %s", quoted);
+        error_append_hint(errp,
+                          "give that file its name back, or stop the guest and start it anew");
+        error_append_hint(errp, "only if this is an exact copy of it, run: truncate -s 0 %s",
+                          quoted);
         return false;
     }
     json_array_append_new(now, add_chain(json_object(), top));
@@ -219,9 +223,12 @@ bool guest_record_greet(GuestRecord *record, pid_t pid, const char *announcement
     if (has_guest(record, content)) {
         return json_object_get(content, "disks") || renew_disks(record, errp);
     }
-    if (announcement && (!record->ticket || !g_strcmp0(record->ticket, opts_text(content, "ticket")))) {
-        error_setg(errp, "libvirt's hook has not announced the process %d as this disk's guest", pid);
-        error_append_hint(errp, "if it is, run 'virtlane hook --install', and restart libvirt's daemon");
+    if (announcement &&
+        (!record->ticket || !g_strcmp0(record->ticket, opts_text(content, "ticket")))) {
+        error_setg(errp, "libvirt's hook has not announced the process %d as this disk's guest",
+                   pid);
+        error_append_hint(errp,
+                          "if it is, run 'virtlane hook --install', and restart libvirt's daemon");
         return false;
     }
     return renew_disks(record, errp);
@@ -262,7 +269,8 @@ void guest_record_part(GuestRecord *record, bool tidily)
     TAKE_TURN(&record->turn);
     g_autoptr(json_t) content = load(record);
 
-    if ((tidily || !record->pid) && has_guest(record, content) && !json_object_del(content, "disks")) {
+    if ((tidily || !record->pid) && has_guest(record, content) &&
+        !json_object_del(content, "disks")) {
         store(record, content);
     }
 }

@@ -206,7 +206,8 @@ Image image_find(const BlockNode *node)
 
     image.protocol = protocol;
     if (!image.name) {
-        image.name = g_strdup(protocol->driver->identity ? protocol->driver->identity(protocol) : given);
+        image.name =
+            g_strdup(protocol->driver->identity ? protocol->driver->identity(protocol) : given);
         image.place = marker_path(image.name);
     }
     return image;

@@ -25,7 +25,8 @@ typedef enum PlaceOp {
 
 static_assert(MARKER_TEXT_MAX < KEEPER_TEXT_BYTES, "it has to fit");
 
-/* ---- Here, or in the keeper. These return -errno, and set *@in_file if they got to .place. ---- */
+/* ---- Here, or in the keeper. These return -errno, and set *@in_file if they got to .place. ----
+ */
 
 static int read_file(const char *path, char *text)
 {
@@ -79,7 +80,7 @@ static int load(const Image *image, char *text, int *in_file)
 /* This and the next return 1 if they have changed the attribute. */
 static int store(const Image *image, const char *text, int *in_file)
 {
-    int code = image->fd < 0                                               ? ENOTSUP
+    int code = image->fd < 0                                                ? ENOTSUP
                : fsetxattr(image->fd, ATTRIBUTE, text, strlen(text), 0) < 0 ? errno
                                                                             : 0;
     bool forbidden = (code == EACCES || code == EPERM) && !has_attribute(image->fd);

@@ -114,7 +114,8 @@ void marker_search_servers(void)
 
 static void add_places(GPtrArray *places, const char *name, const char *suffix)
 {
-    g_autoptr(GDir) servers = searches_servers ? g_dir_open(record_marker_directory(), 0, NULL) : NULL;
+    g_autoptr(GDir) servers =
+        searches_servers ? g_dir_open(record_marker_directory(), 0, NULL) : NULL;
 
     g_ptr_array_add(places, state_path(record_directory(), name, suffix));
     for (const char *entry; servers && (entry = g_dir_read_name(servers));) {
@@ -213,7 +214,8 @@ bool marker_store(const BlockNode *node, const Marker *marker, Error **errp)
     if (!marker_store_text(node, text, errp)) {
         return false;
     }
-    code = block_descriptor(node) < 0 ? 0 : store_by_name(block_node_filename(node), NAME_SUFFIX, text);
+    code = block_descriptor(node) < 0 ? 0
+                                      : store_by_name(block_node_filename(node), NAME_SUFFIX, text);
     if (code) {
         warn_report("cannot write to '%s': %s; so keep '%s' until no options name it",
                     record_directory(), strerror(code), block_node_filename(node));

@@ -10,14 +10,14 @@
 
 /* What this process knows of a node. */
 typedef struct Note {
-    bool overlaid; /* an overlay has taken its place */
-    bool frozen;   /* and it still is the disk as it was then */
-    bool marked;   /* and its marker says so */
-    bool merging;  /* a commit writes to it */
-    bool retired;  /* it has been made read-only, so that its stamp holds */
+    bool overlaid;     /* an overlay has taken its place */
+    bool frozen;       /* and it still is the disk as it was then */
+    bool marked;       /* and its marker says so */
+    bool merging;      /* a commit writes to it */
+    bool retired;      /* it has been made read-only, so that its stamp holds */
     bool is_successor; /* a marker may lead to its file */
-    char *name;    /* of a passed file, when it became the disk */
-    char *heir;    /* the name of a node that has taken its place in another way */
+    char *name;        /* of a passed file, when it became the disk */
+    char *heir;        /* the name of a node that has taken its place in another way */
 
     bool tracking;     /* it has its recorded bitmaps, and the locks that they rely on */
     bool lock_kept;    /* in systemd's store */

@@ -52,8 +52,9 @@ static bool find_renewed(const char *path, Marker *last, json_t *passed, Error *
             return false;
         }
         /* Whoever puts another file where a disk has moved from may mean that to be the disk. */
-        if (!marker.stamp || (marker.state == MARKER_MOVED && !stat(name, &st) &&
-                              S_ISREG(st.st_mode) && st.st_ino != marker.identity) ||
+        if (!marker.stamp ||
+            (marker.state == MARKER_MOVED && !stat(name, &st) && S_ISREG(st.st_mode) &&
+             st.st_ino != marker.identity) ||
             !own_files_follow(name, marker.peer, true, NULL)) {
             break;
         }
@@ -80,7 +81,8 @@ static bool find_moved(const char *path, Marker *marker, Error **errp)
     if (handle >= 0) {
         return true;
     }
-    if (!marker_read_by_name(path, marker, errp) || (marker->state && !follow_deleted(marker, errp))) {
+    if (!marker_read_by_name(path, marker, errp) ||
+        (marker->state && !follow_deleted(marker, errp))) {
         return false;
     }
     if (marker->state != MARKER_MOVED) {

@@ -78,20 +78,23 @@ static bool renew_tree(BlockNode *node, Error **errp)
 {
     BlockNode *backing = node ? block_backing_child(node) : NULL;
 
-    return !node ||
-           (renew_tree(block_file_child(node), errp) &&
-            (!is_replaced(node) || change_file(node, errp)) &&
-            (node->active || look_again(node, backing && is_replaced(block_protocol(backing)), errp)) &&
-            renew_tree(block_backing_child(node), errp));
+    return !node || (renew_tree(block_file_child(node), errp) &&
+                     (!is_replaced(node) || change_file(node, errp)) &&
+                     (node->active ||
+                      look_again(node, backing && is_replaced(block_protocol(backing)), errp)) &&
+                     renew_tree(block_backing_child(node), errp));
 }
 
 static bool check_alone(const BlockBackend *blk, const BlockNode *replaced, Error **errp)
 {
     g_autoptr(GPtrArray) backends = block_backends_above(replaced);
 
-    if (backends->len > 1 || blk->leases || !block_check_untapped(block_skip_filters(blk_node(blk)), NULL)) {
-        error_setg(errp, "'%s' has been replaced or removed, but a job or another export has the "
-                         "old file", block_node_filename(replaced));
+    if (backends->len > 1 || blk->leases ||
+        !block_check_untapped(block_skip_filters(blk_node(blk)), NULL)) {
+        error_setg(errp,
+                   "'%s' has been replaced or removed, but a job or another export has the "
+                   "old file",
+                   block_node_filename(replaced));
         error_append_hint(errp, "end that first, or restart the server");
         return false;
     }

@@ -81,7 +81,8 @@ bool record_freeze(BlockNode *base, BlockNode *top, Error **errp)
     note->marked = image_is_exported(base);
     note->overlaid = note->frozen = true;
     if (!make_current(top, errp) ||
-        (note->marked && (!announce(base, top, errp) || !marker_write(base, MARKER_FROZEN, top, errp)))) {
+        (note->marked &&
+         (!announce(base, top, errp) || !marker_write(base, MARKER_FROZEN, top, errp)))) {
         record_thaw(base);
         return false;
     }
@@ -163,7 +164,8 @@ bool record_leave(BlockNode *old, BlockNode *heir, Error **errp)
     }
     /* A read-only image may be other disks' too, and does not go out of date. */
     if ((image_is_exported(old) || note_peek(heir)->marked) && !old->temporary && !old->read_only &&
-        (!announce(old, heir, errp) || !retire(old, errp) || !marker_write(old, MARKER_MOVED, heir, errp))) {
+        (!announce(old, heir, errp) || !retire(old, errp) ||
+         !marker_write(old, MARKER_MOVED, heir, errp))) {
         record_stay(old);
         return false;
     }

@@ -22,13 +22,15 @@ const char *record_directory(void);
 void record_set_directory(const char *path);
 /*
  * Make what the open images will need the server's own files. Returns the directories where the
- * inactive ones have their successors, and where a snapshot would be: beside them. Context: start-up.
+ * inactive ones have their successors, and where a snapshot would be: beside them. Context:
+ * start-up.
  */
 GPtrArray *record_prepare_successors(void);
 
 /* Until this is called, even a reader that names a frozen node gets its overlay. */
 void record_end_start(void);
-/* As block_node_add(), or if the file of @opts cannot lead to its disk any more, for the new one. */
+/* As block_node_add(), or if the file of @opts cannot lead to its disk any more, for the new one.
+ */
 BlockNode *record_add_node(json_t *opts, Error **errp);
 
 /*

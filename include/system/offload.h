@@ -28,9 +28,9 @@ typedef struct OffloadResult {
     char *name; /* the domain's */
     char *id;   /* the same, fit for the name of a file or a unit */
     /* And these only on the way there. */
-    bool again; /* its server and units exist */
+    bool again;       /* its server and units exist */
     GPtrArray *added; /* then: the names of the disks that are new to them */
-    char *user; /* QEMU's, if the request or the domain names one */
+    char *user;       /* QEMU's, if the request or the domain names one */
     char *monitor;
     GPtrArray *sockets;
     /* The server's options. The exports take the sockets from socket activation. */
@@ -50,9 +50,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OffloadResult, offload_result_clear)
 typedef struct OffloadedDomain {
     bool wants_files; /* the caller sets it: looking for them may wait for storage */
     char *name, *uuid;
-    Error *is_copy;   /* if it has another domain's disks, with what to do */
+    Error *is_copy;     /* if it has another domain's disks, with what to do */
     GPtrArray *sockets; /* of its offloaded disks */
-    GPtrArray *files; /* the local images that it writes to, as they are named now */
+    GPtrArray *files;   /* the local images that it writes to, as they are named now */
 } OffloadedDomain;
 
 /* Reads standard input. .sockets is empty unless the domain is offloaded. Clear it in any case. */

@@ -17,7 +17,7 @@
 
 /* A task's arguments and results. They come from a process that may have been taken over. */
 typedef struct KeeperCall {
-    int fd; /* borrowed, or -1 */
+    int fd;     /* borrowed, or -1 */
     int opened; /* a result that is the caller's to close, or -1 */
     int number;
     char text[KEEPER_TEXT_BYTES], more[KEEPER_TEXT_BYTES];

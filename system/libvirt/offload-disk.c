@@ -80,7 +80,8 @@ static bool has_override(Xml *xml, const char *alias)
 {
     XML_FOREACH (override, xml->root, NULL) {
         XML_FOREACH (device, override, NULL) {
-            if (xmlStrEqual(override->name, (const xmlChar *)"override") && xml_has(xml, device, "alias", alias)) {
+            if (xmlStrEqual(override->name, (const xmlChar *)"override") &&
+                xml_has(xml, device, "alias", alias)) {
                 return true;
             }
         }
@@ -262,7 +263,9 @@ static void allow_present_chain(Offload *offload, const char *name, json_t *node
     } else if (!backing && path && !g_strcmp0(opts_text(node, "driver"), "qcow2")) {
         chain = qcow2_read_chain(path);
         if (access(path, R_OK) && errno == EACCES) {
-            offload_note(offload, "%s: cannot read '%s' to find its backing files; run this as root", name, path);
+            offload_note(offload,
+                         "%s: cannot read '%s' to find its backing files; run this as root", name,
+                         path);
         }
     }
     for (char **file = chain; file && *file && g_utf8_validate(*file, -1, NULL); file++) {
@@ -276,7 +279,8 @@ static void allow_present_chain(Offload *offload, const char *name, json_t *node
     }
 }
 
-static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *node, const char *socket)
+static void add_export(Offload *offload, xmlNode *disk, json_t *opts, json_t *node,
+                       const char *socket)
 {
     static const XmlRename same[] = {
         { "serial", "serial" },
@@ -437,7 +441,8 @@ void offload_disks(Offload *offload)
         next = xml_next(disk->next, "disk");
         obstacle = move_disk(offload, disks, disk);
         if (obstacle && g_hash_table_contains(offload->frontends, name ?: "")) {
-            xml_fail(xml, NULL, "%s cannot stay offloaded: %s; --undo gives the disks back", name, obstacle);
+            xml_fail(xml, NULL, "%s cannot stay offloaded: %s; --undo gives the disks back", name,
+                     obstacle);
         } else if (obstacle && !xml->error) {
             offload_note(offload, "%s is left alone: %s", name, obstacle);
         }

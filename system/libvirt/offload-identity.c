@@ -54,8 +54,10 @@ static char *uuid_digits(const char *uuid)
 bool offload_is_copy(Xml *xml, xmlNode *saved)
 {
     const char *owner = xml_text(xml, saved, "uuid"), *uuid = child_text(xml, "uuid");
-    g_autofree char *then = owner && uuid ? uuid_digits(owner) : g_strdup(xml_required(xml, saved, "id"));
-    g_autofree char *now = owner && uuid ? uuid_digits(uuid) : offload_plain_id(child_text(xml, "name") ?: "");
+    g_autofree char *then =
+        owner && uuid ? uuid_digits(owner) : g_strdup(xml_required(xml, saved, "id"));
+    g_autofree char *now =
+        owner && uuid ? uuid_digits(uuid) : offload_plain_id(child_text(xml, "name") ?: "");
 
     return !g_str_equal(then, now);
 }
@@ -64,8 +66,10 @@ void offload_explain_copy(Xml *xml, xmlNode *saved, Error **errp)
 {
     error_set(errp, 0, "this domain has the disks of the domain '%s', as a clone would",
               xml_required(xml, saved, "id"));
-    error_append_hint(errp, "copy each image, and give its XML to 'virtlane offload --image vda=COPY'");
-    error_append_hint(errp, "only if it is that domain, under a new name, use 'virtlane offload --adopt'");
+    error_append_hint(errp,
+                      "copy each image, and give its XML to 'virtlane offload --image vda=COPY'");
+    error_append_hint(
+        errp, "only if it is that domain, under a new name, use 'virtlane offload --adopt'");
 }
 
 static void inspect(Domain *dom, xmlNode *saved, OffloadedDomain *domain)
@@ -82,8 +86,10 @@ static void inspect(Domain *dom, xmlNode *saved, OffloadedDomain *domain)
         if (!xml_has(xml, disk, "type", "vhostuser")) {
             continue;
         }
-        g_ptr_array_add(domain->sockets, g_strdup(xml_required(xml, xml_peek(disk, "source"), "path")));
-        path = domain->wants_files && !xml_peek(original, "readonly") && !xml_peek(original, "shareable")
+        g_ptr_array_add(domain->sockets,
+                        g_strdup(xml_required(xml, xml_peek(disk, "source"), "path")));
+        path = domain->wants_files && !xml_peek(original, "readonly") &&
+                       !xml_peek(original, "shareable")
                    ? offload_current_image(xml, original, &format)
                    : NULL;
         if (path) {

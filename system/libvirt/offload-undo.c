@@ -25,7 +25,8 @@ const char *offload_current_image(Xml *xml, xmlNode *disk, const char **format)
     if (named && !record_resolve(&path, &found, &err)) {
         xml_fail(xml, NULL, "%s: %s", offload_disk_name(xml, disk), err->message);
     } else if (found && !g_utf8_validate(path, -1, NULL)) {
-        xml_fail(xml, NULL, "%s has moved to a path that is not UTF-8", offload_disk_name(xml, disk));
+        xml_fail(xml, NULL, "%s has moved to a path that is not UTF-8",
+                 offload_disk_name(xml, disk));
     } else if (found) {
         *format = xml_printf(xml, "%s", found);
         return xml_printf(xml, "%s", path);
@@ -41,7 +42,8 @@ static void name_image(Xml *xml, xmlNode *disk, const char *path, const char *fo
     xml_set(disk, "type", is_file ? "file" : "block");
     xml_put(disk, xml_element(xml, "source", is_file ? "file" : "dev", path, NULL));
     if (format) {
-        xml_set(xml_peek(disk, "driver") ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL)),
+        xml_set(xml_peek(disk, "driver")
+                    ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL)),
                 "type", format);
     }
     xml_remove(xml_peek(disk, "backingStore")); /* it is read from the image */
@@ -72,13 +74,15 @@ static void choose_image(Offload *offload, xmlNode *disk, const char *name, bool
     Xml *xml = &offload->dom.xml;
     const char *given = given_image(offload->request, name), *format = NULL;
     const char *named = xml_text(xml, xml_peek(disk, "source"), "file");
-    const char *current = given || offload->request->undo ? offload_current_image(xml, disk, &format) : NULL;
+    const char *current =
+        given || offload->request->undo ? offload_current_image(xml, disk, &format) : NULL;
 
     if (given && is_copy && (is_same_image(given, current) || is_same_image(given, named))) {
         xml_fail(xml, NULL, "--image: '%s' is the other domain's image, and no copy of it", given);
     } else if (given) {
         name_image(xml, disk, given, block_format_by_name(given) ?: format);
-    } else if (is_copy && !xml_peek(disk, "readonly") && !xml_peek(disk, "shareable") && !xml->error) {
+    } else if (is_copy && !xml_peek(disk, "readonly") && !xml_peek(disk, "shareable") &&
+               !xml->error) {
         offload_explain_copy(xml, offload->saved, &xml->error);
         error_prepend(&xml->error, "%s: ", name);
     } else if (format) {
@@ -98,10 +102,13 @@ void offload_bar_snapshots(Offload *offload)
 
         if (name && !xml_has(xml, disk, "type", "vhostuser") && !xml_peek(disk, "readonly") &&
             !xml_has(xml, disk, "device", "cdrom") && g_strcmp0(before, "no") != 0) {
-            xml_append(offload->saved, xml_element(xml, BARRED, "dev", name, before ? "was" : NULL, before, NULL));
+            xml_append(offload->saved,
+                       xml_element(xml, BARRED, "dev", name, before ? "was" : NULL, before, NULL));
             xml_set(disk, "snapshot", "no");
-            offload_note(offload, "%s gets snapshot='no': libvirt would take a snapshot of it, and "
-                                  "leave the offloaded disks out in silence", name);
+            offload_note(offload,
+                         "%s gets snapshot='no': libvirt would take a snapshot of it, and "
+                         "leave the offloaded disks out in silence",
+                         name);
         }
     }
 }

@@ -51,7 +51,8 @@ static xmlNode *add_saved(Xml *xml, xmlNode *name)
                                                 xml_element(xml, "metadata", NULL));
     xmlNode *saved = xml_append(metadata, xml_element(xml, "offload", NULL));
 
-    xmlSetNs(saved, xmlNewNs(saved, (const xmlChar *)OFFLOAD_METADATA_URI, (const xmlChar *)"virtlane"));
+    xmlSetNs(saved,
+             xmlNewNs(saved, (const xmlChar *)OFFLOAD_METADATA_URI, (const xmlChar *)"virtlane"));
     return saved;
 }
 
@@ -67,7 +68,8 @@ static bool has_vhost_user_disk(Domain *dom)
 
 static bool is_copy(Offload *offload)
 {
-    return offload->saved && !offload->request->adopt && offload_is_copy(&offload->dom.xml, offload->saved);
+    return offload->saved && !offload->request->adopt &&
+           offload_is_copy(&offload->dom.xml, offload->saved);
 }
 
 /* The option @given, which is noted for the next run; or else that of the last. */
@@ -85,7 +87,9 @@ static const char *earlier_socket_dir(Offload *offload)
     Xml *xml = &offload->dom.xml;
     g_autoptr(GList) frontends = g_hash_table_get_values(offload->frontends);
     g_autofree char *directory =
-        frontends ? g_path_get_dirname(xml_required(xml, xml_peek(frontends->data, "source"), "path")) : NULL;
+        frontends
+            ? g_path_get_dirname(xml_required(xml, xml_peek(frontends->data, "source"), "path"))
+            : NULL;
 
     return directory ? xml_printf(xml, "%s", directory) : NULL;
 }
@@ -97,9 +101,12 @@ static void choose_socket_dir(Offload *offload)
     bool again = offload->result->again;
 
     offload->socket_dir = offload->request->socket_dir
-                              ?: again && earlier ? earlier : xml_printf(xml, OFFLOAD_SOCKET_ROOT "/%s", offload->result->id);
+                              ?: again && earlier
+                                 ? earlier
+                                 : xml_printf(xml, OFFLOAD_SOCKET_ROOT "/%s", offload->result->id);
     if (!again && !g_strcmp0(earlier, offload->socket_dir)) {
-        xml_fail(xml, NULL, "the other domain has its sockets in '%s'; give another --socket-dir", earlier);
+        xml_fail(xml, NULL, "the other domain has its sockets in '%s'; give another --socket-dir",
+                 earlier);
     }
 }
 
@@ -113,12 +120,14 @@ static bool move(Offload *offload, xmlNode *name)
     result->again = was_offloaded && !copy;
     offload->saved = offload->saved ?: add_saved(xml, name);
     offload_restore_disks(offload, copy);
-    result->id = offload_plain_id(result->again ? xml_required(xml, offload->saved, "id") : xml_text(xml, name, NULL));
+    result->id = offload_plain_id(result->again ? xml_required(xml, offload->saved, "id")
+                                                : xml_text(xml, name, NULL));
     remembered(offload, "id", result->id);
     xmlUnsetProp(offload->saved, (const xmlChar *)"uuid");
     remembered(offload, "uuid", xml_text(xml, xml_peek(xml->root, "uuid"), NULL));
     offload->ceph_key = remembered(offload, "ceph-key", offload->request->ceph_key);
-    result->user = g_strdup(remembered(offload, "user", offload->request->user)) ?: static_user(xml);
+    result->user =
+        g_strdup(remembered(offload, "user", offload->request->user)) ?: static_user(xml);
     choose_socket_dir(offload);
     result->monitor = g_strdup(offload_socket_path(offload, "qmp"));
     offload_disks(offload);
@@ -145,7 +154,8 @@ static bool undo(Offload *offload)
         return false;
     }
     /* The domain may have been renamed since. A clone has no server of its own. */
-    offload->result->id = copy ? NULL : offload_plain_id(xml_required(&offload->dom.xml, offload->saved, "id"));
+    offload->result->id =
+        copy ? NULL : offload_plain_id(xml_required(&offload->dom.xml, offload->saved, "id"));
     offload_restore_disks(offload, copy);
     offload_restore_memory(offload);
     xml_remove(offload->saved);
@@ -200,7 +210,8 @@ bool offload_domain(const OffloadRequest *request, OffloadResult *result, Error 
         return false;
     }
     if (xml_open(&offload.dom.xml, &import, bytes)) {
-        offload.frontends = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)xmlFreeNode);
+        offload.frontends =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)xmlFreeNode);
         rewrite(&offload, bytes);
         g_hash_table_unref(offload.frontends);
     }

@@ -181,7 +181,8 @@ static bool begin_files(const Setup *setup, Error **errp)
     }
     if (!sandbox_probe_landlock(dirs ? errp : NULL)) {
         if (!dirs && setup->sandbox.state) {
-            warn_report("this kernel has no Landlock, so only their modes keep files from the server");
+            warn_report(
+                "this kernel has no Landlock, so only their modes keep files from the server");
         }
         return !dirs;
     }
@@ -266,9 +267,10 @@ static bool close_files(Error **errp)
 
     thread_confine_new(NULL);
     files_end();
-    error_explain(EACCES, sandbox.setup->sandbox.state
-                              ? "the server opens only its own images, and what -sandbox dirs= names"
-                              : "the sandbox admits only what -sandbox dirs= names");
+    error_explain(EACCES,
+                  sandbox.setup->sandbox.state
+                      ? "the server opens only its own images, and what -sandbox dirs= names"
+                      : "the sandbox admits only what -sandbox dirs= names");
     return !code || error_setg_errno(errp, code, "cannot restrict files");
 }
 

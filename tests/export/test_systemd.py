@@ -3,15 +3,14 @@
 
 import contextlib
 import os
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from lib.backup import Image, content, verified_load
 from lib.process import VIRTLANE, Process, run, wait_until
 from lib.storage import is_locked
+from lib.system_host import own_cgroup
 
 SYSTEMD = "/lib/systemd/systemd"
 
@@ -19,30 +18,21 @@ SYSTEMD = "/lib/systemd/systemd"
 @contextlib.contextmanager
 def user_manager(directory, service):
     """Yields a function that runs systemctl on the unit `service`."""
-    mounts = re.findall(r"^\S+ (\S+) cgroup2 rw", Path("/proc/mounts").read_text(), re.MULTILINE)
-    if os.geteuid() or not shutil.which(SYSTEMD) or not mounts:
-        pytest.skip("needs root, systemd and cgroup v2")
+    if not shutil.which(SYSTEMD):
+        pytest.skip("needs systemd")
     directory.mkdir(0o700)
     (directory / "default.target").write_text("[Unit]\n")
     (directory / "disk.service").write_text(f"[Unit]\nDefaultDependencies=no\n{service}")
     env = {**os.environ, "XDG_RUNTIME_DIR": str(directory), "SYSTEMD_UNIT_PATH": str(directory)}
-    cgroup = Path(mounts[0], f"virtlane-test-{os.getpid()}")
-    cgroup.mkdir()
-    script = (f"echo $$ >{cgroup}/cgroup.procs && mount --bind {mounts[0]} /sys/fs/cgroup && "
-              f"mount -t tmpfs run /run && mkdir -p /run/systemd/system && exec {SYSTEMD} --user")
-    try:
-        with Process("--mount", "sh", "-c", script, program="unshare", env=env) as manager:
-            manager.wait_until((directory / "systemd/private").exists)
-            try:
-                yield lambda *verb: run("--user", *verb, "disk.service", program="systemctl",
-                                        env=env).stdout
-            finally:
-                manager.kill()
-    finally:
-        (cgroup / "cgroup.kill").write_text("1")
-        wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
-        for path, _, _ in os.walk(cgroup, topdown=False):
-            os.rmdir(path)
+    script = f"mount -t tmpfs run /run && mkdir -p /run/systemd/system && exec {SYSTEMD} --user"
+    with own_cgroup() as enter, Process("--mount", "sh", "-c", f"{enter} && {script}",
+                                        program="unshare", env=env) as manager:
+        manager.wait_until((directory / "systemd/private").exists)
+        try:
+            yield lambda *verb: run("--user", *verb, "disk.service", program="systemctl",
+                                    env=env).stdout
+        finally:
+            manager.kill()
 
 
 def test_increments_go_on_after_a_kill_and_an_upgrade(tmp_path):
@@ -54,7 +44,7 @@ def test_increments_go_on_after_a_kill_and_an_upgrade(tmp_path):
         return done.stdout.strip(), "full copy" in done.stderr
 
     with user_manager(tmp_path / "systemd", f"""[Service]
-Type=exec
+Type=notify
 ExecStart={VIRTLANE} serve --standby --socket {socket} --qmp {qmp} {image.path}
 Restart=on-failure
 FileDescriptorStoreMax=4096

@@ -63,16 +63,12 @@ def test_make_install(clone, tmp_path):
     assert verified.stderr == ""
 
 
-def test_debian_package(clone, tmp_path):
-    # The unit tests have run already, on the build under test.
-    build(clone, "dpkg-buildpackage", "--no-sign", DEB_BUILD_OPTIONS="nocheck")
-    shutil.rmtree(clone)
-    package, = tmp_path.glob("virtlane_*.deb")
+def test_debian_package(package, tmp_path):
     root = tmp_path / "root"
     run("-x", package, root, program="dpkg")
     check_installed(root / "usr", tmp_path)
     assert os.access(f"{root}{backend(root / 'usr')}", os.X_OK)
     unit, = root.rglob("virtlane@.service")
-    assert re.search(r'^ExecStart="/usr/bin/virtlane" ', unit.read_text(), re.MULTILINE)
+    assert re.search(r'^ExecStart="!/usr/bin/virtlane" ', unit.read_text(), re.MULTILINE)
     version = run("-f", package, "Version", program="dpkg-deb").stdout
     assert run("--version", program=root / "usr/bin/virtlane").stdout.endswith(f" {version}")

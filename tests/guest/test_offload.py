@@ -2,15 +2,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 import os
-import shutil
 
 import pytest
 
 from lib.guest import Initramfs
 from lib.guest.machine import KERNEL_ARGUMENTS
-from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd
+from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd, put_boot_files
 from lib.offload import Offloaded, canonical, undo
-from lib.process import Process
+from lib.process import Process, run
 from lib.storage import new_image
 
 pytestmark = [pytest.mark.full, needs_libvirtd]
@@ -49,16 +48,6 @@ DOMAIN = """<domain type='qemu'>
   </devices>
 </domain>"""
 
-# libvirt cannot ask for STABLE_TCG's single thread.
-EMULATOR = """#!/bin/sh
-for word; do
-    shift
-    [ "$word" = tcg ] && word=tcg,thread=single
-    set -- "$@" "$word"
-done
-exec qemu-system-x86_64 "$@"
-"""
-
 # "virsh reboot" presses the power button, and resets the machine once it is off.
 POWER_BUTTON = """for e in /dev/input/event*; do
     (dd if=$e of=/dev/null bs=24 count=1 2>/dev/null && poweroff -f) &
@@ -73,18 +62,17 @@ def define(session, text):
 
 
 def define_original(session, image):
-    home = session.home
-    initramfs = Initramfs(modules=["button", "evdev"], script=POWER_BUTTON)
-    initramfs.write(home / "initrd")
-    shutil.copy(initramfs.kernel.vmlinux, home / "kernel")
-    (home / "emulator").write_text(EMULATOR)
-    for name in "initrd", "kernel", "emulator":
-        (home / name).chmod(0o755)
-    return define(session, DOMAIN.format(home=home, image=image, cmdline=KERNEL_ARGUMENTS))
+    put_boot_files(session.home, Initramfs(modules=["button", "evdev"], script=POWER_BUTTON))
+    return define(session, DOMAIN.format(home=session.home, image=image, cmdline=KERNEL_ARGUMENTS))
+
+
+def announce(result, operation):
+    """libvirt looks for hooks only in /etc, which this daemon shares with the machine."""
+    run("hook", "vm", operation, "begin", "-", input=result.text)
 
 
 def activated_server(result):
-    return Process(*(f"--listen={path}" for path in result.sockets), *result.command,
+    return Process(*(f"--listen={path}" for path in result.sockets), *result.local_command,
                    program="systemd-socket-activate")
 
 
@@ -100,6 +88,7 @@ def test_offloaded_domain_survives_suspend_reboot_and_managed_save():
                 server.wait_for_socket(path)
                 os.chown(path, owner, -1)  # as SocketUser= and SocketMode= do
                 os.chmod(path, 0o600)
+            announce(result, "prepare")
             with LibvirtGuest(session) as guest:
                 guest.wait_for_boot()
                 disk = guest.disk("vda")
@@ -119,6 +108,7 @@ def test_offloaded_domain_survives_suspend_reboot_and_managed_save():
                 guest.wait_for_boot()
                 guest.disk("vda").start_load()
                 session("virsh", "managedsave", "vm")
+            announce(result, "prepare")
             with LibvirtGuest(session) as guest:
                 disk = guest.disk("vda")
                 disk.wait_for_progress()

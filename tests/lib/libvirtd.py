@@ -24,6 +24,25 @@ needs_libvirtd = pytest.mark.skipif(
     not all(shutil.which(name, path=PATH) for name in PROGRAMS),
     reason="needs libvirt-daemon-driver-qemu, libvirt-clients and virtinst")
 
+# libvirt cannot ask for STABLE_TCG's single thread.
+EMULATOR = """#!/bin/sh
+for word; do
+    shift
+    [ "$word" = tcg ] && word=tcg,thread=single
+    set -- "$@" "$word"
+done
+exec qemu-system-x86_64 "$@"
+"""
+
+
+def put_boot_files(home, initramfs):
+    """Make HOME/kernel, HOME/initrd and HOME/emulator."""
+    initramfs.write(home / "initrd")
+    shutil.copy(initramfs.kernel.vmlinux, home / "kernel")
+    (home / "emulator").write_text(EMULATOR)
+    for name in "initrd", "kernel", "emulator":
+        (home / name).chmod(0o755)
+
 
 class Session:
     """A libvirtd of our own, in a private home, and never as root."""
@@ -58,20 +77,20 @@ def libvirt_session():
 
 
 class LibvirtGuest(Guest):
-    """Starts or restores the defined domain "vm", whose serial port listens on HOME/console."""
+    """Starts or restores a defined domain, whose serial port listens on HOME/console."""
 
-    def __init__(self, session):
+    def __init__(self, session, name="vm"):
         self.timeout = GUEST_TIMEOUT
-        self._session = session
-        session("virsh", "start", "--paused", "vm")
+        self._session, self.name = session, name
+        session("virsh", "start", "--paused", name)
         self._port = socket.socket(socket.AF_UNIX)
         self._port.connect(str(session.home / "console"))
         self.console = Console(SimpleNamespace(stdin=self._port, stdout=self._port))
-        session("virsh", "resume", "vm")
+        session("virsh", "resume", name)
 
     def __exit__(self, error_type, error, traceback):
         if error_type:
             print(f"The guest's console ended with:\n{self.console.tail()}")
         self._port.close()
-        if self._session("virsh", "list", "--name").strip():
-            self._session("virsh", "destroy", "vm")
+        if self.name in self._session("virsh", "list", "--name").split():
+            self._session("virsh", "destroy", self.name)

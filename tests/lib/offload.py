@@ -28,7 +28,7 @@ class Offloaded:
         assert source.read_text() == text
         self.text, self.messages = done.stdout, done.stderr
         self.root = ElementTree.fromstring(self.text)
-        self.service, self.socket = sorted((directory / "units").iterdir())
+        self.service, self.socket = sorted((directory / "units").glob("*[!~]"))
 
     def disk(self, name):
         return self.root.find(f"devices/disk/target[@dev='{name}']/..")
@@ -44,6 +44,13 @@ class Offloaded:
                          re.MULTILINE)[1]
         return [re.sub(r"\\(.)|%(%)|\$(\$)", r"\1\2\3", quoted or bare)
                 for quoted, bare in re.findall(r"'((?:\\.|[^'\\])*)'|(\S+)", line)]
+
+    @property
+    def local_command(self):
+        """The same without systemd, and for the present user."""
+        program, *words = self.command
+        at = words.index("--run-with")
+        return [program.removeprefix("!"), *words[:at], *words[at + 2:]]
 
     def options(self, name):
         """The arguments of each --blockdev, --export or --object."""

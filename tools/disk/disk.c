@@ -162,7 +162,8 @@ static bool check_all_served(Session *s, Error **errp)
 
     json_array_foreach (exports, i, export) {
         if (opts_text(export, "error")) {
-            error_setg(errp, "the disk '%s' is not served: %s", opts_text(export, "id"), opts_text(export, "error"));
+            error_setg(errp, "the disk '%s' is not served: %s", opts_text(export, "id"),
+                       opts_text(export, "error"));
             error_append_hint(errp, "mend that, or name the other disks with --disk");
             return false;
         }
