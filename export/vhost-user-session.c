@@ -59,13 +59,14 @@ static void notify_config(VirtIODevice *vdev)
  */
 void session_update_config(VhostUserSession *s, const VirtQueue *vq)
 {
+    bool *has_run = &s->rings[vq->index].has_run;
     bool is_new = vq->base == 0 || vq->base == PACKED_FIRST_BASE;
 
-    if (!s->config_told && !s->vu->no_config && !(s->config_read && (is_new || s->has_run))) {
+    if (!s->config_told && !s->vu->no_config && !(s->config_read && (is_new || *has_run))) {
         s->config_told = true;
         send_config_change(s);
     }
-    s->has_run = true;
+    *has_run = true;
 }
 
 /* The guest's fault, not the frontend's, which would only connect again and bring the same ring. */

@@ -18,7 +18,7 @@
 typedef struct SessionRing {
     int call_fd; /* iothreads read it */
     int err_fd;
-    bool has_addr;
+    bool has_addr, has_run;
     bool started;  /* from SET_VRING_KICK to GET_VRING_BASE */
     bool stopping; /* the export's thread waits for its requests, without the BQL */
 } SessionRing;
@@ -59,7 +59,6 @@ struct VhostUserSession {
 
     bool config_read; /* since it last changed */
     bool config_told; /* that it may have changed, since the device started */
-    bool has_run;     /* a ring */
 
     SessionRing rings[];
 };

@@ -172,7 +172,7 @@ static void add_pci(Aml *aml, const X86Board *board)
 /* Microsoft's "Virtual Machine Generation ID". Linux reseeds its random numbers when it changes. */
 static void add_generation_id(Aml *aml)
 {
-    begin_device(aml, "VG", "VMGENCTR", 0);
+    begin_device(aml, "VG", "VTLN0001", 0);
     aml_name_string(aml, "_CID", "VM_Gen_Counter");
     aml_name_string(aml, "_DDN", "VM_Gen_Counter");
     aml_name(aml, "ADDR");

@@ -123,7 +123,9 @@ static bool move(Offload *offload, xmlNode *name)
     result->id = offload_plain_id(result->again ? xml_required(xml, offload->saved, "id")
                                                 : xml_text(xml, name, NULL));
     remembered(offload, "id", result->id);
-    xmlUnsetProp(offload->saved, (const xmlChar *)"uuid");
+    if (!xml_peek(xml->root, "uuid")) {
+        xmlUnsetProp(offload->saved, (const xmlChar *)"uuid");
+    }
     remembered(offload, "uuid", xml_text(xml, xml_peek(xml->root, "uuid"), NULL));
     offload->ceph_key = remembered(offload, "ceph-key", offload->request->ceph_key);
     result->user =

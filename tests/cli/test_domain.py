@@ -249,4 +249,4 @@ def test_a_format_that_virtlane_lacks_is_explained_but_not_run():
 
 def test_options_override_the_domain():
     report = explain_domain(disk(), options=["-smp", "6", "-M", "virtlane"])
-    assert (report["machine"], queues(report)) == ("virtlane-1.0", {"virtio-disk0": 6})
+    assert (report["machine"], queues(report)) == ("virtlane-1.1", {"virtio-disk0": 6})

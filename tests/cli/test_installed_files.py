@@ -44,7 +44,7 @@ def test_man_pages_have_an_entry_for_every_option(tmp_path):
 
 @pytest.mark.parametrize("line, expected", [
     ("se", ["serve"]),
-    ("serve --sta", ["--standby"]),
+    ("serve --stan", ["--standby"]),
     ("-ker", ["-kernel"]),
     ("--blockd", ["--blockdev"]),
     ("-M pc-q35-2.12", ["pc-q35-2.12"]),

@@ -141,5 +141,5 @@ def test_introspection():
         assert (defaults["queue-size"], defaults["packed"]) == (256, False)
         assert vm.qmp.error("device-list-properties", typename="e1000").kind == "DeviceNotFound"
         machines = vm.qmp("query-machines")
-        assert [m["name"] for m in machines if m.get("is-default")] == ["virtlane-1.0"]
+        assert [m["name"] for m in machines if m.get("is-default")] == ["virtlane-1.1"]
         assert "pc-q35-5.1" in [m["name"] for m in machines]

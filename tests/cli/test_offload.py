@@ -6,6 +6,7 @@ import re
 import shlex
 import socket
 import stat
+import xml.etree.ElementTree as ElementTree
 from contextlib import closing, contextmanager
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
@@ -17,6 +18,7 @@ from lib.blk import SECTOR
 from lib.blk_export import connected_disk
 from lib.offload import Offloaded, canonical, undo
 from lib.process import Process, refused, run
+from lib.qcow2 import Qcow2
 from lib.qmp import Qmp
 
 ODD = "a, \"b\" 'c' %i $HOME ${x} \\n; <é>&"
@@ -59,7 +61,8 @@ def test_the_guests_side_stays_and_the_hosts_side_moves(tmp_path):
     assert result.options("--object") == [{"qom-type": "iothread", "id": "iothread2"}]
     assert result.options("--export") == [{
         "type": "vhost-user-blk", "id": "vda", "node-name": "vda", "writable": True,
-        "addr": {"type": "fd", "str": "3"}, "serial": "S1", "share-rw": True, "werror": "report",
+        "addr": {"type": "fd", "str": f"{tmp_path}/run/vda.sock"},
+        "announce": f"{tmp_path}/run/guest", "serial": "S1", "share-rw": True, "werror": "report",
         "rerror": "report", "logical-block-size": 4096, "physical-block-size": 8192,
         "writethrough": True, "iothread": ["iothread2"]}]
     node, = result.options("--blockdev")
@@ -119,7 +122,9 @@ def test_memory_becomes_shared_without_a_new_numa_node(tmp_path, more, source):
 def test_a_disk_that_cannot_move_is_left_alone_with_the_reason(tmp_path, other, reason):
     result = Offloaded(tmp_path, domain(other, disk()))
     assert re.search(f"(sda|vdb) is left alone: .*{reason}", result.messages)
-    assert canonical(other) in canonical(result.text).split("<devices>")[1]
+    assert canonical(other) in canonical(result.text.replace(' snapshot="no"', "")) \
+        .split("<devices>")[1]
+    assert canonical(undo(result.text)) == canonical(domain(other, disk()))
     assert [export["id"] for export in result.options("--export")] == ["vda"]
     assert "no virtio disk that can be offloaded" in refused("offload", "-", input=domain(other))
 
@@ -136,14 +141,102 @@ def test_the_ceph_key_comes_from_a_file(tmp_path):
     assert "vdb is left alone: its Ceph key is another" in result.messages
 
 
-def test_an_offloaded_domain_is_left_as_it_is(tmp_path):
+def test_a_domain_with_nothing_to_do_is_left_as_it_is(tmp_path):
     once = Offloaded(tmp_path, domain()).text
     by_hand = re.sub("<metadata>.*</metadata>", "", once, flags=re.DOTALL).replace('"', "'")
     (tmp_path / "empty").mkdir()
-    for text, options in (once, []), (by_hand, []), (domain(), ["--undo"]):
+    for text, options in (by_hand, []), (domain(), ["--undo"]):
         done = run("offload", *options, "-", input=text, cwd=tmp_path / "empty")
         assert done.stdout == text and "left as it is" in done.stderr
     assert not os.listdir(tmp_path / "empty")
+
+
+def hook(operation, text, status=0):
+    done = run("hook", "--", "-vm", operation, "begin", "-", input=text, status=status)
+    assert done.stdout == ""
+    return done.stderr
+
+
+def with_uuid(text, digit):
+    return re.sub("(<uuid>.*</uuid>)?<memory>", f"<uuid>{digit * 32}</uuid><memory>",
+                  re.sub("<uuid>.*</uuid>", "", text), count=1)
+
+
+def test_a_second_run_follows_the_domains_disks(tmp_path):
+    first = Offloaded(tmp_path, domain(disk(), disk("vdb", source="/b"), ceph("vdc", "k")),
+                      "--ceph-key", "/etc/key")
+    before = first.service.read_text()
+    assert canonical(undo(Offloaded(tmp_path, first.text).text)) == canonical(undo(first.text))
+    assert first.service.read_text() == before
+
+    first.root.find("devices").remove(first.disk("vdb"))
+    first.disk("vda").find("driver").set("queues", "2")
+    text = ElementTree.tostring(first.root, "unicode")
+    second = Offloaded(tmp_path, text.replace("</devices>", disk("vdd", source="/d") + "</devices>"))
+    assert [Path(path).stem for path in second.sockets] == ["vda", "vdc", "vdd"]
+    assert second.disk("vda").find("driver").get("queues") == "2"
+    assert second.options("--object")[0]["file"] == "/etc/key"
+    assert re.findall(r'@dev="(\w+)"', second.messages) == ["vdd"]
+    assert Path(f"{second.service}~").read_text() == before
+    assert "memoryBacking" not in undo(second.text) and 'file="/d"' in undo(second.text)
+
+
+def test_the_chain_of_today_is_allowed(tmp_path):
+    (tmp_path / "private").mkdir(0o700)
+    base = tmp_path / "private/base"
+    base.write_bytes(b"x" * SECTOR)
+    middle = Qcow2(tmp_path / "middle", "-F", "raw", "-b", "private/base")
+    top = Qcow2(tmp_path / "top", "-F", "qcow2", "-b", "middle")
+    result = Offloaded(tmp_path, domain(disk(source=top.path, form="qcow2")))
+    assert result.options("--blockdev")[0]["allow-backing"] == [str(middle.path), str(base)]
+    assert str(base) in result.messages
+
+
+@pytest.mark.parametrize("name, alias, more", [
+    ("vdb", "virtio-disk1", ""), ("vdaa", "virtio-disk26", ""),
+    ("vdb", "ua-x", "<alias name='ua-x'/>")])
+def test_a_disk_with_an_override_is_left_alone(tmp_path, name, alias, more):
+    result = Offloaded(tmp_path, domain(disk(), disk(name, more=more), more=(
+        "<q:override xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
+        f"<q:device alias='{alias}'/></q:override>")))
+    assert f"{name} is left alone" in result.messages and len(result.sockets) == 1
+
+
+def test_the_hook_announces_its_own_domain_and_refuses_a_clone(tmp_path):
+    text = Offloaded(tmp_path, with_uuid(domain(), "a")).text
+    clone, announcement = with_uuid(text, "b"), tmp_path / "run/guest"
+    assert "--image" in hook("prepare", clone, status=1) and not announcement.exists()
+    hook("prepare", with_uuid(text, "A").replace(">vm<", ">renamed<"))
+    made = announcement.stat()
+    for operation, xml in ("reconnect", text), ("release", clone), ("started", text):
+        hook(operation, xml)
+        assert announcement.stat().st_ino == made.st_ino
+    hook("release", with_uuid(text, "A"))
+    assert not announcement.exists()
+    hook("prepare", Offloaded(tmp_path, clone, "--adopt").text)
+
+
+def test_a_domain_without_a_uuid_is_known_by_its_name(tmp_path):
+    text = Offloaded(tmp_path, domain()).text
+    hook("prepare", with_uuid(text, "a"))
+    hook("prepare", with_uuid(text, "a").replace(">vm<", ">clone<"), status=1)
+
+
+def test_the_hook_leaves_others_alone_and_never_fails_a_running_guest(tmp_path):
+    for text in domain(), "", "<not xml", domain(more="<title>urn:virtlane:offload:1</title>"):
+        assert hook("prepare", text) == hook("migrate", text) == ""
+    text = Offloaded(tmp_path, domain()).text
+    (tmp_path / "run").touch()
+    assert "cannot write" in hook("prepare", text, status=1)
+    assert "cannot write" in hook("reconnect", text)
+
+
+def test_the_hook_refuses_a_migration_onto_a_local_file(tmp_path):
+    (tmp_path / "image").touch()
+    for more, status in ("", 1), ("<readonly/>", 0), ("<shareable/>", 0):
+        (tmp_path / more[1:3]).mkdir(exist_ok=True)
+        text = Offloaded(tmp_path / more[1:3], domain(disk(source=tmp_path / "image", more=more))).text
+        assert ("not on shared storage" in hook("migrate", text, status)) == status
 
 
 @pytest.mark.parametrize("verb", ["move", "snapshot"])
@@ -189,8 +282,10 @@ def serving(result):
         for listener, path in zip((first, second), result.sockets):
             listener.bind(path)
             listener.listen()
-        with Process("-c", 'exec "$@" 3<&0 4<&1 >/dev/null </dev/null', "sh", *result.command,
-                     program="sh", stdin=first, stdout=second, umask=0o077) as server:
+        run("hook", "vm", "prepare", "begin", "-", input=result.text)
+        with Process("-c", 'LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 4<&0 3<&1 >/dev/null </dev/null',
+                     "sh", *result.local_command, program="sh", stdin=first, stdout=second,
+                     umask=0o077) as server:
             server.wait_for_socket(directory / "qmp.sock")
             yield server, directory / "qmp.sock"
 
@@ -234,7 +329,9 @@ def test_systemd_accepts_the_units_and_reads_them_as_we_do(tmp_path):
     assert re.findall("ListenStream: (.*)", dump.replace("\\", "")) == result.sockets
     # systemd expands $ only when it runs the command.
     words = shlex.split(re.search("Command Line: (.*)", dump)[1])
-    assert [word.replace("\\$\\$", "$") for word in words] == result.command
+    at = words.index("--run-with")
+    del words[at:at + 2]
+    assert [word.replace("\\$\\$", "$") for word in words] == result.local_command
 
 
 def test_names_that_differ_get_units_that_differ(tmp_path):

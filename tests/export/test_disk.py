@@ -10,7 +10,7 @@ import pytest
 from lib.backup import (SIZE, Image, ToolServer, change, content, each_format, inserted, read_all,
                         refusal, served)
 from lib.blk import SECTOR
-from lib.blk_export import BlkServer
+from lib.blk_export import BlkServer, forget_guests
 from lib.blk_machine import BlkMachine
 from lib.memory import MIB
 from lib.nbd_mock import NbdMock
@@ -29,6 +29,7 @@ def switch(tmp_path, image, verb, name="new, 1.qcow2"):
         change(disk.start(queues=2), model, 0)
         disk.flush()
         server.kill()
+    forget_guests()
     return tmp_path / name, model
 
 

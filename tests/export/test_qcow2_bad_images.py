@@ -159,7 +159,7 @@ def test_bitmaps_that_are_too_large(image):
     ("missing", "raw", "No such file"),
     ("nbd:localhost", "raw", "protocol"),
     ("json:{}", "raw", "protocol"),
-    ("/dev/null", "raw", "neither a regular file"),
+    ("/dev/null", "raw", "no regular file"),
     ("disk.qcow2", "vmdk", "'vmdk'"),
 ])
 def test_bad_backing(tmp_path, image, name, backing_format, cause):

@@ -10,7 +10,7 @@ import pytest
 
 from lib.backup import SIZE, Image, ToolServer, bitmaps, change, content, each_format
 from lib.blk import SECTOR
-from lib.blk_export import file_node
+from lib.blk_export import file_node, forget_guests
 from lib.memory import KIB, MIB
 from lib.nbd_mock import NbdMock
 from lib.process import Process, run, wait_until
@@ -116,6 +116,7 @@ def test_no_proof_means_a_full_backup(days, image, event):
     elif event == "copy":
         shutil.copy2(image.path, old)
         old.rename(image.path)
+        forget_guests()
     with days.serve():
         assert days.back_up() and not days.back_up()
 

@@ -2,6 +2,9 @@
 """A real guest moves between two virtlane processes while it does verified I/O."""
 
 import contextlib
+import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +12,8 @@ from lib import virtio
 from lib.blk_export import BlkServer, file_node
 from lib.guest import Initramfs, VirtlaneGuest
 from lib.guest.disk import Disk
-from lib.migration import expect_completed
+from lib.migration import expect_completed, join_stream, save, split_stream
+from lib.process import refused
 from lib.scsi import scsi_hd
 from lib.storage import new_image
 from lib.vhost_backend import shared_ram, vhost_user_device
@@ -102,3 +106,31 @@ def test_there_and_back_then_reboot(tmp_path):
 ], ids=["packed", "legacy", "heavy-reads"])
 def test_ten_round_trips(tmp_path, variant):
     travel(tmp_path, 20, **variant)
+
+
+def test_a_saved_guest_restores_twice_as_two(tmp_path):
+    state, uuids = tmp_path / "state", set()
+    options = {"smp": 1, "memory_mib": MEMORY_MIB, "reboot": True,
+               "initramfs": Initramfs(modules=["vmgenid"])}
+    with VirtlaneGuest(**options) as guest:
+        guest.run("head -c 1 /dev/random >/dev/null")
+        starts = re.findall(r"^(\w+)-(\w+) rw", Path(f"/proc/{guest.process.pid}/maps").read_text(),
+                            re.MULTILINE)
+        assert [int(start, 16) % (2 << 20) for start, end in starts
+                if int(end, 16) - int(start, 16) == MEMORY_MIB << 20] == [0]
+        stream = save(guest, state)
+    for _ in range(2):
+        with VirtlaneGuest(incoming=f"file:{state}", **options) as guest:
+            expect_completed(guest)
+            guest.qmp("cont")
+            guest.run("until dmesg | grep -q 'virtual machine fork'; do sleep 0.1; done")
+            uuids.add(guest.run("cat /proc/sys/kernel/random/uuid"))
+    assert len(uuids) == 2
+
+    config, *rest = split_stream(stream)
+    claims = json.loads(config.data)
+    claims["cpu"]["IA32_ARCH_CAPABILITIES"] = hex(1 << 62)
+    state.write_bytes(join_stream([config._replace(data=json.dumps(claims).encode()), *rest]))
+    assert "relies on IA32_ARCH_CAPABILITIES" in refused(
+        "-m", MEMORY_MIB, "-nodefaults", "-serial", "null", "-kernel",
+        options["initramfs"].kernel.vmlinux, "-incoming", f"file:{state}")

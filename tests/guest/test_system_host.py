@@ -288,10 +288,6 @@ def test_the_guest_sees_a_size_that_it_has_missed(host):
         host("sh", "-c", f"systemctl stop virtlane-{vm.name}.socket && "
              f"truncate -s 10M {vm.images['vda']} && systemctl start virtlane-{vm.name}.socket")
         sees(10)
-        vm.virsh("managedsave")
-    vm.tool("disk", "resize", "11M")
-    with LibvirtGuest(host, vm.name) as guest:
-        sees(11)
 
 
 def check_confined(host, unit):

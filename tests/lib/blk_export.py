@@ -3,6 +3,8 @@
 """A process with one export under test, a bystander export, and a monitor."""
 
 import contextlib
+import os
+from pathlib import Path
 
 from lib.blk import SECTOR, Blk
 from lib.process import Process
@@ -22,6 +24,12 @@ def export_option(name, path, options=""):
     """The export `name` of the node `name`."""
     return ["--export", f"vhost-user-blk,id={name},node-name={name},writable=on,"
                         f"addr.type=unix,addr.path={path},{options}".rstrip(",")]
+
+
+def forget_guests():
+    """To the next server, this process is a guest that starts and not one that has waited."""
+    for record in Path(os.environ["VIRTLANE_STATE_DIR"]).glob("*.virtlane-guest"):
+        record.unlink()
 
 
 @contextlib.contextmanager

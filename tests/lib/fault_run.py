@@ -147,7 +147,8 @@ class FaultRun:
         else:
             node = {"driver": "file", "filename": str(self.storage.path / "image"),
                     "aio": stack.engine}
-        node = {"driver": "qcow2", "file": node, "l2-cache-size": 1024} if stack.qcow2 else \
+        node = {"driver": "qcow2", "file": node, "l2-cache-size": 1024,
+                "allow-backing": str(self.storage.path)} if stack.qcow2 else \
             {"driver": "raw", "file": node, "offset": stack.offset}
         if stack.throttle:
             node = {"driver": "throttle", "throttle-group": "limits", "file": node,

@@ -16,7 +16,7 @@ class ServiceManager:
     """Start each server with **manager.options()."""
 
     def __init__(self, path):
-        self._path, self._stored = path, []
+        self._path, self._stored, self._told = path, [], {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.bind(str(path))
         self._lock, self._ended = threading.RLock(), False
@@ -46,6 +46,7 @@ class ServiceManager:
     def _receive(self):
         text, fds, _, _ = socket.recv_fds(self._socket, 4096, 16)
         fields = dict(line.split("=", 1) for line in text.decode().splitlines())
+        self._told |= fields
         for fd in fds:
             if fields.get("FDSTORE") == "1":
                 self._stored.append(
@@ -60,6 +61,11 @@ class ServiceManager:
                 while True:
                     self._receive()
             return [name for name, _ in self._stored]
+
+    def state(self, name):
+        """What the server has said last, as for "STATUS"."""
+        self.names()
+        return self._told.get(name)
 
     def stop_unit(self):
         with self._lock:

@@ -98,7 +98,8 @@ def test_refused(image, options, words):
 
 
 @pytest.mark.parametrize("name", ["qcow2", "vmdk", "vdi", "vhdx", "vpc", "qed"])
-def test_format_is_never_guessed(image, name):
+def test_format_is_never_guessed(tmp_path, name):
+    image = tmp_path / "disk.img"
     run("create", "-f", name, image, "4M", program="qemu-img")
     assert f"format={name}" in refused("-accel", "qtest", "-drive", f"if=none,file={image}")
     with BlkMachine(image) as machine:

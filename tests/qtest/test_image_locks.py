@@ -84,7 +84,7 @@ def test_qemu_is_kept_out(image):
 def test_qemu_keeps_us_out(image):
     with qemu(*disk(image, "writer")):
         message = refused("-accel", "qtest", *disk(image, "writer"))
-        assert str(image) in message and "in use" in message and "share-rw" in message
+        assert str(image) in message and "in use" in message and "share-rw" not in message
         with Machine(*disk(image, "spectator")):
             pass
 

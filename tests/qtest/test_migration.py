@@ -218,7 +218,7 @@ def test_automatic_count_is_adopted(hosts):
     (["-global", "virtio-blk-pci.addr=9"], {}, "disk: addr is"),
     (["-global", "virtio-blk-pci.serial=x"], {}, "disk: serial is"),
     ([], {"drive": "readonly=on"}, "disk: read-only is off on the source, but on"),
-    (["-M", "pc-q35-7.2"], {}, "machine: type is virtlane-1.0 on the source, but pc-q35-7.2"),
+    (["-M", "pc-q35-7.2"], {}, "machine: type is virtlane-1.1 on the source, but pc-q35-7.2"),
     (["-smp", "8"], {}, "machine: cpus is 4 on the source, but 8"),
     ([], {"ram_mib": 16}, "machine: memory is 8388608 on the source, but 16777216"),
     (["-serial", "null"], {}, "machine: serial is off on the source, but on"),
@@ -376,7 +376,7 @@ def test_save_and_restore_end_paused(hosts, tmp_path):
 def test_failed_save_spares_the_earlier_one(hosts, tmp_path):
     directory = tmp_path / "saves"
     directory.mkdir()
-    (directory / "state").write_bytes(b"earlier")
+    (directory / "state").write_bytes(b"VIRTLANE earlier")
     source = hosts.machine(preexec_fn=lambda: signal.signal(signal.SIGXFSZ, signal.SIG_IGN))
     source.memory.fill(2 * MIB, 4 * MIB, 1)
     source.qtest.sync()
@@ -386,7 +386,7 @@ def test_failed_save_spares_the_earlier_one(hosts, tmp_path):
         source.qmp("migrate", uri=uri)
         assert cause in outcome(source)["error-desc"]
     assert run_state(source) == "running"
-    assert [path.read_bytes() for path in directory.iterdir()] == [b"earlier"]
+    assert [path.read_bytes() for path in directory.iterdir()] == [b"VIRTLANE earlier"]
 
 
 def test_bad_arguments(hosts):

@@ -2,6 +2,7 @@
 """Streams that are cut, damaged or forged, and peers that misbehave."""
 
 import contextlib
+import json
 import random
 import select
 import socket
@@ -88,6 +89,10 @@ def relay(one, other, budget):
 def test_cut_at_200_offsets_leaves_exactly_one_side_able_to_run(rig):
     stream = rig.stream()
     rig.source.qmp("cont")
+    config, *rest = split_stream(stream)
+    live = json.loads(config.data)
+    del live["images"]
+    stream = join_stream([config._replace(data=json.dumps(live, separators=",:").encode()), *rest])
     total = len(stream) + 4 * migration.SECTION_HEADER_SIZE  # three replies, and go
     go_arrived = total - migration.SECTION_HEADER_SIZE
     generator = random.Random(5)

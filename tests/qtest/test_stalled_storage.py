@@ -124,7 +124,7 @@ def test_a_migration_overtakes_a_reset_that_waits(tmp_path, mock, name):
         stall_a_read(mock, d)
         with waiting(mock, lambda: setattr(d.transport, "status", 0)):
             d.qmp("migrate", uri=uri)
-            d.server.wait_until(lambda: d.qmp("query-migrate")["ram"]["transferred"], "some RAM")
+            d.server.wait_until(lambda: not d.qmp("query-status")["running"], "the pause")
             check_queries(d.qmp)
         expect_completed(d.vm)
         there = d.enter_context(
