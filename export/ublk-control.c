@@ -147,7 +147,7 @@ static bool check_same_disk(UblkControl *control, uint32_t id, const struct ublk
 
 /* 1: recovery has begun, and *@info is the device's. 0: it is not one to take over. -1: error. */
 static int try_recovery(UblkControl *control, uint32_t id, struct ublksrv_ctrl_dev_info *info,
-                        const struct ublk_params *params, Error **errp)
+                        const UblkDisk *disk, Error **errp)
 {
     uint64_t deadline = clock_ns() + RECOVERY_WAIT_NS;
     struct ublksrv_ctrl_dev_info found;
@@ -158,7 +158,9 @@ static int try_recovery(UblkControl *control, uint32_t id, struct ublksrv_ctrl_d
             break;
         }
         if (found.state == UBLK_S_DEV_QUIESCED) {
-            if (!check_same_disk(control, id, params, errp)) {
+            /* Before the recovery begins, since that cannot be begun again. */
+            if (!check_same_disk(control, id, &disk->params, errp) ||
+                !disk->check_files(disk->opaque, id, errp)) {
                 return -1;
             }
             if (!ublk_command(control, UBLK_ENCODE(UBLK_CMD_START_USER_RECOVERY), id, NULL, 0, 0)) {
@@ -175,7 +177,7 @@ static int try_recovery(UblkControl *control, uint32_t id, struct ublksrv_ctrl_d
 }
 
 static int find_and_recover(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
-                            const struct ublk_params *params, Error **errp)
+                            const UblkDisk *disk, Error **errp)
 {
     g_autoptr(GDir) dir = g_dir_open(CHAR_DEVICES, 0, NULL);
     const char *name;
@@ -185,16 +187,16 @@ static int find_and_recover(UblkControl *control, struct ublksrv_ctrl_dev_info *
     while (!ret && dir && (name = g_dir_read_name(dir))) {
         if (g_str_has_prefix(name, "ublkc") && parse_uint(name + strlen("ublkc"), &id) &&
             (info->dev_id == UBLK_ANY_DEVICE || info->dev_id == id)) {
-            ret = try_recovery(control, id, info, params, errp);
+            ret = try_recovery(control, id, info, disk, errp);
         }
     }
     return ret;
 }
 
-bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
-                struct ublk_params *params, bool *recovering, Error **errp)
+bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info, UblkDisk *disk,
+                bool *recovering, Error **errp)
 {
-    int ret = find_and_recover(control, info, params, errp);
+    int ret = find_and_recover(control, info, disk, errp);
 
     *recovering = ret > 0;
     if (ret) {
@@ -214,8 +216,8 @@ bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
                           "it needs root, Linux 6.4 or later, and room under ublk_drv's ublks_max");
         return false;
     }
-    ret = ublk_command(control, UBLK_ENCODE(UBLK_CMD_SET_PARAMS), info->dev_id, params,
-                       sizeof(*params), 0);
+    ret = ublk_command(control, UBLK_ENCODE(UBLK_CMD_SET_PARAMS), info->dev_id, &disk->params,
+                       sizeof(disk->params), 0);
     if (ret) {
         ublk_command(control, UBLK_ENCODE(UBLK_CMD_DEL_DEV), info->dev_id, NULL, 0, 0);
         return error_setg_errno(errp, -ret, "the kernel refuses the disk's size or block size");

@@ -6,12 +6,13 @@
 #include "export/ublk.h"
 
 #include "block/drive.h"
+#include "block/record.h"
 #include "util/fd-limit.h"
 
 #include <fcntl.h>
 
-/* The control device and the character device. */
-#define EXPORT_FDS 2
+/* The control device, the character device and the record. */
+#define EXPORT_FDS 3
 
 typedef struct UblkExport {
     Export export;
@@ -20,6 +21,7 @@ typedef struct UblkExport {
 
     bool reserved;
     BlockBackend *blk;
+    GuestRecord *record;
     UblkControl *control;
     struct ublksrv_ctrl_dev_info info;
     uint32_t block_size;
@@ -111,9 +113,23 @@ static void resized(void *opaque)
     }
 }
 
+static bool open_record(UblkExport *ublk, uint32_t id, bool resumes, Error **errp)
+{
+    g_autofree char *path = g_strdup_printf("/dev/ublkb%" PRIu32, id);
+
+    g_clear_pointer(&ublk->record, guest_record_close);
+    ublk->record = guest_record_of_device(path, ublk->blk, resumes, errp);
+    return ublk->record;
+}
+
+static bool check_files(void *opaque, uint32_t id, Error **errp)
+{
+    return open_record(opaque, id, ublk_in_use(id), errp);
+}
+
 static bool claim_device(UblkExport *ublk, const BlockConf *conf, Error **errp)
 {
-    struct ublk_params params = disk_params(ublk->blk, conf);
+    UblkDisk disk = { disk_params(ublk->blk, conf), check_files, ublk };
 
     ublk->block_size = conf->logical_block_size;
     ublk->info = (struct ublksrv_ctrl_dev_info){
@@ -124,7 +140,7 @@ static bool claim_device(UblkExport *ublk, const BlockConf *conf, Error **errp)
         .flags = UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE | UBLK_F_UPDATE_SIZE,
         .ublksrv_flags = image_tag(&ublk->export.conf),
     };
-    if (!ublk_claim(ublk->control, &ublk->info, &params, &ublk->recovering, errp)) {
+    if (!ublk_claim(ublk->control, &ublk->info, &disk, &ublk->recovering, errp)) {
         return false;
     }
     g_autofree char *path = g_strdup_printf("/dev/ublkc%" PRIu32, ublk->info.dev_id);
@@ -134,6 +150,9 @@ static bool claim_device(UblkExport *ublk, const BlockConf *conf, Error **errp)
         note_report("%s: %s has %u queues, as %s", ublk->export.conf.id, ublk->path,
                     ublk->info.nr_hw_queues,
                     ublk->recovering ? "before" : "the host has no more CPUs");
+    }
+    if (!ublk->recovering && !open_record(ublk, ublk->info.dev_id, false, errp)) {
+        return false;
     }
     ublk->fd = open(path, O_RDWR | O_CLOEXEC);
     return ublk->fd >= 0 || error_setg_errno(errp, errno, "cannot open %s", path);
@@ -232,6 +251,7 @@ static void ublk_stop(Export *export)
 
         (wanted ? leave_device : remove_device)(ublk);
     }
+    g_clear_pointer(&ublk->record, guest_record_close);
     g_clear_pointer(&ublk->control, ublk_control_close);
     g_clear_pointer(&ublk->blk, blk_detach);
     fd_limit_release(ublk->reserved ? EXPORT_FDS : 0);

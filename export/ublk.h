@@ -40,12 +40,19 @@ void ublk_control_close(UblkControl *control);
 int ublk_command(UblkControl *control, unsigned op, uint32_t id, void *buf, size_t size,
                  uint64_t data);
 
+typedef struct UblkDisk {
+    struct ublk_params params;
+    /* Whether the device @id, which waits for a server, may have this disk's files. */
+    bool (*check_files)(void *opaque, uint32_t id, Error **errp);
+    void *opaque;
+} UblkDisk;
+
 /*
  * Take over the device that an earlier process left with the tag in *@info, or else make one as
- * *@info and @params say. *@info then describes it, and *@recovering tells which happened.
+ * *@info and @disk say. *@info then describes it, and *@recovering tells which happened.
  */
-bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info,
-                struct ublk_params *params, bool *recovering, Error **errp);
+bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info, UblkDisk *disk,
+                bool *recovering, Error **errp);
 /* Whether the block device @id, or a partition of it, is mounted or open. */
 bool ublk_in_use(uint32_t id);
 /* Give the started device @id the size @sectors, unless it has that. 0 or -errno. */

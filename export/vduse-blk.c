@@ -24,7 +24,7 @@ static bool vduse_blk_start(Export *base, Error **errp)
         return false;
     }
     vduse->active = blk_is_active(vblk->blk);
-    return vduse_export_register(vduse, errp);
+    return vduse_export_register(vduse, vblk->blk, errp);
 }
 
 static const PropGroup vduse_blk_groups[] = {

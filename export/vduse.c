@@ -166,17 +166,19 @@ static bool open_record(VduseExport *vduse, bool resume, Error **errp)
     return true;
 }
 
-bool vduse_export_register(VduseExport *vduse, Error **errp)
+bool vduse_export_register(VduseExport *vduse, BlockBackend *blk, Error **errp)
 {
     if (!open_control(vduse, errp)) {
         return false;
     }
     /* One that was left behind idle is made anew; one that a driver uses is taken over. */
     bool resume = !destroy_device(vduse) && errno == EBUSY;
+    g_autofree char *path = g_build_filename(DEVICE_DIR, vduse->name, NULL);
 
     return (resume || create_device(vduse, errp)) && open_device(vduse, errp) &&
-           open_record(vduse, resume, errp) && (resume || set_up_queues(vduse, errp)) &&
-           vduse_serve(vduse, resume, errp);
+           open_record(vduse, resume, errp) &&
+           (vduse->files = guest_record_of_device(path, blk, resume, errp)) &&
+           (resume || set_up_queues(vduse, errp)) && vduse_serve(vduse, resume, errp);
 }
 
 bool vduse_export_has_client(Export *export)
@@ -190,6 +192,7 @@ void vduse_export_stop(Export *export)
 
     turn_end(turn_take(&vduse->turn));
     g_clear_handle_id(&vduse->watch, g_source_remove);
+    g_clear_pointer(&vduse->files, guest_record_close);
     export_finalize_vdev(vduse->vdev, vduse->vdev_started);
     close_fd(&vduse->fd);
     if (vduse->registered && destroy_device(vduse)) {

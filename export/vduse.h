@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "block/record.h"
 #include "export/export-type.h"
 #include "hw/virtio/virtio.h"
 
@@ -24,13 +25,14 @@ typedef struct VduseExport {
     guint watch;
     char *record_path;
     HostMapping *record;
+    GuestRecord *files;
 } VduseExport;
 
 extern const Prop vduse_export_props[];
 
 /* A type's start hook: prepare, realize the device, virtio_start() it, and register. */
 bool vduse_export_prepare(VduseExport *vduse, VirtIODevice *vdev, Error **errp);
-bool vduse_export_register(VduseExport *vduse, Error **errp);
+bool vduse_export_register(VduseExport *vduse, BlockBackend *blk, Error **errp);
 
 /* The type's other hooks. */
 bool vduse_export_has_client(Export *export);

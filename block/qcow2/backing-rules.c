@@ -22,7 +22,7 @@ static GPtrArray *confinement; /* real paths, or NULL */
 void block_confine_backing_files(char *const *paths, size_t count)
 {
     confinement = paths ? g_ptr_array_new() : NULL;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; paths && i < count; i++) {
         g_ptr_array_add(confinement, file_resolve(paths[i]));
     }
 }

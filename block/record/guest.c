@@ -15,13 +15,15 @@
 #define RECORD_VERSION 1
 
 struct GuestRecord {
-    const GPtrArray *disks;
+    GPtrArray *disks;
     char *path, *boot;
     int fd;
+    bool is_device; /* the guest is this host's kernel */
     /* The process that is connected, and the announcement that let it in. */
     pid_t pid;
     char *guest, *ticket;
-    Turn turn; /* at the file */
+    Turn turn;         /* at the file */
+    unsigned visitors; /* other threads that have or want that turn */
 };
 
 static GSList *records;
@@ -75,11 +77,11 @@ static void open_file(GuestRecord *record)
     record->fd = memfd_create("guest", MFD_CLOEXEC);
 }
 
-GuestRecord *guest_record_open(const char *socket, const GPtrArray *disks)
+GuestRecord *guest_record_open(const char *socket, GPtrArray *disks)
 {
     GuestRecord *record = g_new0(GuestRecord, 1);
 
-    record->disks = disks;
+    record->disks = g_ptr_array_ref(disks);
     record->path = state_path(record_directory(), socket, RECORD_SUFFIX);
     open_file(record);
     records = g_slist_prepend(records, record);
@@ -91,7 +93,9 @@ void guest_record_close(GuestRecord *record)
     g_autoptr(json_t) content = NULL;
 
     records = g_slist_remove(records, record);
-    turn_take(&record->turn);
+    while (record->visitors) {
+        turn_wait();
+    }
     content = load(record);
     if (!json_object_get(content, "disks") && !json_object_get(content, "ticket")) {
         WITHOUT_BQL();
@@ -99,6 +103,7 @@ void guest_record_close(GuestRecord *record)
         keeper_remove(record->path);
     }
     close_fd(&record->fd);
+    g_ptr_array_unref(record->disks);
     g_free(record->path);
     g_free(record->boot);
     g_free(record->guest);
@@ -275,12 +280,31 @@ void guest_record_part(GuestRecord *record, bool tidily)
     }
 }
 
+GuestRecord *guest_record_of_device(const char *name, BlockBackend *blk, bool resumes, Error **errp)
+{
+    g_autoptr(GPtrArray) disks = g_ptr_array_new();
+    GuestRecord *record;
+
+    g_ptr_array_add(disks, blk);
+    record = guest_record_open(name, disks);
+    record->guest = g_strdup_printf("%s/device", record->boot ?: "");
+    record->is_device = true;
+    if (!resumes) {
+        guest_record_part(record, true);
+    }
+    /* Only an active image has been led to its successor. */
+    if (blk_is_active(blk) && !guest_record_admit(record, errp)) {
+        g_clear_pointer(&record, guest_record_close);
+    }
+    return record;
+}
+
 static GuestRecord *find_record(const BlockBackend *blk, unsigned *index)
 {
     for (const GSList *item = records; item; item = item->next) {
         GuestRecord *record = item->data;
 
-        if (g_ptr_array_find((GPtrArray *)record->disks, blk, index)) {
+        if (g_ptr_array_find(record->disks, blk, index)) {
             return record;
         }
     }
@@ -289,7 +313,9 @@ static GuestRecord *find_record(const BlockBackend *blk, unsigned *index)
 
 bool guest_record_refresh(BlockBackend *blk, Error **errp)
 {
-    return blk->has_guest || blk->leases || !find_record(blk, NULL) || renew_images(blk, errp);
+    const GuestRecord *record = find_record(blk, NULL);
+
+    return blk->has_guest || blk->leases || !record || record->is_device || renew_images(blk, errp);
 }
 
 void guest_record_succeed(const BlockNode *old, const BlockNode *heir)
@@ -301,12 +327,14 @@ void guest_record_succeed(const BlockNode *old, const BlockNode *heir)
         GuestRecord *record = find_record(backends->pdata[i], &index);
 
         if (record) {
+            record->visitors++;
             TAKE_TURN(&record->turn);
             g_autoptr(json_t) content = load(record);
 
             if (!json_array_set(json_object_get(content, "disks"), index, files)) {
                 store(record, content);
             }
+            record->visitors--;
         }
     }
 }

@@ -55,7 +55,7 @@ static bool check_unwritten(const BlockNode *node, json_t *image, StampTime time
     g_autofree char *now = then ? content_stamp(node, time) : NULL;
     g_autofree char *quoted = g_shell_quote(block_node_filename(node));
 
-    if (!g_strcmp0(now, then)) {
+    if (!then || !g_strcmp0(now, then)) {
         return true;
     }
     error_setg(errp, "%s has been written since the guest left it", quoted);

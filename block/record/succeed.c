@@ -96,6 +96,13 @@ void record_thaw(BlockNode *base)
 
 /* ---- Commits ---- */
 
+static bool is_renewed_as(const Marker *marker, const BlockNode *overlay)
+{
+    g_autofree char *name = record_image_name(overlay);
+
+    return g_str_equal(marker->peer, name) && marker_name_is_renewed(name);
+}
+
 bool record_begin_merge(BlockNode *base, BlockNode *top, Error **errp)
 {
     BlockNode *overlay = block_image_above(top, base);
@@ -105,7 +112,7 @@ bool record_begin_merge(BlockNode *base, BlockNode *top, Error **errp)
     if (!marker_read(base, &marker, errp)) {
         return false;
     }
-    if (marker.state && !marker_leads_to(&marker, overlay)) {
+    if (marker.state && !marker_leads_to(&marker, overlay) && !is_renewed_as(&marker, overlay)) {
         return error_setg(errp, "'%s' belongs with '%s'", block_node_filename(base), marker.peer);
     }
     note->marked = marker.state || (image_is_exported(base) && record_image_format(base));

@@ -45,7 +45,10 @@ bool record_settle_raw_node(BlockNode *node, const char *option, Error **errp);
 typedef struct GuestRecord GuestRecord;
 
 /* For the guests that connect to @socket, and get the borrowed BlockBackends in @disks. */
-GuestRecord *guest_record_open(const char *socket, const GPtrArray *disks);
+GuestRecord *guest_record_open(const char *socket, GPtrArray *disks);
+/* For the kernel's device @name. If that @resumes, it fails unless @blk has the same files. */
+GuestRecord *guest_record_of_device(const char *name, BlockBackend *blk, bool resumes,
+                                    Error **errp);
 void guest_record_close(GuestRecord *record);
 /*
  * The process @pid has connected. Unless it is the guest that runs, the disks get the files that

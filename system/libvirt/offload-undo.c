@@ -68,14 +68,16 @@ static bool is_same_image(const char *one, const char *other)
     return other && (g_str_equal(one, other) || (!stat(other, &st) && file_is_same(handle, &st)));
 }
 
-/* A server follows its disk to another image by itself. QEMU does not. */
+/* QEMU follows no disk to another image. A server does, if it has the old one or its own record. */
 static void choose_image(Offload *offload, xmlNode *disk, const char *name, bool is_copy)
 {
     Xml *xml = &offload->dom.xml;
     const char *given = given_image(offload->request, name), *format = NULL;
     const char *named = xml_text(xml, xml_peek(disk, "source"), "file");
-    const char *current =
-        given || offload->request->undo ? offload_current_image(xml, disk, &format) : NULL;
+    bool is_gone = named && !g_file_test(named, G_FILE_TEST_EXISTS);
+    const char *current = given || offload->request->undo || is_gone
+                              ? offload_current_image(xml, disk, &format)
+                              : NULL;
 
     if (given && is_copy && (is_same_image(given, current) || is_same_image(given, named))) {
         xml_fail(xml, NULL, "--image: '%s' is the other domain's image, and no copy of it", given);

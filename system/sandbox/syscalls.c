@@ -52,7 +52,7 @@ static const struct {
                     "rt_sigtimedwait sigaltstack restart_syscall clock_gettime clock_getres "
                     "clock_nanosleep gettimeofday time timer_create timer_settime timer_delete "
                     "getrandom getpid gettid getuid geteuid getgid getegid uname sysinfo wait4 "
-                    "getrusage getcpu pause exit exit_group" },
+                    "getppid getrusage getcpu pause exit exit_group" },
     /* The resolver binds a netlink socket, and sends its queries together. */
     { NEED_CONNECT, "connect bind sendmmsg" },
     { NEED_MANAGE,
@@ -62,7 +62,7 @@ static const struct {
                   "landlock_restrict_self seccomp prctl arch_prctl setgroups setresgid setresuid "
                   "unlinkat close_range" },
 #if SANDBOX_INSTRUMENTED
-    { NEED_NOTHING, "open stat lstat getdents getppid ptrace prctl nanosleep mkdir rmdir" },
+    { NEED_NOTHING, "open stat lstat getdents ptrace prctl nanosleep mkdir rmdir" },
 #endif
 };
 

@@ -172,13 +172,24 @@ def test_a_second_run_follows_the_domains_disks(tmp_path):
     first.root.find("devices").remove(first.disk("vdb"))
     first.disk("vda").find("driver").set("queues", "2")
     text = ElementTree.tostring(first.root, "unicode")
-    second = Offloaded(tmp_path, text.replace("</devices>", disk("vdd", source="/d") + "</devices>"))
+    text = text.replace("</devices>", disk("vdd", source="/d") + "</devices>")
+    second = Offloaded(tmp_path, text)
     assert [Path(path).stem for path in second.sockets] == ["vda", "vdc", "vdd"]
     assert second.disk("vda").find("driver").get("queues") == "2"
     assert second.options("--object")[0]["file"] == "/etc/key"
     assert re.findall(r'@dev="(\w+)"', second.messages) == ["vdd"]
     assert Path(f"{second.service}~").read_text() == before
     assert "memoryBacking" not in undo(second.text) and 'file="/d"' in undo(second.text)
+
+
+def test_a_second_run_names_the_new_image_of_a_disk_whose_old_one_is_gone(tmp_path):
+    image, new = Image(tmp_path), tmp_path / "new.qcow2"
+    text = Offloaded(tmp_path, domain(disk(source=image.path))).text
+    with ToolServer(tmp_path, image.node()) as server:
+        server.tool("disk", "move", new)
+    image.path.unlink()
+    node, = Offloaded(tmp_path, text).options("--blockdev")
+    assert (node["driver"], node["file"]["filename"]) == ("qcow2", str(new))
 
 
 def test_the_chain_of_today_is_allowed(tmp_path):
@@ -234,8 +245,8 @@ def test_the_hook_leaves_others_alone_and_never_fails_a_running_guest(tmp_path):
 def test_the_hook_refuses_a_migration_onto_a_local_file(tmp_path):
     (tmp_path / "image").touch()
     for more, status in ("", 1), ("<readonly/>", 0), ("<shareable/>", 0):
-        (tmp_path / more[1:3]).mkdir(exist_ok=True)
-        text = Offloaded(tmp_path / more[1:3], domain(disk(source=tmp_path / "image", more=more))).text
+        text = run("offload", "--qemu-user", "q", "--unit-dir", tmp_path / f"units{more[1:3]}", "-",
+                   input=domain(disk(source=tmp_path / "image", more=more))).stdout
         assert ("not on shared storage" in hook("migrate", text, status)) == status
 
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from lib.backup import SIZE, Image, ToolServer, content, each_format, read_all, refusal
+from lib.backup import SIZE, Image, ToolServer, content, each_format, read_all, refusal, served
 from lib.blk import SECTOR, T_IN
 from lib.blk_export import BlkServer, connected_disk, export_option, file_node
 from lib.memory import MIB
@@ -221,3 +221,20 @@ def test_a_size_that_was_missed_is_told_at_the_next_ring_start(tmp_path):
         frontend.resume()
         frontend.wait_config_interrupt()
         assert disk.config("capacity") * SECTOR == 64 * MIB
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_restored_overlay_can_be_committed(tmp_path, restarts):
+    image, new = Image(tmp_path), tmp_path / "new.qcow2"
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(ToolServer(tmp_path, image.node()))
+        server.tool("disk", "snapshot", new)
+        Qcow2(tmp_path / "copy", "-F", "raw", "-b", image.path).io("write -P 9 0 512").path \
+            .rename(new)
+        assert first_byte(server.socket) == b"\x09"
+        if restarts:
+            stack.close()
+            server = stack.enter_context(ToolServer(tmp_path, image.node()))
+        server.tool("disk", "commit", "--force")
+    new.unlink()
+    assert served(tmp_path, image.node()) == b"\x09" * SECTOR + image.data[SECTOR:]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lib.backup import Image, commit, snapshot
+from lib.backup import Image, ToolServer, commit, snapshot
 from lib.blk import S_IOERR, SECTOR, T_IN, pattern
 from lib.blk_export import BlkServer, connected_disk, export_option, file_node
 from lib.blk_machine import BlkMachine
@@ -318,3 +318,18 @@ def test_libvirts_spelling_is_taken():
 ])
 def test_refusals(args, message):
     assert message in refused(*args)
+
+
+@pytest.mark.emulated_host
+def test_ordinary_work_leaves_nothing_in_the_kernels_log(tmp_path, probe, image):
+    def denials(server):
+        return f" pid={server.pid} " in run(program="dmesg").stdout
+
+    with ToolServer(tmp_path, file_node(image), "-sandbox", "dirs=") as quiet:
+        quiet.check_disk_works()
+        quiet.tool("backup", tmp_path / "copy")
+    with BlkServer(tmp_path, file_node(image), env=probe.env) as loud:
+        probe.arm()
+        loud.check_disk_works()
+    wait_until(lambda: denials(loud))
+    assert not denials(quiet)

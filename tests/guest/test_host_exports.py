@@ -62,6 +62,13 @@ def check_device(device, tmp_path):
     assert allocated_bytes(image) < 2 * MIB
 
 
+def check_another_file_is_refused(server, image):
+    aside = image.rename(image.with_name("aside"))
+    new_image(image, aside.stat().st_size)
+    assert "is not the file" in refused(*server.argv[1:])
+    aside.rename(image)
+
+
 def check_restarts(server, start_again, device, tmp_path):
     """Returns the last server."""
     with fio(device, tmp_path, "--loops=1000000") as job:
@@ -71,6 +78,7 @@ def check_restarts(server, start_again, device, tmp_path):
             if end:
                 with server:
                     end(server)
+                check_another_file_is_refused(server, tmp_path / "disk.raw")
                 server = start_again()
         job.send_signal(2)
         job.wait(SLOW)

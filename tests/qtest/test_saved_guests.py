@@ -94,7 +94,8 @@ def test_a_written_backing_file_is_refused(tmp_path, image):
 
 def test_swapped_disks_are_refused(tmp_path):
     one, two = new_image(tmp_path / "one.raw"), new_image(tmp_path / "two.raw")
-    assert "was the guest's disk disk1" in Saved(tmp_path, *disks(one, two)).refusal(*disks(two, one))
+    saved = Saved(tmp_path, *disks(one, two))
+    assert "was the guest's disk disk1" in saved.refusal(*disks(two, one))
 
 
 def test_no_backup_or_failed_restore_spoils_a_save(tmp_path, image):
