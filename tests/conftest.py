@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Decides which tests run, and where. Has the fixtures that several files share."""
 
+import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("lib")
 
 from lib.guest.plugin import plugin_for  # noqa: E402 (only later imports are rewritten)
+from lib.sandbox import need_host  # noqa: E402
 from lib.storage import SmallFs, new_image  # noqa: E402
 from lib.system_host import build_package  # noqa: E402
 
@@ -52,3 +56,18 @@ def full_fs():
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
     return build_package(tmp_path_factory.mktemp("package"))
+
+
+@pytest.fixture
+def confined(state_dir, monkeypatch):
+    """The options of a server that is "nobody", and has a directory of its own."""
+    if os.geteuid():
+        pytest.skip("only root can become another user")
+    need_host("landlock")
+    with tempfile.TemporaryDirectory() as name:
+        state = Path(name, "server")
+        state.mkdir()
+        state.parent.chmod(0o755)
+        shutil.chown(state, "nobody")
+        monkeypatch.setenv("VIRTLANE_STATE_DIR", name)
+        yield ["-run-with", f"user=nobody,state={state}"]

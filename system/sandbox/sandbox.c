@@ -88,8 +88,8 @@ static bool needs_lookup(json_t *address)
     return host && (!g_hostname_is_ip_address(host) || port[strspn(port, "0123456789")]);
 }
 
-/* Of a node, and of those that are nested in it. */
-static SandboxNeeds node_needs(json_t *opts)
+/* Of a node, and of those that are nested in it. Adds the files that it reads to @files. */
+static SandboxNeeds node_needs(json_t *opts, GPtrArray *files)
 {
     const char *driver = opts_text(opts, "driver"), *key;
     SandboxNeeds needs = NEED_NOTHING;
@@ -97,27 +97,31 @@ static SandboxNeeds node_needs(json_t *opts)
 
     if (!g_strcmp0(driver, "rbd")) { /* Ceph's own settings name keyrings, logs and sockets */
         needs |= NEED_CONNECT | NEED_MANAGE;
+        if (opts_text(opts, "conf")) {
+            g_ptr_array_add(files, (char *)opts_text(opts, "conf"));
+        }
     } else if (!g_strcmp0(driver, "nbd")) {
         needs |= NEED_CONNECT;
     } else if (needs_lookup(opts)) {
         needs |= NEED_RESOLVE;
     }
     json_object_foreach (opts, key, member) {
-        needs |= node_needs(member);
+        needs |= node_needs(member, files);
     }
     return needs;
 }
 
-static SandboxNeeds setup_needs(const Setup *setup)
+static SandboxNeeds setup_needs(const Setup *setup, GPtrArray *files)
 {
     GPtrArray *const *entries = setup->config->entries;
     SandboxNeeds needs = entries[SECTION_MONITOR]->len ? NEED_CONNECT | NEED_MANAGE : NEED_NOTHING;
 
     for (unsigned i = 0; i < entries[SECTION_BLOCKDEV]->len; i++) {
-        needs |= node_needs(((ConfigEntry *)entries[SECTION_BLOCKDEV]->pdata[i])->opts);
+        needs |= node_needs(((ConfigEntry *)entries[SECTION_BLOCKDEV]->pdata[i])->opts, files);
     }
     for (unsigned i = 0; i < entries[SECTION_DRIVE]->len; i++) {
-        needs |= node_needs(drive_node_opts(setup_drive(setup, entries[SECTION_DRIVE]->pdata[i])));
+        needs |= node_needs(drive_node_opts(setup_drive(setup, entries[SECTION_DRIVE]->pdata[i])),
+                            files);
     }
     for (unsigned i = 0; i < entries[SECTION_CHARDEV]->len; i++) {
         json_t *opts = ((ConfigEntry *)entries[SECTION_CHARDEV]->pdata[i])->opts;
@@ -172,7 +176,7 @@ static bool begin_calls(const SandboxOptions *options, Error **errp)
            syscalls_restrict(NEED_CONNECT | NEED_MANAGE | NEED_START, errp);
 }
 
-static bool begin_files(const Setup *setup, Error **errp)
+static bool begin_files(const Setup *setup, const GPtrArray *to_read, Error **errp)
 {
     char **dirs = setup->sandbox.dirs.list.items;
 
@@ -194,6 +198,9 @@ static bool begin_files(const Setup *setup, Error **errp)
         if (!files_allow(dirs[i], FILES_MANAGE, errp)) {
             return false;
         }
+    }
+    for (unsigned i = 0; i < to_read->len; i++) {
+        files_allow(to_read->pdata[i], FILES_READ, NULL); /* its reader says what is wrong */
     }
     if (setup->process.incoming) { /* its devices start late */
         files_allow("/dev/vhost-scsi", FILES_WRITE, NULL);
@@ -220,6 +227,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
 {
     const SandboxOptions *options = &setup->sandbox;
     const Config *config = setup->config;
+    g_autoptr(GPtrArray) to_read = g_ptr_array_new();
 
     if (options->state && (!options->user || !*options->state || setup->machine)) {
         error_set(errp, 0, "state= takes a directory, needs user=, and is not for a machine");
@@ -231,7 +239,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
     record_directory(); /* is chosen once, and for the user who starts the process */
     sandbox.setup = setup;
     block_confine_backing_files(options->dirs.list.items, options->dirs.list.count);
-    sandbox.needs = setup_needs(setup);
+    sandbox.needs = setup_needs(setup, to_read);
     if (options->user && !user_find(options->user, errp)) {
         return config_blame(config, SECTION_RUN_WITH, "user", errp);
     }
@@ -241,7 +249,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
     if (!config_foreach(config, SECTION_EXPORT, prepare_export, NULL, errp)) {
         return false;
     }
-    if (!begin_calls(options, errp) || !begin_files(setup, errp)) {
+    if (!begin_calls(options, errp) || !begin_files(setup, to_read, errp)) {
         return config_blame(config, SECTION_SANDBOX, NULL, errp);
     }
     return begin_keeper(setup, errp);

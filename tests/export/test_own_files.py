@@ -5,8 +5,6 @@ import os
 import shlex
 import socket
 import stat
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -18,8 +16,6 @@ from lib.process import Process, refused, run
 from lib.qcow2 import Qcow2, qemu_img
 from lib.sandbox import need_host
 from lib.storage import new_image
-
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 
 
 def make(path, kind):
@@ -123,20 +119,6 @@ def test_no_empty_host_listens_everywhere(options):
     assert "host" in refused(*options)
 
 
-@pytest.fixture
-def confined(state_dir):
-    """The options of a server that is "nobody", and has a directory of its own."""
-    need_host("landlock")
-    with tempfile.TemporaryDirectory() as name:
-        Path(name).chmod(0o755)
-        state = Path(name, "server")
-        state.mkdir()
-        run("nobody", state, program="chown")
-        os.environ["VIRTLANE_STATE_DIR"] = name
-        yield ["-run-with", f"user=nobody,state={state}"]
-
-
-@as_root
 @pytest.mark.parametrize("verb", ["move", "snapshot"])
 @pytest.mark.parametrize("options", ["", "active=off"])
 def test_a_confined_server_keeps_its_own_files_and_gets_no_other(tmp_path, confined, verb, options):
@@ -154,7 +136,6 @@ def test_a_confined_server_keeps_its_own_files_and_gets_no_other(tmp_path, confi
         server.tool("disk", "move", tmp_path / "last.raw")
 
 
-@as_root
 @pytest.mark.parametrize("forged", ["header", "marker"])
 def test_what_a_confined_server_could_have_written_leads_nowhere(tmp_path, confined, forged):
     (tmp_path / "base").write_bytes(bytes(SIZE))
@@ -169,3 +150,21 @@ def test_what_a_confined_server_could_have_written_leads_nowhere(tmp_path, confi
     message = refused("--blockdev", top.node("node-name=disk"), *confined,
                       *export_option("disk", tmp_path / "s"))
     assert "has not had before" in message or "not among this server's files" in message
+
+
+@pytest.mark.emulated_host
+def test_a_confined_server_marks_a_volume(tmp_path, confined):
+    image = Image(tmp_path)
+    run("loop", program="/sbin/modprobe")
+    device = run("--find", "--show", image.path, program="/sbin/losetup").stdout.strip()
+    node = f"host_device,filename={device}"
+    try:
+        with ToolServer(tmp_path, node, *confined) as server:
+            server.tool("disk", "snapshot", tmp_path / "top.qcow2")
+        with ToolServer(tmp_path, node, *confined) as server:
+            assert "has the overlay" in server.stderr
+            server.tool("disk", "commit")
+        with BlkServer(tmp_path, node, *confined) as server, server.disk() as disk:
+            assert read_all(disk.start()) == image.data and "overlay" not in server.stderr
+    finally:
+        run("--detach", device, program="/sbin/losetup")

@@ -8,6 +8,7 @@ import os
 import pytest
 
 from lib import blk
+from lib.backup import ToolServer
 from lib.blk import SECTOR, Blk, pattern
 from lib.blk_export import BlkServer
 from lib.blk_machine import BlkMachine
@@ -62,6 +63,18 @@ def test_requests_match_the_model(tmp_path, ceph, image):
         result = json.loads(run("bench", "--json", "--rw", "randrw", "--overwrite", "--verify",
                                 "--seconds", 1, server.socket).stdout)
         assert result["verified"]
+
+
+def test_a_confined_server_serves_it_and_marks_it(tmp_path, ceph, image, confined):
+    confined = [*confined, "--object", f"secret,id=key,format=base64,data={ceph.key}"]
+    node = ceph.node(image, f"user={USER},key-secret=key")
+    with ToolServer(tmp_path, f"{node},discard=unmap", *confined) as server:
+        content = run_model(server)
+        assert content == ceph.content(image)
+        server.tool("disk", "move", tmp_path / "local.raw")
+    with BlkServer(tmp_path, node, *confined) as server:
+        assert "has moved" in server.stderr
+    assert (tmp_path / "local.raw").read_bytes() == content
 
 
 def test_a_completed_write_survives_a_kill(tmp_path, ceph, image):

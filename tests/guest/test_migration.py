@@ -12,6 +12,7 @@ from lib import virtio
 from lib.blk_export import BlkServer, file_node
 from lib.guest import Initramfs, VirtlaneGuest
 from lib.guest.disk import Disk
+from lib.guest.kernel import get_kernel
 from lib.migration import expect_completed, join_stream, save, split_stream
 from lib.process import refused
 from lib.scsi import scsi_hd
@@ -110,14 +111,14 @@ def test_ten_round_trips(tmp_path, variant):
 
 def test_a_saved_guest_restores_twice_as_two(tmp_path):
     state, uuids = tmp_path / "state", set()
-    options = {"smp": 1, "memory_mib": MEMORY_MIB, "reboot": True,
-               "initramfs": Initramfs(modules=["vmgenid"])}
+    # The small kernel has no driver for the generation ID.
+    options = {"smp": 1, "memory_mib": 256, "initramfs": Initramfs(kernel=get_kernel("host"))}
     with VirtlaneGuest(**options) as guest:
         guest.run("head -c 1 /dev/random >/dev/null")
         starts = re.findall(r"^(\w+)-(\w+) rw", Path(f"/proc/{guest.process.pid}/maps").read_text(),
                             re.MULTILINE)
         assert [int(start, 16) % (2 << 20) for start, end in starts
-                if int(end, 16) - int(start, 16) == MEMORY_MIB << 20] == [0]
+                if int(end, 16) - int(start, 16) == options["memory_mib"] << 20] == [0]
         stream = save(guest, state)
     for _ in range(2):
         with VirtlaneGuest(incoming=f"file:{state}", **options) as guest:
@@ -129,8 +130,8 @@ def test_a_saved_guest_restores_twice_as_two(tmp_path):
 
     config, *rest = split_stream(stream)
     claims = json.loads(config.data)
-    claims["cpu"]["IA32_ARCH_CAPABILITIES"] = hex(1 << 62)
+    claims["cpu"]["IA32_ARCH_CAPABILITIES"] = hex(1 << 50)  # a bit that no CPU has
     state.write_bytes(join_stream([config._replace(data=json.dumps(claims).encode()), *rest]))
     assert "relies on IA32_ARCH_CAPABILITIES" in refused(
-        "-m", MEMORY_MIB, "-nodefaults", "-serial", "null", "-kernel",
+        "-m", options["memory_mib"], "-nodefaults", "-serial", "null", "-kernel",
         options["initramfs"].kernel.vmlinux, "-incoming", f"file:{state}")

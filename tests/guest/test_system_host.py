@@ -294,6 +294,8 @@ def check_confined(host, unit):
     status = host("cat", f"/proc/{host.show(unit, 'MainPID')}/status")
     assert re.search(r"Uid:\s+(.*)", status)[1].split() == host("id", "-u", "virtlane").split() * 4
     assert re.search(r"CapPrm:\s+0+\n", status)
+    limits = host("cat", f"/proc/{host.show(unit, 'MainPID')}/limits")
+    assert re.search(r"Max open files +(\d+) +\1 ", limits)
     score = re.search(r"exposure level for \S+ (\S+)", host("systemd-analyze", "security", unit))
     print(f"{unit}: {score[1]}")
     assert float(score[1]) <= 2.5
