@@ -9,7 +9,6 @@ import os
 import pty
 import re
 import resource
-import select
 import struct
 import termios
 
@@ -17,6 +16,7 @@ import pytest
 
 from lib.blk_export import BlkServer, export_option, slow_node
 from lib.process import Process, refused, run
+from lib.wait import readable
 
 ODD_NAME = 'a"b\\c, $x 100%\n\033'
 
@@ -93,7 +93,7 @@ def live_top(monitor):
 
     def screen_with(text):
         def complete_screen():
-            while select.select([master], [], [], 0)[0]:
+            while readable([master], 0):
                 output.extend(os.read(master, 1 << 16))
             screens = output.split(b"\033[H")[1:-1]
             return next((each.decode() for each in screens if text.encode() in each), None)

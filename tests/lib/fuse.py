@@ -11,7 +11,6 @@ import errno
 import heapq
 import itertools
 import os
-import select
 import socket
 import stat
 import struct
@@ -25,6 +24,7 @@ import pytest
 
 from lib.memory import KIB, PAGE
 from lib.process import Process, wait_until
+from lib.wait import readable
 
 _ROOT = 1
 _MAX_WRITE = 128 * KIB
@@ -120,7 +120,7 @@ class Mount:
         late = []
         while True:
             timeout = max(0, late[0][0] - time.monotonic()) if late else None
-            if stop in select.select([self._fd, stop], [], [], timeout)[0]:
+            if stop in readable([self._fd, stop], timeout):
                 return
             with contextlib.suppress(BlockingIOError, FileNotFoundError):
                 message = os.read(self._fd, _MAX_WRITE + PAGE)

@@ -5,9 +5,10 @@
 import contextlib
 import fcntl
 import os
-import select
 import socket
 import threading
+
+from lib.wait import readable
 
 _FIRST_PASSED, _OUT_OF_THE_WAY = 3, 200
 
@@ -34,7 +35,7 @@ class ServiceManager:
 
     def _listen(self):
         while not self._ended:
-            select.select([self._socket], [], [], 0.05)
+            readable([self._socket], 0.05)
             self.names()
 
     def _drop(self, wanted):

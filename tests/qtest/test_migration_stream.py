@@ -4,7 +4,6 @@
 import contextlib
 import json
 import random
-import select
 import socket
 import struct
 
@@ -19,6 +18,7 @@ from lib.qmp import Qmp
 from lib.qtest import Machine
 from lib.scsi import Scsi
 from lib.storage import new_image
+from lib.wait import readable
 
 RAM_MIB = 2
 RESET_REGISTER = 0x606
@@ -79,10 +79,10 @@ def rig(tmp_path):
 def relay(one, other, budget):
     """Pass bytes both ways, which take turns, until `budget` of them have gone through."""
     while budget:
-        readable = select.select([one, other], [], [], TIMEOUT)[0][0]
-        data = readable.recv(budget)
+        ready = readable([one, other], TIMEOUT)[0]
+        data = ready.recv(budget)
         assert data, f"the conversation ended {budget} bytes early"
-        (other if readable is one else one).sendall(data)
+        (other if ready is one else one).sendall(data)
         budget -= len(data)
 
 

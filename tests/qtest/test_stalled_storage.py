@@ -3,7 +3,6 @@
 
 import contextlib
 import os
-import select
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -21,6 +20,7 @@ from lib.mmio import Mmio
 from lib.nbd_mock import NbdMock
 from lib.qcow2 import Qcow2
 from lib.qtest import Machine
+from lib.wait import readable
 
 pytestmark = pytest.mark.field
 
@@ -124,8 +124,8 @@ def test_a_migration_overtakes_a_reset_that_waits(tmp_path, mock, name):
         stall_a_read(mock, d)
         with waiting(mock, lambda: setattr(d.transport, "status", 0)):
             d.qmp("migrate", uri=uri)
-            d.server.wait_until(lambda: not d.qmp("query-status")["running"], "the pause")
             check_queries(d.qmp)
+            assert d.qmp("query-migrate")["status"] == "setup"
         expect_completed(d.vm)
         there = d.enter_context(
             Deployment(name, tmp_path / "b", mock.node(), machine=["-incoming", uri]))
@@ -212,7 +212,7 @@ def test_all_else_goes_on_while_an_open_waits(tmp_path, mock, cause):
         d.qmp.send("blockdev-add", {**node, "node-name": "late"})
         check_all_else_works(d.monitor(), tmp_path / "new")
         d.start().unit.read(0, PAGE)
-        assert not select.select([d.qmp.sock], [], [], 0)[0] or cause == "lock"
+        assert not readable([d.qmp.sock], 0) or cause == "lock"
         mock.down = False
         mock.wake()
         assert ("error" in d.qmp.reply()) == (cause == "lock")

@@ -4,8 +4,9 @@
 
 import os
 import re
-import select
 import time
+
+from lib.wait import readable
 
 _READ_SIZE = 65536
 
@@ -28,7 +29,7 @@ class Console:
     def _read(self, timeout):
         """Add to the log. Returns why there was nothing to add, or None."""
         source = self._popen.stdout.fileno()
-        if not select.select([source], [], [], max(timeout, 0))[0]:
+        if not readable([source], max(timeout, 0)):
             return "timed out"
         data = os.read(source, _READ_SIZE)
         self.log += data.decode(errors="replace").replace("\r", "")
