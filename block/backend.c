@@ -36,6 +36,34 @@ static int find_depth(BlockNode *unused, BlockRequest *req)
     return block_execute_depth(blk_node(req->channel->blk), req);
 }
 
+/* Two processes cannot keep each other out of a read-modify-write. */
+static bool check_sharing(const BlockNode *node, const BlockUser *user, Error **errp)
+{
+    uint32_t block_size = user->block_size ?: BLOCK_SECTOR_SIZE;
+    uint32_t needed = block_protocol(node)->write_align;
+
+    if (!user->share_rw || user->read_only || node->read_only || node->write_align <= block_size) {
+        return true;
+    }
+    error_setg(errp,
+               "'%s' cannot be shared: its storage takes only whole blocks of %" PRIu32
+               " bytes, so a write could undo another's write beside it",
+               block_node_filename(node), needed);
+    if (node->write_align != needed) {
+        error_append_hint(errp, "give an offset that is a multiple of that");
+    } else {
+        error_append_hint(errp,
+                          "if its guests are set up for that, give them all a logical block size "
+                          "of %" PRIu32,
+                          needed);
+    }
+    if (block_protocol(node)->direct && block_descriptor(node) >= 0) {
+        error_append_hint(errp, "a file with no data may take smaller blocks than it can show; "
+                                "'qemu-img create' makes one that does show it");
+    }
+    return false;
+}
+
 BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
 {
     BLOCK_SCOPE();
@@ -45,7 +73,7 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     BlockBackend *blk;
 
     node = node ? block_observer.resolve(node, user, errp) : NULL;
-    if (!node) {
+    if (!node || !check_sharing(node, user, errp) || !block_workers_prepare(errp)) {
         return NULL;
     }
     if (drive && drive->blk) {
@@ -129,7 +157,6 @@ void blk_detach(BlockBackend *blk)
     /* This also waits for the iothreads to return from their last completions. */
     blk_drain_begin(blk);
     blk_drain_wait(blk);
-    block_workers_destroy(&blk->depth_workers);
     while ((channel = LIST_FIRST(&blk->channels))) {
         LIST_REMOVE(channel, link);
         block_channel_free(channel);
@@ -219,23 +246,23 @@ bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **dri
     return result == BLOCK_CLAIMED;
 }
 
-void blk_hurry(BlockBackend *blk, bool on)
+void blk_pace(BlockBackend *blk, BlockPace pace)
 {
     BlockChannel *channel;
 
-    blk->hurried = on;
+    blk->pace = pace;
     LIST_FOREACH (channel, &blk->channels, link) {
-        block_channel_hurry(channel);
+        block_channel_pace(channel);
     }
 }
 
-void block_hurry(const void *owner, bool on)
+void block_pace(const void *owner, BlockPace pace)
 {
     BlockBackend *blk;
 
     TAILQ_FOREACH (blk, &block_backends, link) {
         if (blk->user.owner == owner) {
-            blk_hurry(blk, on);
+            blk_pace(blk, pace);
         }
     }
 }

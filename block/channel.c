@@ -6,8 +6,8 @@
 #include "block/graph.h"
 #include "block/throttle/throttle.h"
 
-/* Has a bit in common with every length that is unaligned or too large. */
-#define BAD_BYTES (~BLOCK_REQUEST_MAX_BYTES)
+/* Has a bit in common with every length that is unaligned or large. */
+#define BAD_BYTES (~(BLOCK_PIECE_BYTES - BLOCK_SECTOR_SIZE))
 
 static int check_request(const BlockChannel *channel, const BlockRequest *req)
 {
@@ -53,6 +53,8 @@ static __attribute__((noinline)) void submit_checked(BlockChannel *channel, Bloc
         block_complete(req, 0);
     } else if (req->op == BLOCK_OP_STATUS && (req->flags & BLOCK_WANT_DEPTH)) {
         block_workers_submit(&channel->blk->depth_workers, channel->top, req);
+    } else if (req->op <= BLOCK_OP_WRITE && req->bytes > BLOCK_PIECE_BYTES) {
+        block_submit_in_pieces(channel, req);
     } else {
         channel->top->submit(channel->top, req);
     }
@@ -117,24 +119,31 @@ void block_complete_remote(BlockRequest *req, int ret)
 
 /* ---- Opening and closing ---- */
 
-static void set_hurried(BlockChannel *channel, bool hurried)
+static void set_pace(BlockChannel *channel, BlockPace pace)
 {
-    if (channel->hurried != hurried) {
-        channel->hurried = hurried;
-        throttle_hurry(channel->top, hurried);
+    bool was_hurried = channel->pace == BLOCK_PACE_HURRY;
+
+    channel->pace = pace;
+    if (was_hurried != (pace == BLOCK_PACE_HURRY)) {
+        throttle_hurry(channel->top, !was_hurried);
+    }
+    if (pace == BLOCK_PACE_RECALL) {
+        throttle_recall(channel->top, channel);
     }
 }
 
-static void hurry_on_thread(void *opaque)
+static void pace_on_thread(void *opaque)
 {
     BlockChannel *channel = opaque;
 
-    set_hurried(channel, channel->blk->hurried);
+    if (channel->open) {
+        set_pace(channel, channel->blk->pace);
+    }
 }
 
-void block_channel_hurry(BlockChannel *channel)
+void block_channel_pace(BlockChannel *channel)
 {
-    iothread_call(channel->thread, hurry_on_thread, channel);
+    iothread_call(channel->thread, pace_on_thread, channel);
 }
 
 bool block_channel_bind(BlockChannel *channel, Error **errp)
@@ -148,7 +157,7 @@ bool block_channel_bind(BlockChannel *channel, Error **errp)
 
 static void end_hurry(void *channel)
 {
-    set_hurried(channel, false);
+    set_pace(channel, BLOCK_PACE_KEEP);
 }
 
 void block_channel_unbind(BlockChannel *channel)
@@ -175,6 +184,7 @@ BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **err
         return NULL;
     }
     STAILQ_INIT(&channel->parked);
+    STAILQ_INIT(&channel->large);
     sem_init(&channel->drained, 0, 0);
     return channel;
 }
@@ -193,7 +203,7 @@ static void open_on_thread(void *opaque)
     const BlockBackend *blk = channel->blk;
     BlockRequest *req;
 
-    set_hurried(channel, blk->hurried);
+    set_pace(channel, blk->pace);
     channel->open = true;
     channel->busy++;
     channel->size = blk->size;
@@ -219,7 +229,7 @@ static void close_on_thread(void *opaque)
 
     channel->open = false;
     channel->fast_limit[BLOCK_OP_READ] = channel->fast_limit[BLOCK_OP_WRITE] = 0;
-    set_hurried(channel, true);
+    set_pace(channel, BLOCK_PACE_HURRY);
     if (--channel->busy == 0) {
         sem_post(&channel->drained);
     }

@@ -28,9 +28,12 @@ struct BlockChannel {
     IOThread *thread;
     uint64_t size;
     bool open, active, discard;
-    bool closing; /* control: .drained has yet to be waited for */
-    bool hurried; /* it counts among those that hurry the throttles below */
+    bool closing;   /* control: .drained has yet to be waited for */
+    BlockPace pace; /* the backend's; or while it is closed, hurried */
     STAILQ_HEAD(, BlockRequest) parked;
+    STAILQ_HEAD(, BlockRequest) large; /* whose pieces have not all started */
+    unsigned pieces;                   /* in flight */
+    Work piece_work;
     sem_t drained;
     RateLimit errors;
     LIST_ENTRY(BlockChannel) link; /* control */
@@ -42,12 +45,18 @@ void block_channel_free(BlockChannel *channel);
 /* Get or give up .top, while the channel is closed. Context: control. */
 bool block_channel_bind(BlockChannel *channel, Error **errp);
 void block_channel_unbind(BlockChannel *channel);
-/* Take on whether the backend is hurried. Context: control. */
-void block_channel_hurry(BlockChannel *channel);
+/* Take on the backend's pace. Context: control. */
+void block_channel_pace(BlockChannel *channel);
 /* Take on the backend's present state, and submit what was parked. Context: control. */
 void block_channel_open(BlockChannel *channel);
 /* Park new requests; .drained is posted once none is in flight. Context: control. */
 void block_channel_close(BlockChannel *channel);
+
+/* The largest cluster, so that no piece has to copy what the next will write. */
+#define BLOCK_PIECE_BYTES (2 * MiB)
+
+/* For a valid read or write that is larger. Context: its iothread. */
+void block_submit_in_pieces(BlockChannel *channel, BlockRequest *req);
 
 void block_complete_last(BlockRequest *req, int ret);
 
@@ -61,7 +70,7 @@ static ALWAYS_INLINE void block_complete(BlockRequest *req, int ret)
         uint64_t bytes = req->bytes, end = req->offset + bytes;
 
         if (unlikely(ret)) {
-            counter_add(&stats->failed, 1);
+            counter_add(&stats->failed, ret != BLOCK_RECALLED);
         } else {
             counter_add(&stats->done, 1);
             counter_add(&stats->bytes, bytes);

@@ -97,6 +97,7 @@ struct BlockNode {
 
     /* What a driver may tell. */
     uint32_t cluster_size; /* the unit in which the image allocates, or 0 */
+    uint32_t write_align;  /* a smaller write rewrites the bytes around it; 0 if none does */
     bool names_backing;    /* its header does, so what it lacks need not be zeroes to others */
     bool fenced;           /* its lock keeps every other writer out */
     bool inherited_lock;   /* and has done so without a gap since the last server held it */
@@ -317,10 +318,23 @@ static inline void block_request_copy(BlockRequest *child, const BlockRequest *r
     child->niov = req->niov;
 }
 
-/* Submit a driver's own request, which no backend counts. */
-static inline void block_submit_child(NodeChannel *channel, BlockRequest *req)
+/* The channel of the backend's request that @req is, or serves. */
+static inline BlockChannel *block_request_origin(const BlockRequest *req)
+{
+    return req->channel ?: req->origin;
+}
+
+/* Make @req a driver's own request, which no backend counts, for the sake of @parent. */
+static inline void block_adopt_child(BlockRequest *req, const BlockRequest *parent)
 {
     req->channel = NULL;
+    req->origin = block_request_origin(parent);
+}
+
+static inline void block_submit_child(NodeChannel *channel, BlockRequest *req,
+                                      const BlockRequest *parent)
+{
+    block_adopt_child(req, parent);
     channel->submit(channel, req);
 }
 

@@ -360,6 +360,7 @@ bool block_close_all(Error **errp)
     BlockNode *node;
 
     assert(TAILQ_EMPTY(&block_backends));
+    block_workers_settle();
     block_claim_all();
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
         if (node->active && !block_node_deactivate(node, first ? NULL : &first)) {

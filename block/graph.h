@@ -35,7 +35,7 @@ struct BlockBackend {
     unsigned drains;
     bool attached; /* and its user knows so */
     bool discard;
-    bool hurried;            /* no throttle holds its requests back */
+    BlockPace pace;
     ThrottleGroup *throttle; /* may be NULL */
     bool has_guest;          /* see blk_set_has_guest() */
     bool idle;               /* it would have given its image up, but for a lease or a tap */
@@ -273,7 +273,7 @@ bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **dri
                      BlockBackend **blk, Error **errp);
 /* Put @blk into @group, or with NULL into none. */
 void blk_set_throttle(BlockBackend *blk, ThrottleGroup *group);
-void blk_hurry(BlockBackend *blk, bool on);
+void blk_pace(BlockBackend *blk, BlockPace pace);
 
 /* ---- The observer: whoever keeps records of images, outside the process ---- */
 

@@ -69,7 +69,7 @@ static BlockRequest *own_request(NodeChannel *channel, BlockRequest *req)
     own->channel = channel;
     block_request_copy(&own->child, req);
     own->child.done = own_done;
-    own->child.channel = NULL;
+    block_adopt_child(&own->child, req);
     return &own->child;
 }
 

@@ -8,6 +8,7 @@ sources += files(
   'drive.c',
   'driver.c',
   'error-policy.c',
+  'file/alignment.c',
   'file/blocking.c',
   'file/engine.c',
   'file/fence.c',
@@ -35,6 +36,7 @@ sources += files(
   'options.c',
   'overlay.c',
   'perm.c',
+  'pieces.c',
   'probe.c',
   'qcow2/backing.c',
   'qcow2/backing-rules.c',
@@ -56,7 +58,6 @@ sources += files(
   'qcow2/write.c',
   'query-types.c',
   'query.c',
-  'range-lock.c',
   'raw.c',
   'record/follow.c',
   'record/format.c',
@@ -88,7 +89,7 @@ if libaio.found()
 endif
 if libnbd.found()
   sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c',
-                   'nbd/journal.c', 'nbd/limits.c', 'nbd/thread.c')
+                   'nbd/journal.c', 'nbd/limits.c', 'nbd/thread.c', 'nbd/witness.c')
 endif
 if rbd
   sources += files('rbd/cluster.c', 'rbd/driver.c')

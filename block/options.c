@@ -119,9 +119,15 @@ static const BlockDriver *find_driver(const char *name, Error **errp)
     }
 
     g_autofree char *list = g_strjoinv(", ", (char **)names);
+    g_autofree char *remedy = block_probe_remedy(name, NULL);
+
     error_setg(errp, "the block driver '%s' is not supported", name);
-    error_suggest(errp, name, names);
-    error_append_hint(errp, "the drivers are %s; 'qemu-img convert' converts images", list);
+    if (remedy) {
+        error_append_hint(errp, "first run: %s", remedy);
+    } else {
+        error_suggest(errp, name, names);
+        error_append_hint(errp, "the drivers are %s", list);
+    }
     return NULL;
 }
 

@@ -58,7 +58,11 @@ static bool raw_check_window(BlockNode *node, Error **errp)
 
 static bool raw_open(BlockNode *node, Error **errp)
 {
-    node->discard &= block_file_child(node)->discard;
+    const RawState *s = node->state;
+    const BlockNode *file = block_file_child(node);
+
+    node->discard &= file->discard;
+    node->write_align = s->offset % (file->write_align ?: 1) ? UINT32_MAX : file->write_align;
     return raw_check_window(node, errp);
 }
 
@@ -125,7 +129,7 @@ static void raw_submit(NodeChannel *base, BlockRequest *req)
     raw->child.done = raw_done;
     raw->parent = req;
     raw->channel = channel;
-    block_submit_child(base->file, &raw->child);
+    block_submit_child(base->file, &raw->child, req);
 }
 
 static bool raw_transparent(const BlockNode *node)

@@ -33,6 +33,7 @@ void ublk_prepare(void)
     ring_error = uring_create(&ring, 1, &params, BIT(IORING_OP_URING_CMD));
     if (!ring_error) {
         iothread_uring_allow(IORING_OP_URING_CMD);
+        iothread_expect_uring();
         keeper_retain();
     }
 }
@@ -126,6 +127,14 @@ int ublk_set_size(UblkControl *control, uint32_t id, uint64_t sectors)
     return ublk_command(control, UBLK_U_CMD_UPDATE_SIZE, id, NULL, 0, sectors);
 }
 
+/* Where an old kernel would wait, the device stays for a later export of its image to delete. */
+void ublk_delete(UblkControl *control, uint32_t id)
+{
+    if (ublk_command(control, UBLK_U_CMD_DEL_DEV_ASYNC, id, NULL, 0, 0) && !ublk_in_use(id)) {
+        ublk_command(control, UBLK_ENCODE(UBLK_CMD_DEL_DEV), id, NULL, 0, 0);
+    }
+}
+
 /* The device's users must not find another disk behind it. It may have grown. */
 static bool check_same_disk(UblkControl *control, uint32_t id, const struct ublk_params *wanted,
                             Error **errp)
@@ -153,8 +162,8 @@ static int try_recovery(UblkControl *control, uint32_t id, struct ublksrv_ctrl_d
     struct ublksrv_ctrl_dev_info found;
 
     while (get_info(control, id, &found) && found.ublksrv_flags == info->ublksrv_flags) {
-        if (found.state == UBLK_S_DEV_DEAD) { /* its server died before it ever started */
-            ublk_command(control, UBLK_ENCODE(UBLK_CMD_DEL_DEV), id, NULL, 0, 0);
+        if (found.state == UBLK_S_DEV_DEAD) {
+            ublk_delete(control, id);
             break;
         }
         if (found.state == UBLK_S_DEV_QUIESCED) {
@@ -231,8 +240,12 @@ static int find_user(KeeperCall *call)
     g_autofree char *path = g_strdup_printf("/dev/ublkb%d", call->number);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_EXCL | O_CLOEXEC);
     bool used = fd < 0 && errno == EBUSY;
+    g_autofree char *mounts = NULL, *mounted = g_strconcat(path, " ", NULL);
     glob_t links;
 
+    /* A device that has been stopped can no longer be opened, but may still be mounted. */
+    used |= fd < 0 && g_file_get_contents("/proc/self/mounts", &mounts, NULL, NULL) &&
+            strstr(mounts, mounted);
     close_fd(&fd);
     if (used || glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &links)) {
         return used;

@@ -200,7 +200,7 @@ UblkQueue *ublk_queue_new(int fd, unsigned index, unsigned depth, BlockBackend *
 
     *queue = (UblkQueue){ .fd = fd, .index = index, .depth = depth, .fua = fua, .thread = thread };
     queue->channel = blk_channel(blk, thread, errp);
-    if (!queue->channel) {
+    if (!queue->channel || !iothread_use_uring(thread, errp)) {
         return NULL;
     }
     queue->descs = mmap(NULL, descs_size(depth), PROT_READ, MAP_SHARED, fd,

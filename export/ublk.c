@@ -224,11 +224,7 @@ static void remove_device(UblkExport *ublk)
         ublk_queue_free(ublk->queues->pdata[i]);
     }
     close_fd(&ublk->fd);
-    /* Deleting waits for the last user. Left as it is, the next export of the image clears it away.
-     */
-    if (!ublk_in_use(ublk->info.dev_id)) {
-        command(ublk, UBLK_CMD_DEL_DEV);
-    }
+    ublk_delete(ublk->control, ublk->info.dev_id);
 }
 
 static void leave_device(UblkExport *ublk)

@@ -16,6 +16,11 @@
 #define UBLK_ENCODE(command) _IOWR('u', command, struct ublksrv_ctrl_cmd)
 #define UBLK_ENCODE_IO(command) _IOWR('u', command, struct ublksrv_io_cmd)
 
+/* From Linux 6.9. */
+#ifndef UBLK_U_CMD_DEL_DEV_ASYNC
+#define UBLK_U_CMD_DEL_DEV_ASYNC UBLK_ENCODE_READ(0x14)
+#endif
+
 /* From Linux 6.16. An older kernel drops the flag, and refuses the command. */
 #ifndef UBLK_F_UPDATE_SIZE
 #define UBLK_F_UPDATE_SIZE BIT(10)
@@ -56,6 +61,8 @@ bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info, UblkDi
 /* Whether the block device @id, or a partition of it, is mounted or open. */
 bool ublk_in_use(uint32_t id);
 /* Give the started device @id the size @sectors, unless it has that. 0 or -errno. */
+/* Delete a device that is stopped, without waiting for its last user. */
+void ublk_delete(UblkControl *control, uint32_t id);
 int ublk_set_size(UblkControl *control, uint32_t id, uint64_t sectors);
 
 /* ---- ublk-queue.c ---- */

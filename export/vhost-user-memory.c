@@ -6,9 +6,12 @@
 #include "export/vhost-user-session.h"
 
 #include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #define SETTLE_NS (20 * NS_PER_MS)
+#define LOG_REPLY_NS (2 * NS_PER_S)
 
 /* Context: a signal handler, on any thread. */
 static void file_truncated(void *opaque)
@@ -21,7 +24,8 @@ static HostMapping *map_shared(VhostUserSession *s, int fd, uint64_t offset, uin
 {
     g_autoptr(HostMapping) mapping = host_mapping_from_fd(fd, offset, size, true, errp);
 
-    return mapping && host_mapping_guard(mapping, file_truncated, s, errp)
+    return mapping && host_mapping_charge(mapping, s->account, errp) &&
+                   host_mapping_guard(mapping, file_truncated, s, errp)
                ? g_steal_pointer(&mapping)
                : NULL;
 }
@@ -173,6 +177,23 @@ static void replace_log(VhostUserSession *s, HostMapping *mapping, uint64_t byte
     host_mapping_unref(old_mapping);
 }
 
+/*
+ * QEMU takes any reply to SET_LOG_BASE. rust-vmm's frontend waits for the request's own 16 bytes,
+ * but before 0.16 reads 8, which have to be zeroes. Nothing tells them apart until that has failed.
+ */
+bool session_check_log_reply(VhostUserSession *s, Error **errp)
+{
+    int unread = 0;
+
+    s->log_reply_ns = 0;
+    if (ioctl(s->sock, SIOCOUTQ, &unread) < 0 || !unread) {
+        return true;
+    }
+    s->vu->short_log_reply = true;
+    return error_setg(errp, "it has left a part of a reply unread, as Cloud Hypervisor does up to "
+                            "51; its migration has failed, and the next will work");
+}
+
 bool session_set_log_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
 {
     HostMapping *mapping =
@@ -182,8 +203,12 @@ bool session_set_log_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp)
         return false;
     }
     replace_log(s, mapping, msg->log.mmap_size);
-    msg->u64 = 0;
-    msg->hdr.size = sizeof(msg->u64);
+    if (s->vu->short_log_reply) {
+        msg->u64 = 0;
+        msg->hdr.size = sizeof(msg->u64);
+    } else {
+        s->log_reply_ns = clock_ns() + LOG_REPLY_NS;
+    }
     return session_start_rings(s, errp);
 }
 
@@ -260,4 +285,5 @@ void session_free_memory(VhostUserSession *s)
     replace_log(s, NULL, 0);
     s->vdev->inflight = NULL;
     g_clear_pointer(&s->inflight_mapping, host_mapping_unref);
+    mapping_account_unref(s->account);
 }

@@ -119,7 +119,8 @@ void session_leave_images(VhostUserSession *s)
     if (!s->vu->export.exiting) {
         set_has_guest(s, false);
     }
-    if (s->vu->standby) {
+    /* Cloud Hypervisor up to 51 ends a migration by leaving, with its rings just disabled. */
+    if (s->vu->standby || session_is_logging(s)) {
         session_release_images(s, false);
     }
 }
@@ -202,8 +203,12 @@ bool session_start_rings(VhostUserSession *s, Error **errp)
 /* Stop those of @count rings from @first that run, and that nobody else is stopping. */
 static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
 {
-    /* The inflight region stays with this frontend, so it carries nothing into a migration. */
-    bool carried = s->inflight_mapping && !session_is_logging(s);
+    /* Held requests go back into the ring. For a migration's last round that is too late. */
+    bool carried = !session_is_logging(s) &&
+                   (s->inflight_mapping || !virtio_has_feature(s->vdev, VIRTIO_F_RING_PACKED));
+    BlockPace pace = carried                 ? BLOCK_PACE_RECALL
+                     : session_is_logging(s) ? BLOCK_PACE_HURRY
+                                             : BLOCK_PACE_KEEP;
     VirtQueue *vqs[VHOST_USER_MAX_RINGS];
     unsigned stopping = 0;
 
@@ -211,7 +216,7 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
         if (s->vdev->vqs[i].running && !s->rings[i].stopping) {
             s->rings[i].stopping = true;
             vqs[stopping++] = &s->vdev->vqs[i];
-            virtqueue_drain(&s->vdev->vqs[i]);
+            virtqueue_drain(&s->vdev->vqs[i], s->vu->export.stopping ? BLOCK_PACE_HURRY : pace);
         }
     }
     for (unsigned i = 0; i < stopping; i++) {

@@ -189,7 +189,7 @@ static SocketWaiter *begin_transfer(VhostUserSession *s)
 /* False when the frontend has left or has to. */
 static bool serve_one(VhostUserSession *s)
 {
-    int timeout = ms_until(s->settle_ns ?: s->take_image_ns);
+    int timeout = ms_until(s->settle_ns ?: s->take_image_ns ?: s->log_reply_ns);
     VhostUserMsg msg;
     bool reply = false;
 
@@ -200,7 +200,11 @@ static bool serve_one(VhostUserSession *s)
     bql_lock();
     session_await_visit(s);
     if (got <= 0) {
-        return !readable;
+        return !readable && (!is_due(s->log_reply_ns) || session_check_log_reply(s, &s->failure));
+    }
+    if (s->log_reply_ns && !session_check_log_reply(s, &s->failure)) {
+        vhost_user_close_fds(&msg);
+        return false;
     }
 
     bool ok = session_dispatch(s, &msg, &reply, &s->failure);
@@ -225,6 +229,7 @@ static VhostUserSession *session_new(VhostUserExport *vu, int sock)
     s->sock = sock;
     s->backend_sock = -1;
     s->waiter.wait = wait_for_frontend;
+    s->account = mapping_account_new();
     s->regions = g_array_new(false, false, sizeof(SessionRegion));
     for (unsigned i = 0; i < queues; i++) {
         s->rings[i].call_fd = s->rings[i].err_fd = -1;

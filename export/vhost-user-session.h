@@ -38,6 +38,7 @@ struct VhostUserSession {
     Error *failure;      /* why the frontend has to go */
     const char *misdeed; /* the same, from any thread */
 
+    MappingAccount *account;
     GArray *regions; /* SessionRegion */
     /*
      * QEMU changes a region by removing it and adding its parts, while the guest still uses it. So
@@ -46,6 +47,7 @@ struct VhostUserSession {
     uint64_t settle_ns;
     HostMapping *log_mapping;
     DirtyLog *log;
+    uint64_t log_reply_ns;         /* when the reply about it has to have been read, or 0 */
     HostMapping *inflight_mapping; /* behind vdev->inflight */
     unsigned inflight_queues;
 
@@ -105,6 +107,8 @@ bool session_translate(const VhostUserSession *s, uint64_t user_addr, uint64_t *
 void session_settle_memory(VhostUserSession *s);
 /* Log if the frontend has asked for it and given a log. */
 void session_update_log(VhostUserSession *s);
+/* Once .log_reply_ns is due, or before the next message. False if the frontend has to go. */
+bool session_check_log_reply(VhostUserSession *s, Error **errp);
 /* The rings are stopped. */
 void session_free_memory(VhostUserSession *s);
 

@@ -101,6 +101,8 @@ static bool greet(VhostUserExport *vu, int sock)
 
     getsockopt(sock, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
     if (guest_record_greet(vu->record, peer.pid, vu->announcement, &err)) {
+        vu->short_log_reply &= vu->peer == peer.pid;
+        vu->peer = peer.pid;
         return true;
     }
     if (rate_limit_allow(&vu->log_limit)) {

@@ -34,6 +34,8 @@ typedef struct VhostUserExport {
     bool thread_started;
     int wake_fd;
     bool jammed;               /* the last frontend has stalled a thread; iothreads set it */
+    pid_t peer;                /* the last frontend */
+    bool short_log_reply;      /* is what that one needs */
     RateLimit log_limit;       /* for what frontends cause; the device has one for its guests */
     VhostUserSession *session; /* NULL without a frontend */
 } VhostUserExport;

@@ -82,13 +82,14 @@ static void add_members(json_t *types, json_t *entry, const Prop *props, const c
 
         if (prop->kind == PROP_KIND_INCLUDE) {
             add_members(types, entry, prop->type->props, name);
-        } else if (prop->kind != PROP_KIND_FIXED || prop->def) {
+        } else if (prop->kind != PROP_KIND_FIXED || prop->def || prop->tuning) {
             json_array_append_new(
                 json_object_get(entry, "members"),
                 json_pack("{ss ss so* ss* ss*}", "name", prop->name, "type",
                           add_type(types, prop, context), "default",
                           prop->required ? NULL : json_null(), "description", prop->help,
-                          prop->kind == PROP_KIND_FIXED ? "only-value" : "default-value",
+                          prop->kind == PROP_KIND_FIXED && !prop->tuning ? "only-value"
+                                                                         : "default-value",
                           prop->def));
         }
         if (prop_variants(prop)) {
@@ -150,7 +151,8 @@ static const char *add_item(json_t *types, const Prop *prop, const char *context
     case PROP_KIND_ON_OFF_AUTO:
         return add_enum(types, "OnOffAuto", json_pack("[sss]", "auto", "on", "off"));
     case PROP_KIND_FIXED:
-        return add_fixed(types, prop->def, context);
+        return prop->tuning ? add_builtin(types, "any", "value")
+                            : add_fixed(types, prop->def, context);
     case PROP_KIND_ALTERNATE:
         return add_alternate(types, prop->type);
     case PROP_KIND_STRUCT:

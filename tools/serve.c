@@ -85,12 +85,27 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
     return false;
 }
 
+/* That of an image whose name an earlier one has too is numbered. */
+static char *socket_name(const ServeOptions *options, unsigned index)
+{
+    g_autofree char *base = g_path_get_basename(options->images[index]);
+
+    for (unsigned i = 0; i < index; i++) {
+        g_autofree char *other = g_path_get_basename(options->images[i]);
+
+        if (g_str_equal(base, other)) {
+            return g_strdup_printf("%s.sock.%u", base, index);
+        }
+    }
+    return g_strconcat(base, ".sock", NULL);
+}
+
 static char *socket_path(const ServeOptions *options, unsigned index)
 {
     const char *given = options->socket ?: ".";
-    g_autofree char *base = g_path_get_basename(options->images[index]);
+    g_autofree char *name = socket_name(options, index);
     g_autofree char *path = g_file_test(given, G_FILE_TEST_IS_DIR)
-                                ? g_strdup_printf("%s/%s.sock", given, base)
+                                ? g_build_filename(given, name, NULL)
                             : index ? g_strdup_printf("%s.%u", given, index)
                                     : g_strdup(given);
     g_autofree char *absolute = g_canonicalize_filename(path, NULL);

@@ -16,6 +16,7 @@
 typedef struct Uring {
     struct io_uring ring;
     bool ready;
+    int refused; /* why it could not be made, which the sandbox would hide from a second try */
     unsigned in_flight;
     /* The latest entry. It gets its user_data last, because liburing 2.1's prep calls clear it. */
     struct io_uring_sqe *last_sqe;

@@ -223,21 +223,35 @@ void iothread_poll_stop(IOThread *thread, IOPoller *poller)
     }
 }
 
-/* Each poller gets a turn. Those without work are armed if they are stale, or with @arm_all. */
+static void move_to_back(IOThread *thread, IOPoller *poller)
+{
+    TAILQ_REMOVE(&thread->pollers, poller, link);
+    TAILQ_INSERT_TAIL(&thread->pollers, poller, link);
+}
+
+/*
+ * Each poller gets a turn, but of the heavy ones only the one that has waited longest. Those
+ * without work are armed if they are stale, or with @arm_all.
+ */
 static bool run_pollers(IOThread *thread, bool arm_all)
 {
+    IOPoller *heavy = NULL;
     bool worked = false;
 
     for (unsigned left = thread->num_pollers; left && thread->num_pollers; left--) {
         IOPoller *poller = TAILQ_FIRST(&thread->pollers);
 
-        TAILQ_REMOVE(&thread->pollers, poller, link);
-        TAILQ_INSERT_TAIL(&thread->pollers, poller, link);
+        move_to_back(thread, poller);
+        if (unlikely(poller->heavy) && heavy) {
+            continue;
+        }
+        poller->heavy = false;
         if (poller->poll(poller)) {
             poller->worked_ns = thread->now_ns;
             worked = true;
+            heavy = poller->heavy ? poller : heavy;
             /* Soon, so that the guest refills this queue while the next ones are served. */
-            if (!uring_is_gathering(&thread->uring)) {
+            if (poller->heavy || !uring_is_gathering(&thread->uring)) {
                 finish_batch(thread);
             }
         } else if (arm_all || thread->num_pollers > POLLERS_MAX ||
@@ -248,6 +262,9 @@ static bool run_pollers(IOThread *thread, bool arm_all)
                 iothread_poll_stop(thread, poller);
             }
         }
+    }
+    if (heavy && heavy->active) {
+        move_to_back(thread, heavy);
     }
     return worked;
 }
@@ -313,12 +330,6 @@ bool iothread_loop_init(IOThread *thread, Error **errp)
         iothread_watch(thread, NULL, thread->wake_fd) ||
         iothread_watch(thread, &thread->timer_watch, thread->timer_fd)) {
         return error_setg_errno(errp, errno, "cannot create an event loop");
-    }
-    if (!uring_init(&thread->uring, errp)) {
-        return false;
-    }
-    if (thread->uring.ready && iothread_watch(thread, NULL, thread->uring.ring.ring_fd)) {
-        return error_setg_errno(errp, errno, "cannot watch an io_uring");
     }
     return true;
 }

@@ -23,16 +23,18 @@ const Prop iothread_props[] = {
          "multiplies the polling time when it was too short; 0: 2", .max = UINT32_MAX),
     PROP(UINT, "poll-shrink", IOThreadConf, poll_shrink, "0",
          "divides the polling time when it was in vain; 0: 2", .max = UINT32_MAX),
-    PROP_FIXED("aio-max-batch", "0", "a batch is what one queue has ready"),
-    PROP_FIXED("thread-pool-min", "0", "each image sizes its own worker pool"),
-    PROP_FIXED("thread-pool-max", NULL, "each image sizes its own worker pool"),
+    PROP_TUNING("aio-max-batch", "0", "a batch is what one queue has ready"),
+    PROP_TUNING("thread-pool-min", "0", "workers start and end as they are needed"),
+    PROP_TUNING("thread-pool-max", NULL, "workers start and end as they are needed"),
     { 0 },
 };
 
 static GPtrArray *threads;
 static IOThread *pool[POOL_MAX_THREADS];
-static Uring reserved_rings[POOL_MAX_THREADS];
 static unsigned pool_turn;
+/* Made before the sandbox closed, and not yet handed to a thread. */
+static GSList *spare_rings;
+static bool expects_uring;
 
 typedef struct Call {
     Work work;
@@ -125,8 +127,7 @@ static void iothread_free(IOThread *thread)
     g_aligned_free(thread);
 }
 
-/* The thread gets *@ring if that is ready, and gives it back if it cannot start. */
-static IOThread *start_with_ring(const IOThreadConf *conf, Uring *ring, Error **errp)
+IOThread *iothread_new(const IOThreadConf *conf, Error **errp)
 {
     if (iothread_find(conf->id, NULL)) {
         error_setg(errp, "there is already an iothread '%s'", conf->id);
@@ -138,24 +139,16 @@ static IOThread *start_with_ring(const IOThreadConf *conf, Uring *ring, Error **
     IOThread *thread = g_aligned_alloc0(1, sizeof(*thread), CACHE_LINE);
     g_autofree char *name = g_strconcat("IO ", conf->id, NULL);
 
-    thread->uring = *ring;
     thread->conf = *conf;
     thread->conf.id = g_strdup(conf->id);
     if (!iothread_loop_init(thread, errp) ||
         !thread_start(&thread->thread, name, iothread_loop_run, thread, errp)) {
-        thread->uring.ready &= !ring->ready;
         iothread_free(thread);
         return NULL;
     }
-    ring->ready = false;
     iothread_call(thread, note_tid, thread);
     g_ptr_array_add(threads, thread);
     return thread;
-}
-
-IOThread *iothread_new(const IOThreadConf *conf, Error **errp)
-{
-    return start_with_ring(conf, &(Uring){ 0 }, errp);
 }
 
 void iothread_destroy_all(void)
@@ -223,15 +216,6 @@ unsigned iothread_pool_size(void)
     return size;
 }
 
-void iothread_pool_reserve(void)
-{
-    for (unsigned i = 0; i < iothread_pool_size(); i++) {
-        if (!pool[i]) {
-            uring_init(&reserved_rings[i], NULL);
-        }
-    }
-}
-
 IOThread *iothread_pool_next(Error **errp)
 {
     unsigned index = pool_turn++ % iothread_pool_size();
@@ -240,8 +224,71 @@ IOThread *iothread_pool_next(Error **errp)
         /* No id that a user gives starts with '#'. */
         g_autofree char *id = g_strdup_printf("#pool%u", index);
 
-        pool[index] = start_with_ring(&(IOThreadConf){ .id = id, .poll_max_ns = POOL_POLL_MAX_NS },
-                                      &reserved_rings[index], errp);
+        pool[index] =
+            iothread_new(&(IOThreadConf){ .id = id, .poll_max_ns = POOL_POLL_MAX_NS }, errp);
     }
     return pool[index];
+}
+
+/* ---- Rings ---- */
+
+void iothread_expect_uring(void)
+{
+    store_relaxed(&expects_uring, true);
+}
+
+void iothread_reserve_rings(bool for_later_files)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < iothread_pool_size(); i++) {
+        count += !pool[i];
+    }
+    for (unsigned i = 0; i < iothread_list()->len; i++) {
+        count += !((IOThread *)threads->pdata[i])->uring.ready;
+    }
+    while ((for_later_files || load_relaxed(&expects_uring)) && count--) {
+        Uring *ring = g_new0(Uring, 1);
+
+        uring_init(ring, NULL);
+        spare_rings = g_slist_append(spare_rings, ring);
+    }
+}
+
+typedef struct RingGift {
+    IOThread *thread;
+    const Uring *ring;
+    int ret;
+} RingGift;
+
+static void take_ring(void *opaque)
+{
+    RingGift *gift = opaque;
+
+    gift->ret = iothread_watch(gift->thread, NULL, gift->ring->ring.ring_fd);
+    if (!gift->ret) {
+        gift->thread->uring = *gift->ring;
+    }
+}
+
+bool iothread_use_uring(IOThread *thread, Error **errp)
+{
+    Uring own = { 0 }, *spare = spare_rings ? spare_rings->data : NULL;
+    RingGift gift = { thread, &own };
+
+    if (thread->uring.ready) {
+        return true;
+    }
+    own = spare ? *spare : own;
+    if (own.ready) {
+        spare_rings = g_slist_remove(spare_rings, spare);
+        g_free(spare);
+    } else if (!uring_init(&own, errp)) {
+        return false;
+    }
+    iothread_call(thread, take_ring, &gift);
+    if (gift.ret) {
+        uring_exit(&own);
+    }
+    return !gift.ret || error_setg_errno(errp, -gift.ret, "cannot watch an io_uring");
 }

@@ -1,4 +1,5 @@
 sources += files(
+  'budget.c',
   'chardev-service.c',
   'chardev.c',
   'error.c',
@@ -21,6 +22,7 @@ sources += files(
   'props-scalar.c',
   'props-value.c',
   'props.c',
+  'range-lock.c',
   'secret.c',
   'service.c',
   'socket-address.c',

@@ -27,6 +27,9 @@ const char *prop_type_name(const Prop *prop)
     if (prop->list) {
         return "list";
     }
+    if (prop->tuning) {
+        return "any";
+    }
     if (prop->type) {
         return prop->type->name;
     }
@@ -39,7 +42,7 @@ const char *prop_type_name(const Prop *prop)
 void props_print_help(const Prop *props, FILE *out)
 {
     for (const Prop *prop = props; prop->name; prop++) {
-        bool fixed = prop->kind == PROP_KIND_FIXED;
+        bool fixed = prop->kind == PROP_KIND_FIXED && !prop->tuning;
 
         if (prop->kind == PROP_KIND_INCLUDE) {
             props_print_help(prop->type->props, out);

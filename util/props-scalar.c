@@ -5,6 +5,8 @@
  */
 #include "props-internal.h"
 
+#include "util/main-loop.h"
+
 static const char *const on_off_auto_names[] = { "auto", "on", "off", NULL };
 
 static uint64_t field_max(const Prop *prop)
@@ -93,9 +95,26 @@ static bool set_choice(const Prop *prop, void *obj, const char *text, Error **er
     return index >= 0;
 }
 
+/* Options are parsed more than once, and every disk of a guest may have the same. */
+static void note_once(const Prop *prop)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static GSList *noted;
+    MUTEX_GUARD(&lock);
+
+    if (!g_slist_find(noted, prop)) {
+        noted = g_slist_prepend(noted, (void *)prop);
+        note_report("%s has %s", prop->name, prop->help);
+    }
+}
+
 static bool check_fixed(const Prop *prop, const char *text, Error **errp)
 {
     if (prop->def && same_word(prop->def, text)) {
+        return true;
+    }
+    if (prop->tuning) {
+        note_once(prop);
         return true;
     }
     error_setg(errp, "%s=%s is not supported: %s", prop->name, text, prop->help);

@@ -94,18 +94,17 @@ int iothread_uring_probe(void)
 
 bool uring_init(Uring *uring, Error **errp)
 {
-    if (uring->ready || iothread_uring_probe()) {
-        return true;
-    }
+    int ret = iothread_uring_probe();
     struct io_uring_params params = {
         .flags = setup_flags | IORING_SETUP_CQSIZE,
         .cq_entries = URING_CQ_ENTRIES,
     };
-    int ret = uring_create(&uring->ring, URING_ENTRIES, &params, operations);
 
+    ret = ret ?: uring->refused ?: uring_create(&uring->ring, URING_ENTRIES, &params, operations);
     if (ret < 0) {
+        uring->refused = ret;
         error_setg_errno(errp, -ret, "cannot create an io_uring");
-        error_append_hint(errp, "its memory may count against 'ulimit -l'");
+        error_append_hint(errp, "raise 'ulimit -l', which its memory may count against");
         return false;
     }
     uring->ready = true;

@@ -13,19 +13,18 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
-#define BOUNCE_BYTES MiB
-
 bool file_request_aligned(const FileState *s, const BlockRequest *req)
 {
-    uint64_t bits = req->offset;
+    uint64_t places = req->offset, addresses = 0;
 
     if (s->align == 1) {
         return true;
     }
     for (unsigned i = 0; i < req->niov; i++) {
-        bits |= (uintptr_t)req->iov[i].iov_base | req->iov[i].iov_len;
+        places |= req->iov[i].iov_len;
+        addresses |= (uintptr_t)req->iov[i].iov_base;
     }
-    return !(bits & (s->align - 1));
+    return !(places & (s->align - 1)) && !(addresses & (s->memory_align - 1));
 }
 
 /* ---- Reads and writes ---- */
@@ -150,9 +149,9 @@ static int bounce(const FileState *s, const BlockRequest *req)
 {
     uint64_t start = ALIGN_DOWN(req->offset, s->align);
     uint64_t end = ALIGN_UP(req->offset + req->bytes, s->align);
-    size_t chunk = MIN(end - start, BOUNCE_BYTES);
+    size_t chunk = MIN(end - start, FILE_MAX_ALIGN);
     g_autofree void *buf = NULL;
-    int ret = req->bytes ? -posix_memalign(&buf, MAX(s->align, sizeof(void *)), chunk) : 0;
+    int ret = req->bytes ? -posix_memalign(&buf, MAX(s->memory_align, sizeof(void *)), chunk) : 0;
 
     for (; req->bytes && start < end && !ret; start += chunk) {
         ret = req->op == BLOCK_OP_READ ? read_bounced(s, req, buf, start, MIN(end, start + chunk))
@@ -267,51 +266,56 @@ uint64_t file_sync_ticket(FileState *s)
     return atomic_add(&s->sync.started, 0) + 1;
 }
 
-/* Drops the lock meanwhile, so that those whom the last sync has served can leave. */
-static void run_sync(FileState *s, int (*call)(int fd))
+/*
+ * The kernel reports a failed write-back once, to whichever sync looks first, and then calls the
+ * pages clean. So syncs take turns, nothing else here syncs (no O_DSYNC or RWF_DSYNC), and after
+ * one has failed none may succeed. With O_DIRECT there are no such pages, so a lack of space
+ * passes.
+ */
+static bool loses_writes(const BlockNode *node, int code)
 {
+    return code && !(node->direct && (code == ENOSPC || code == EDQUOT));
+}
+
+/* Drops the lock meanwhile, so that those whom the last sync has served can leave. */
+static void run_sync(const BlockNode *node, int (*call)(int fd))
+{
+    FileState *s = node->state;
     FileSync *sync = &s->sync;
     int code;
 
     atomic_add(&sync->started, 1);
     pthread_mutex_unlock(&sync->lock);
     code = TEMP_FAILURE_RETRY(call(s->fd)) < 0 ? errno : 0;
-    if (code) {
+    if (loses_writes(node, code)) {
         error_report("cannot sync '%s': %s; writes may be lost, so every flush fails until the "
                      "image is opened again",
                      s->filename, strerror(code));
     }
     pthread_mutex_lock(&sync->lock);
-    sync->failed |= code != 0;
+    sync->error = loses_writes(node, sync->error) ? sync->error : code;
     sync->ended++;
     pthread_cond_broadcast(&sync->changed);
 }
 
-/*
- * The kernel reports a failed write-back once, to whichever sync looks first, and then calls the
- * pages clean. So syncs take turns, nothing else here syncs (no O_DSYNC or RWF_DSYNC), and after
- * one has failed none may succeed.
- */
 int file_sync(BlockNode *node, uint64_t ticket)
 {
     FileState *s = node->state;
     FileSync *sync = &s->sync;
-    int ret;
 
     if (node->read_only || node->no_flush) {
         return 0;
     }
-    pthread_mutex_lock(&sync->lock);
-    while (!sync->failed && sync->ended < ticket) {
+    MUTEX_GUARD(&sync->lock);
+
+    while (!loses_writes(node, sync->error) && sync->ended < ticket) {
         if (load_relaxed(&sync->started) == sync->ended) {
-            run_sync(s, fdatasync);
+            run_sync(node, fdatasync);
         } else {
             pthread_cond_wait(&sync->changed, &sync->lock);
         }
     }
-    ret = sync->failed ? -EIO : 0;
-    pthread_mutex_unlock(&sync->lock);
-    return ret;
+    return -sync->error;
 }
 
 /* Even after a failure, so that a change that is being taken back does not last. */
@@ -325,8 +329,8 @@ int file_sync_attributes(const BlockNode *node)
     while (load_relaxed(&sync->started) != sync->ended) {
         pthread_cond_wait(&sync->changed, &sync->lock);
     }
-    run_sync(s, fsync);
-    return sync->failed ? -EIO : 0;
+    run_sync(node, fsync);
+    return -sync->error;
 }
 
 /* ---- Dispatch ---- */

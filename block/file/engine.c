@@ -24,7 +24,7 @@ static void submit_flush(FileChannel *channel, BlockRequest *req)
 {
     FileState *s = channel->file;
 
-    if (channel->base.node->no_flush || s->engine == &engine_inline) {
+    if (channel->base.node->no_flush || channel->engine == &engine_inline) {
         block_complete(req, 0);
         return;
     }
@@ -132,37 +132,19 @@ static void submit_inline(NodeChannel *base, BlockRequest *req)
     block_complete(req, likely(done == (ssize_t)req->bytes) ? 0 : file_execute(base->node, req));
 }
 
-bool file_channel_open(NodeChannel *base, Error **errp)
-{
-    FileChannel *channel = file_channel(base);
-    FileState *s = base->node->state;
-
-    channel->file = s;
-    base->submit = s->engine->submit;
-    if (s->engine->attach && !s->engine->attach(channel, errp)) {
-        base->submit = file_submit_to_workers;
-        return !errp;
-    }
-    channel->attached = true;
-    return true;
-}
-
-void file_channel_close(NodeChannel *base)
-{
-    FileChannel *channel = file_channel(base);
-
-    if (channel->attached && channel->file->engine->detach) {
-        channel->file->engine->detach(channel);
-    }
-}
-
 /* ---- The choice ---- */
+
+static bool attach_uring(FileChannel *channel, Error **errp)
+{
+    return iothread_use_uring(channel->base.thread, errp);
+}
 
 static const FileEngine engine_inline = { .name = "inline", .submit = submit_inline };
 static const FileEngine engine_threads = { .name = "threads", .submit = file_submit_to_workers };
 static const FileEngine engine_uring = {
     .name = "io_uring",
     .probe = iothread_uring_probe,
+    .attach = attach_uring,
     .submit = submit_uring,
 };
 
@@ -209,29 +191,27 @@ bool file_check_engine(const BlockNode *node, Error **errp)
     return true;
 }
 
-static const FileEngine *default_engine(const BlockNode *node, bool in_memory)
+/* The best that works of those after @failed, or of all. */
+static const FileEngine *next_engine(const BlockNode *node, const FileEngine *failed)
 {
-    const FileState *s = node->state;
-
-    /* tmpfs has no non-blocking mode, so io_uring would send every request to a kernel thread. */
-    if (in_memory && s->align == 1) {
-        return &engine_inline;
-    }
     for (size_t i = 0; i < G_N_ELEMENTS(engines); i++) {
-        if ((node->direct || !engines[i]->needs_direct) && probe(engines[i]) == 0) {
+        if (failed) {
+            failed = failed == engines[i] ? NULL : failed;
+        } else if ((node->direct || !engines[i]->needs_direct) && probe(engines[i]) == 0) {
             return engines[i];
         }
     }
     g_assert_not_reached();
 }
 
-bool file_start_engine(BlockNode *node, bool in_memory, Error **errp)
+bool file_start_engine(BlockNode *node, Error **errp)
 {
     FileState *s = node->state;
     int ret;
 
     if (!s->engine) {
-        s->engine = default_engine(node, in_memory);
+        /* tmpfs has no non-blocking mode, so io_uring would send every request to a thread. */
+        s->engine = file_in_memory(s) ? &engine_inline : next_engine(node, NULL);
     }
     ret = probe(s->engine);
     if (ret < 0) {
@@ -239,13 +219,44 @@ bool file_start_engine(BlockNode *node, bool in_memory, Error **errp)
         error_append_hint(errp, "leave aio out to get the fastest engine that works");
         return false;
     }
+    if (s->engine == &engine_uring) {
+        iothread_expect_uring();
+    }
     block_workers_init(&s->workers, MAX_WORKERS, file_execute);
     block_workers_init(&s->flusher, 1, run_flush);
     return true;
 }
 
-void file_stop_engine(FileState *s)
+/* What an engine needs for each iothread comes out of the host's budgets, which may be used up. */
+bool file_channel_open(NodeChannel *base, Error **errp)
 {
-    block_workers_destroy(&s->workers);
-    block_workers_destroy(&s->flusher);
+    FileChannel *channel = file_channel(base);
+    FileState *s = base->node->state;
+    Error *err = NULL;
+
+    channel->file = s;
+    channel->engine = s->engine;
+    while (channel->engine->attach && !channel->engine->attach(channel, &err)) {
+        if (s->aio && errp) {
+            error_append_hint(&err, "or leave aio out, to get the fastest engine that works");
+            error_propagate(errp, err);
+            return false;
+        }
+        channel->engine = s->aio ? &engine_threads : next_engine(base->node, channel->engine);
+        error_prepend(&err, "'%s' uses aio=%s: ", s->filename, channel->engine->name);
+        warn_report("%s; %s", err->message, err->hint ?: "that is slower");
+        g_clear_pointer(&err, error_free);
+        s->engine = s->aio ? s->engine : channel->engine;
+    }
+    base->submit = channel->engine->submit;
+    return true;
+}
+
+void file_channel_close(NodeChannel *base)
+{
+    FileChannel *channel = file_channel(base);
+
+    if (channel->engine->detach) {
+        channel->engine->detach(channel);
+    }
 }

@@ -5,12 +5,15 @@
  */
 #pragma once
 
-#include "block/range-lock.h"
 #include "block/workers.h"
+#include "util/range-lock.h"
 
 #ifdef CONFIG_LINUX_AIO
 #include <libaio.h>
 #endif
+
+/* Also the most that goes through a buffer at a time. */
+#define FILE_MAX_ALIGN MiB
 
 typedef struct FileChannel FileChannel;
 
@@ -33,7 +36,7 @@ typedef struct FileSync {
     pthread_cond_t changed;
     uint64_t started; /* read without the lock too */
     uint64_t ended;
-    bool failed;
+    int error; /* of the last one */
 } FileSync;
 
 typedef struct FileState {
@@ -48,7 +51,8 @@ typedef struct FileState {
     const FileEngine *engine;
     bool is_device;
     uint64_t size;
-    uint32_t align;      /* of offsets, lengths and buffers: 1 without O_DIRECT */
+    uint32_t align; /* of offsets and lengths: 1 without O_DIRECT */
+    uint32_t memory_align;
     uint32_t zero_align; /* of the ranges that the kernel can zero or discard */
     bool no_nowait;      /* the file system does not know RWF_NOWAIT */
     BlockPerm locked;
@@ -64,7 +68,7 @@ typedef struct LinuxAio LinuxAio;
 struct FileChannel {
     NodeChannel base;
     FileState *file;
-    bool attached; /* to the engine */
+    const FileEngine *engine; /* the file's, unless that could not be attached */
     LinuxAio *aio;
 };
 
@@ -90,6 +94,11 @@ static inline bool file_needs_rmw(const FileState *s)
     return s->align > BLOCK_SECTOR_SIZE;
 }
 
+/* ---- alignment.c ---- */
+
+bool file_in_memory(const FileState *s);
+bool file_read_alignment(BlockNode *node, Error **errp);
+
 /* ---- blocking.c. Context: no iothread, unless the file is memory. ---- */
 
 /* Whether the kernel takes @req, a read or a write, as it is. Context: any thread. */
@@ -105,8 +114,7 @@ int file_sync_attributes(const BlockNode *node);
 
 /* Context: control. */
 bool file_check_engine(const BlockNode *node, Error **errp);
-bool file_start_engine(BlockNode *node, bool in_memory, Error **errp);
-void file_stop_engine(FileState *s);
+bool file_start_engine(BlockNode *node, Error **errp);
 bool file_channel_open(NodeChannel *base, Error **errp);
 void file_channel_close(NodeChannel *base);
 

@@ -144,7 +144,7 @@ static bool set_up(LinuxAio *aio, Error **errp)
     ret = aio->event_fd < 0 ? -errno : io_setup(DEPTH, &aio->context);
     if (ret < 0) {
         error_setg_errno(errp, -ret, "cannot set up aio=native");
-        error_append_hint(errp, "raise the sysctl fs.aio-max-nr, or use aio=threads");
+        error_append_hint(errp, "raise the sysctl fs.aio-max-nr");
         return false;
     }
     iothread_call(aio->thread, start_watching, aio);

@@ -11,14 +11,10 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <sys/vfs.h>
 
-/* Where the kernel does not say what O_DIRECT needs. */
-#define SAFE_DIRECT_ALIGN 4096
 #define STAT_BLOCK_SIZE 512
 
 static const Prop file_props[] = {
@@ -117,46 +113,6 @@ static bool check_type(BlockNode *node, Error **errp)
     return true;
 }
 
-static bool in_memory(const FileState *s)
-{
-    struct statfs fs;
-
-    /* A device node in /dev is on tmpfs, but its data are not. */
-    return !s->is_device && fstatfs(s->fd, &fs) == 0 &&
-           (fs.f_type == TMPFS_MAGIC || fs.f_type == RAMFS_MAGIC);
-}
-
-static uint32_t direct_alignment(const FileState *s)
-{
-#ifdef STATX_DIOALIGN
-    struct statx st;
-
-    if (statx(s->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &st) == 0 &&
-        (st.stx_mask & STATX_DIOALIGN) && st.stx_dio_offset_align) {
-        return MAX(st.stx_dio_offset_align, st.stx_dio_mem_align);
-    }
-#endif
-    return in_memory(s) ? 1 : SAFE_DIRECT_ALIGN;
-}
-
-static bool read_alignment(BlockNode *node, Error **errp)
-{
-    FileState *s = node->state;
-    int sector_size;
-
-    if (!s->is_device) {
-        s->align = node->direct ? direct_alignment(s) : 1;
-        s->zero_align = MAX(s->align, BLOCK_SECTOR_SIZE);
-        return true;
-    }
-    if (ioctl(s->fd, BLKSSZGET, &sector_size) < 0) {
-        return error_setg_errno(errp, errno, "cannot read the sector size of '%s'", s->filename);
-    }
-    s->align = node->direct ? sector_size : 1;
-    s->zero_align = sector_size;
-    return true;
-}
-
 static bool read_size(FileState *s, Error **errp)
 {
     off_t size = lseek(s->fd, 0, SEEK_END);
@@ -178,8 +134,8 @@ static bool file_node_open(BlockNode *node, Error **errp)
     s->sync = (FileSync){ .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
     ASSERT_MAY_BLOCK();
     range_lock_init(&s->writes);
-    if (!open_descriptor(node, errp) || !check_type(node, errp) || !read_alignment(node, errp) ||
-        !read_size(s, errp) || !file_start_engine(node, in_memory(s), errp)) {
+    if (!open_descriptor(node, errp) || !check_type(node, errp) ||
+        !file_read_alignment(node, errp) || !read_size(s, errp) || !file_start_engine(node, errp)) {
         file_close(&s->fd);
         fd_limit_release(1);
         return false;
@@ -194,7 +150,6 @@ static void file_node_close(BlockNode *node)
 {
     FileState *s = node->state;
 
-    file_stop_engine(s);
     g_clear_pointer(&s->real_paths, g_string_chunk_free);
     file_close(&s->fd);
     fd_limit_release(1);
@@ -315,11 +270,12 @@ static bool file_change(BlockNode *node, const char *path, Error **errp)
     AUTO_FILE_CLOSE int fd = try_open(node, path, !node->read_only, errp);
 
     other.fd = fd;
-    if (fd < 0 || !check_type(&trial, errp) || !read_alignment(&trial, errp)) {
+    if (fd < 0 || !check_type(&trial, errp) || !file_read_alignment(&trial, errp)) {
         return false;
     }
-    if (other.is_device != s->is_device || in_memory(&other) != in_memory(s) ||
-        other.align != s->align || other.zero_align != s->zero_align) {
+    if (other.is_device != s->is_device || file_in_memory(&other) != file_in_memory(s) ||
+        other.align != s->align || other.memory_align != s->memory_align ||
+        other.zero_align != s->zero_align) {
         error_setg(errp, "'%s' is on another kind of storage now", path);
         error_append_hint(errp, "restart the server");
         return false;
@@ -328,7 +284,7 @@ static bool file_change(BlockNode *node, const char *path, Error **errp)
         return false;
     }
     s->locked = (BlockPerm){ 0 };
-    s->sync.failed = false;
+    s->sync.error = 0;
     s->locks_fence = file_locks_fence(s->fd);
     return true;
 }

@@ -374,7 +374,7 @@ int copy_sweep(const Copy *copy, const Bits *todo, uint64_t cost, CopyStep *step
     pthread_t threads[MAX_THREADS - 1];
 
     while (helpers < wanted &&
-           thread_start(&threads[helpers], "block-copy", sweep_thread, &sweep, NULL)) {
+           thread_start_small(&threads[helpers], "block-copy", sweep_thread, &sweep, NULL)) {
         helpers++;
     }
     sweep_thread(&sweep);

@@ -118,7 +118,8 @@ static void *watch(void *opaque)
 /* The lock is held. */
 static bool add_thread(Errands *errands, void *(*fn)(void *), Error **errp)
 {
-    bool ok = thread_start(&errands->threads[errands->count], "block-errand", fn, errands, errp);
+    bool ok =
+        thread_start_small(&errands->threads[errands->count], "block-errand", fn, errands, errp);
 
     errands->count += ok;
     errands->idle += ok && fn == work;

@@ -7,8 +7,8 @@
 
 #include "block/graph.h"
 #include "block/job.h"
-#include "block/range-lock.h"
 #include "block/record.h"
+#include "util/range-lock.h"
 
 /* ---- transaction.c ---- */
 

@@ -208,7 +208,7 @@ static void filter_submit(NodeChannel *base, BlockRequest *req)
     write->child.done = write_done;
     write->parent = req;
     write->channel = channel;
-    block_submit_child(base->file, &write->child);
+    block_submit_child(base->file, &write->child, req);
 }
 
 static int filter_execute(BlockNode *node, BlockRequest *req)

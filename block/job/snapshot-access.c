@@ -166,11 +166,6 @@ static bool access_open(BlockNode *node, Error **errp)
     return true;
 }
 
-static void access_close(BlockNode *node)
-{
-    block_workers_destroy(node->state);
-}
-
 /* Its readers mind no write to the present. */
 static bool access_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
 {
@@ -196,7 +191,6 @@ static const BlockDriver block_driver_snapshot_access = {
     .has_child[BLOCK_CHILD_FILE] = true,
     .is_past = true,
     .open = access_open,
-    .close = access_close,
     .set_perm = access_set_perm,
     .size = block_pass_size,
     .execute = access_execute,

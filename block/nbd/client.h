@@ -3,21 +3,22 @@
  *
  * A node has one thread, which owns its connections; requests reach it through a queue. A server
  * that goes away may lose the writes that it has not flushed, so the thread keeps those in a
- * journal, and writes them again when it has reconnected.
+ * journal, and writes them again when it has reconnected, or when a flush has failed.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
 
-#include "block/range-lock.h"
 #include "block/remote.h"
 #include "block/workers.h"
 #include "util/library.h"
+#include "util/range-lock.h"
 #include "util/socket-address.h"
 
 #include <libnbd.h>
 
 #define NBD_MAX_CONNECTIONS 16
+#define NBD_WITNESSES 16
 
 /* clang-format off */
 #define LIBNBD_FUNCTIONS(X) \
@@ -38,6 +39,7 @@ extern struct LibNbd {
 /* What a server says of its export. */
 typedef struct NbdFacts {
     uint64_t size;             /* a multiple of .align */
+    uint64_t end;              /* the server's own size, which may lie inside the last sector */
     uint32_t align, max_bytes; /* multiples of 512 */
     bool read_only, flush, fua, trim, zero, status;
 } NbdFacts;
@@ -47,7 +49,7 @@ typedef struct NbdCommand {
     BlockRequest *req; /* NULL for the journal's own, and once it is answered */
     BlockOp op;
     unsigned flags;
-    uint64_t offset, bytes;
+    uint64_t offset, bytes; /* up to the export's end */
     void *data;
     bool owns_data;
     bool answered;
@@ -67,8 +69,25 @@ typedef struct NbdJournal {
     uint64_t bytes, serial;
     bool flushing;     /* a flush of its own is under way */
     bool flushed_once; /* until then, an earlier process may have left writes unflushed */
-    int error;         /* of a flush that failed, after which none can be trusted */
+    int error;         /* of a flush that failed: none can be trusted until a replay */
+    uint64_t flush_ns; /* when it flushes by itself, if it has entries */
 } NbdJournal;
+
+/* A sector whose content we know. */
+typedef struct NbdWitness {
+    uint64_t offset;
+    const NbdCommand *cmd; /* that is under way to read or write it, or NULL */
+    bool known;
+    uint64_t serial; /* it is stable once the journal is flushed up to here */
+    uint8_t data[BLOCK_SECTOR_SIZE];
+} NbdWitness;
+
+/* Context: the node's thread. */
+typedef struct NbdWitnesses {
+    NbdWitness all[NBD_WITNESSES];
+    unsigned commands, next;
+    unsigned tenure; /* in which they were taken */
+} NbdWitnesses;
 
 typedef struct NbdClient {
     SocketAddress server;
@@ -82,6 +101,8 @@ typedef struct NbdClient {
     NbdFacts facts;
     pthread_t thread;
     int wake_fd;
+
+    unsigned tenure; /* counts up; odd while nobody else may write. For any thread. */
 
     /* For requests outside the server's limits. */
     BlockWorkers workers;
@@ -97,6 +118,7 @@ typedef struct NbdClient {
     NbdCommands waiting, sent;
     uint64_t sent_bytes;
     NbdJournal journal;
+    NbdWitnesses witnesses;
     uint64_t outage_ends_ns, retry_ns;
     int logged_code; /* of the last failure to reconnect */
     RateLimit log;
@@ -114,12 +136,21 @@ void nbd_client_disconnect(NbdClient *s);
 
 /* ---- command.c. Context: the thread. ---- */
 
-NbdCommand *nbd_command_new(BlockRequest *req);
+/* Sets .error if the export has no room for it. */
+NbdCommand *nbd_command_new(BlockRequest *req, uint64_t end);
 void nbd_command_free(NbdCommand *cmd);
 /* Sets .answered and .error, at once or when libnbd has the reply. */
 void nbd_command_send(NbdCommand *cmd, struct nbd_handle *handle, bool fua);
 /* Copy the answer into the request. */
 void nbd_command_deliver(const NbdCommand *cmd);
+/* Send it and wait for the answer, with nothing else under way. @what is for the error. */
+bool nbd_command_run_alone(NbdCommand *cmd, struct nbd_handle *handle, const char *what,
+                           Error **errp);
+
+static inline bool nbd_command_changes(const NbdCommand *cmd)
+{
+    return block_op_changes(cmd->op);
+}
 
 static inline uint64_t nbd_command_cost(const NbdCommand *cmd)
 {
@@ -130,11 +161,23 @@ static inline uint64_t nbd_command_cost(const NbdCommand *cmd)
 
 /* Takes @cmd, a change that the server has acknowledged. */
 void nbd_journal_add(NbdJournal *journal, NbdCommand *cmd);
+/* A flush has failed, so the server may have lost any of the entries. */
+void nbd_journal_doubt(NbdJournal *journal, int error);
 /* Forget the entries up to @serial. */
 void nbd_journal_drop(NbdJournal *journal, uint64_t serial);
 bool nbd_journal_wants_flush(const NbdJournal *journal);
 bool nbd_journal_is_full(const NbdJournal *journal);
+bool nbd_journal_overlaps(const NbdJournal *journal, const NbdCommand *cmd);
 bool nbd_journal_replay(NbdJournal *journal, struct nbd_handle *handle, Error **errp);
+
+/* ---- witness.c. Context: the thread. ---- */
+
+/* @cmd is about to be sent for the first time, or again. */
+void nbd_witnesses_sending(NbdClient *s, NbdCommand *cmd);
+/* It has ended, and the journal has it if it needs to. */
+void nbd_witnesses_ended(NbdClient *s, const NbdCommand *cmd, bool ok);
+/* Whether the export that we have connected to again has what the last one had. */
+bool nbd_witnesses_check(NbdClient *s, Error **errp);
 
 /* ---- thread.c ---- */
 

@@ -5,15 +5,29 @@
  */
 #include "block/nbd/client.h"
 
+#define ALONE_TIMEOUT_MS 30000
 #define STATE_EMPTY (LIBNBD_STATE_HOLE | LIBNBD_STATE_ZERO)
 
-NbdCommand *nbd_command_new(BlockRequest *req)
+NbdCommand *nbd_command_new(BlockRequest *req, uint64_t end)
 {
+    static const char zeroes[BLOCK_SECTOR_SIZE];
     NbdCommand *cmd = g_new(NbdCommand, 1);
+    char tail[BLOCK_SECTOR_SIZE];
 
     *cmd = (NbdCommand){
         .req = req, .op = req->op, .flags = req->flags, .offset = req->offset, .bytes = req->bytes
     };
+    if (unlikely(req->offset + req->bytes > end)) {
+        size_t missing = req->offset + req->bytes - end;
+
+        cmd->bytes -= missing;
+        if (req->op == BLOCK_OP_READ) {
+            iov_memset(req->iov, req->niov, cmd->bytes, 0, missing);
+        } else if (req->op == BLOCK_OP_WRITE) {
+            iov_to_buf(req->iov, req->niov, cmd->bytes, tail, missing);
+            cmd->error = memcmp(tail, zeroes, missing) != 0 ? EIO : 0;
+        }
+    }
     return cmd;
 }
 
@@ -31,7 +45,7 @@ static void *buffer(NbdCommand *cmd)
     const BlockRequest *req = cmd->req;
 
     if (!cmd->data) {
-        cmd->owns_data = cmd->op == BLOCK_OP_WRITE || req->niov != 1;
+        cmd->owns_data |= cmd->op == BLOCK_OP_WRITE || req->niov != 1;
         cmd->data = cmd->owns_data ? g_malloc(cmd->bytes) : req->iov->iov_base;
         if (cmd->op == BLOCK_OP_WRITE) {
             iov_to_buf(req->iov, req->niov, 0, cmd->data, cmd->bytes);
@@ -108,6 +122,18 @@ void nbd_command_deliver(const NbdCommand *cmd)
         iov_from_buf(req->iov, req->niov, 0, cmd->data, cmd->bytes);
     } else if (cmd->op == BLOCK_OP_STATUS) {
         req->flags = cmd->flags;
-        req->bytes = ALIGN_DOWN(MIN(cmd->run, cmd->bytes), BLOCK_SECTOR_SIZE);
+        req->bytes = cmd->run >= cmd->bytes ? req->bytes : ALIGN_DOWN(cmd->run, BLOCK_SECTOR_SIZE);
     }
+}
+
+bool nbd_command_run_alone(NbdCommand *cmd, struct nbd_handle *handle, const char *what,
+                           Error **errp)
+{
+    nbd_command_send(cmd, handle, false);
+    while (!cmd->answered) {
+        if (libnbd.nbd_poll(handle, ALONE_TIMEOUT_MS) <= 0) {
+            return error_setg(errp, "cannot %s: the server does not answer", what);
+        }
+    }
+    return !cmd->error || error_setg_errno(errp, cmd->error, "cannot %s", what);
 }

@@ -70,9 +70,11 @@ static bool read_facts(struct nbd_handle *handle, NbdFacts *facts, Error **errp)
         (uint64_t)align > MAX_ALIGN || max < (uint64_t)MAX(align, BLOCK_SECTOR_SIZE)) {
         return error_setg(errp, "the server gives an impossible size or block size");
     }
+    size = ALIGN_DOWN(size, align);
     align = MAX(align, BLOCK_SECTOR_SIZE);
     *facts = (NbdFacts){
-        .size = ALIGN_DOWN(size, align),
+        .size = ALIGN_UP(size, align),
+        .end = size,
         .align = align,
         .max_bytes = ALIGN_DOWN(MIN(max, MAX_PAYLOAD), align),
         .read_only = libnbd.nbd_is_read_only(handle) == 1,
@@ -95,13 +97,13 @@ static bool check_facts(NbdClient *s, struct nbd_handle *handle, Error **errp)
     }
     if (!old->align) {
         s->facts = now;
-        if (now.size != (uint64_t)libnbd.nbd_get_size(handle)) {
+        if (now.end != (uint64_t)libnbd.nbd_get_size(handle)) {
             warn_report("%s: the export ends in a partial block, which is left out", s->uri);
         }
     }
-    if (now.size != old->size) {
-        return error_setg(errp, "the export now has %" PRIu64 " bytes, not %" PRIu64, now.size,
-                          old->size);
+    if (now.end != old->end) {
+        return error_setg(errp, "the export now has %" PRIu64 " bytes, not %" PRIu64, now.end,
+                          old->end);
     }
     if (now.align > old->align || now.max_bytes < old->max_bytes || now.flush != old->flush ||
         now.read_only > old->read_only || now.fua < old->fua || now.trim < old->trim ||

@@ -95,6 +95,7 @@ static bool nbd_node_open(BlockNode *node, Error **errp)
         release(s);
         return false;
     }
+    node->write_align = s->facts.align;
     range_lock_init(&s->ranges);
     block_workers_init(&s->workers, MAX_WORKERS, nbd_request_execute);
     return true;
@@ -104,9 +105,17 @@ static void nbd_node_close(BlockNode *node)
 {
     NbdClient *s = node->state;
 
-    block_workers_destroy(&s->workers);
     nbd_client_stop(s);
     release(s);
+}
+
+static bool nbd_node_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
+{
+    NbdClient *s = node->state;
+    bool alone = perm.forbid & BLOCK_PERM_WRITE;
+
+    store_relaxed(&s->tenure, s->tenure + (s->tenure % 2 != alone));
+    return true;
 }
 
 static uint64_t nbd_node_size(const BlockNode *node)
@@ -164,6 +173,7 @@ static const BlockDriver block_driver_nbd = {
     .check = nbd_node_check,
     .open = nbd_node_open,
     .close = nbd_node_close,
+    .set_perm = nbd_node_set_perm,
     .size = nbd_node_size,
     .resize = nbd_node_resize,
     .execute = nbd_request_execute,

@@ -7,13 +7,21 @@
 
 /* A flush starts at half of this, so that writes seldom have to wait for it. */
 #define MAX_JOURNAL_BYTES (64 * MiB)
-#define REPLAY_TIMEOUT_MS 30000
+/* The longer entries wait, the likelier a replay meets another image. */
+#define IDLE_NS NS_PER_S
 
 void nbd_journal_add(NbdJournal *journal, NbdCommand *cmd)
 {
     cmd->serial = ++journal->serial;
     journal->bytes += nbd_command_cost(cmd);
+    journal->flush_ns = journal->error ? journal->flush_ns : clock_ns() + IDLE_NS;
     TAILQ_INSERT_TAIL(&journal->entries, cmd, link);
+}
+
+void nbd_journal_doubt(NbdJournal *journal, int error)
+{
+    journal->error = error;
+    journal->flush_ns = clock_ns() + IDLE_NS;
 }
 
 void nbd_journal_drop(NbdJournal *journal, uint64_t serial)
@@ -30,12 +38,27 @@ void nbd_journal_drop(NbdJournal *journal, uint64_t serial)
 
 bool nbd_journal_wants_flush(const NbdJournal *journal)
 {
-    return !journal->flushing && journal->bytes >= MAX_JOURNAL_BYTES / 2;
+    return !journal->flushing && journal->bytes &&
+           ((journal->bytes >= MAX_JOURNAL_BYTES / 2 && !journal->error) ||
+            clock_ns() >= journal->flush_ns);
 }
 
 bool nbd_journal_is_full(const NbdJournal *journal)
 {
     return journal->bytes >= MAX_JOURNAL_BYTES;
+}
+
+bool nbd_journal_overlaps(const NbdJournal *journal, const NbdCommand *cmd)
+{
+    const NbdCommand *entry;
+
+    TAILQ_FOREACH (entry, &journal->entries, link) {
+        if (entry->offset < cmd->offset + cmd->bytes &&
+            cmd->offset < entry->offset + entry->bytes) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* One at a time, since entries may overlap. */
@@ -44,15 +67,10 @@ bool nbd_journal_replay(NbdJournal *journal, struct nbd_handle *handle, Error **
     NbdCommand *cmd;
 
     TAILQ_FOREACH (cmd, &journal->entries, link) {
-        nbd_command_send(cmd, handle, false);
-        while (!cmd->answered) {
-            if (libnbd.nbd_poll(handle, REPLAY_TIMEOUT_MS) <= 0) {
-                return error_setg(errp, "the server does not answer a repeated write");
-            }
-        }
-        if (cmd->error) {
-            return error_setg_errno(errp, cmd->error, "cannot repeat an unflushed write");
+        if (!nbd_command_run_alone(cmd, handle, "repeat an unflushed write", errp)) {
+            return false;
         }
     }
+    journal->error = 0;
     return true;
 }

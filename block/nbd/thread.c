@@ -26,16 +26,11 @@ static void answer(NbdCommand *cmd, int error)
     }
 }
 
-static void finish(NbdCommand *cmd, int error)
+static void finish(NbdClient *s, NbdCommand *cmd, int error)
 {
+    nbd_witnesses_ended(s, cmd, !error);
     answer(cmd, error);
     nbd_command_free(cmd);
-}
-
-static bool is_change(const NbdCommand *cmd)
-{
-    return cmd->op == BLOCK_OP_WRITE || cmd->op == BLOCK_OP_WRITE_ZEROES ||
-           cmd->op == BLOCK_OP_DISCARD;
 }
 
 static bool needs_flushes(const NbdClient *s)
@@ -51,19 +46,32 @@ static void queue_flush(NbdClient *s, BlockRequest *req)
     TAILQ_INSERT_HEAD(&s->waiting, flush, link);
 }
 
+/* After an outage, the flush that makes room may stand behind the commands that met it. */
+static bool waits_for_room(const NbdClient *s, const NbdCommand *cmd)
+{
+    return nbd_command_changes(cmd) && !cmd->give_up_ns && nbd_journal_is_full(&s->journal);
+}
+
 static void flush_answered(NbdClient *s, NbdCommand *cmd)
 {
     NbdJournal *journal = &s->journal;
 
-    if (cmd->error && !journal->error) {
-        journal->error = cmd->error;
-        error_report("%s: a flush failed, so all later ones will: %s", s->uri,
-                     strerror(cmd->error));
+    if (cmd->error) {
+        nbd_journal_doubt(journal, cmd->error);
     }
-    journal->flushed_once = true;
+    if (cmd->error && !cmd->req && rate_limit_allow(&s->log)) {
+        warn_report("%s: a flush failed: %s", s->uri, strerror(cmd->error));
+    }
     journal->flushing &= cmd->req != NULL;
-    nbd_journal_drop(journal, cmd->serial);
-    finish(cmd, journal->error);
+    if (!journal->error) {
+        journal->flushed_once = true;
+        nbd_journal_drop(journal, cmd->serial);
+    }
+    finish(s, cmd, journal->error);
+    while (journal->error && (cmd = TAILQ_FIRST(&s->waiting)) && waits_for_room(s, cmd)) {
+        TAILQ_REMOVE(&s->waiting, cmd, link);
+        finish(s, cmd, journal->error);
+    }
 }
 
 static void command_answered(NbdClient *s, NbdCommand *cmd)
@@ -71,16 +79,17 @@ static void command_answered(NbdClient *s, NbdCommand *cmd)
     if (cmd->op == BLOCK_OP_FLUSH) {
         flush_answered(s, cmd);
     } else if (cmd->error) {
-        finish(cmd, cmd->error);
-    } else if (!is_change(cmd) || !needs_flushes(s)) {
+        finish(s, cmd, cmd->error);
+    } else if (!nbd_command_changes(cmd) || !needs_flushes(s)) {
         nbd_command_deliver(cmd);
-        finish(cmd, 0);
+        finish(s, cmd, 0);
     } else {
         if (cmd->flags & BLOCK_FUA) {
             queue_flush(s, g_steal_pointer(&cmd->req));
         }
         answer(cmd, 0);
         nbd_journal_add(&s->journal, cmd);
+        nbd_witnesses_ended(s, cmd, true);
     }
 }
 
@@ -92,9 +101,10 @@ static void send_command(NbdClient *s, NbdCommand *cmd)
      * FUA is done with a flush if the server has those. The error of a write with FUA would not say
      * that a sync has lost other writes, and a replay could undo one that succeeded.
      */
-    bool fua = is_change(cmd) && (cmd->flags & BLOCK_FUA) && s->facts.fua && !s->facts.flush &&
-               !s->node->no_flush;
+    bool fua = nbd_command_changes(cmd) && (cmd->flags & BLOCK_FUA) && s->facts.fua &&
+               !s->facts.flush && !s->node->no_flush;
 
+    nbd_witnesses_sending(s, cmd);
     cmd->serial = s->journal.serial;
     cmd->sent_ns = s->request_timeout_s ? clock_ns() : 0;
     s->sent_bytes += nbd_command_cost(cmd);
@@ -103,13 +113,43 @@ static void send_command(NbdClient *s, NbdCommand *cmd)
     nbd_command_send(cmd, s->handles[s->turn++ % s->connections], fua);
 }
 
-/* After an outage, the flush that makes room may stand behind the commands that met it. */
-static bool waits_for_room(const NbdClient *s, const NbdCommand *cmd)
+static void lose_connections(NbdClient *s);
+
+static bool is_lost(const NbdClient *s)
 {
-    return is_change(cmd) && !cmd->give_up_ns && nbd_journal_is_full(&s->journal);
+    bool lost = false;
+
+    for (unsigned i = 0; i < s->connections; i++) {
+        lost |= libnbd.nbd_aio_is_dead(s->handles[i]) || libnbd.nbd_aio_is_closed(s->handles[i]);
+    }
+    return lost;
 }
 
-/* True if it sent any. */
+/* After a failed flush, whatever depends on the journal's writes needs them written again. */
+static bool needs_replay(const NbdClient *s, const NbdCommand *cmd)
+{
+    return unlikely(s->journal.error) &&
+           (cmd->op == BLOCK_OP_FLUSH ||
+            (!nbd_command_changes(cmd) && nbd_journal_overlaps(&s->journal, cmd)));
+}
+
+static void replay_for(NbdClient *s, NbdCommand *cmd)
+{
+    g_autoptr(Error) err = NULL;
+
+    if (nbd_journal_replay(&s->journal, s->handles[0], &err)) {
+        return;
+    }
+    if (!err->code || err->code == ESHUTDOWN || is_lost(s)) {
+        lose_connections(s);
+        return;
+    }
+    TAILQ_REMOVE(&s->waiting, cmd, link);
+    cmd->error = err->code;
+    command_answered(s, cmd);
+}
+
+/* True if it has moved any on. */
 static bool send_waiting(NbdClient *s)
 {
     NbdCommand *cmd;
@@ -121,6 +161,13 @@ static bool send_waiting(NbdClient *s)
     }
     while ((cmd = TAILQ_FIRST(&s->waiting)) && s->sent_bytes < MAX_SENT_BYTES &&
            !waits_for_room(s, cmd)) {
+        if (needs_replay(s, cmd)) {
+            if (TAILQ_EMPTY(&s->sent)) {
+                replay_for(s, cmd);
+                any = true;
+            }
+            break;
+        }
         send_command(s, cmd);
         any = true;
     }
@@ -142,6 +189,13 @@ static void lose_connections(NbdClient *s)
     }
 }
 
+static int ms_until(uint64_t due_ns)
+{
+    uint64_t now = clock_ns();
+
+    return now < due_ns ? (int)MIN(DIV_ROUND_UP(due_ns - now, NS_PER_MS), INT_MAX) : 0;
+}
+
 /* Until the oldest command is overdue, as poll() takes it. */
 static int patience_ms(const NbdClient *s)
 {
@@ -150,19 +204,23 @@ static int patience_ms(const NbdClient *s)
     if (!oldest || !s->request_timeout_s) {
         return -1;
     }
-    uint64_t due = oldest->sent_ns + s->request_timeout_s * NS_PER_S, now = clock_ns();
+    return ms_until(oldest->sent_ns + s->request_timeout_s * NS_PER_S);
+}
 
-    return now < due ? (int)MIN(DIV_ROUND_UP(due - now, NS_PER_MS), INT_MAX) : 0;
+/* And until the journal is to be flushed. */
+static int sleep_ms(const NbdClient *s)
+{
+    int patience = patience_ms(s);
+    int idle = s->journal.bytes && !s->journal.flushing ? ms_until(s->journal.flush_ns) : -1;
+
+    return (int)MIN((unsigned)patience, (unsigned)idle);
 }
 
 static void take_replies(NbdClient *s)
 {
     NbdCommand *next;
-    bool lost = false;
+    bool lost = is_lost(s);
 
-    for (unsigned i = 0; i < s->connections; i++) {
-        lost |= libnbd.nbd_aio_is_dead(s->handles[i]) || libnbd.nbd_aio_is_closed(s->handles[i]);
-    }
     for (NbdCommand *cmd = TAILQ_FIRST(&s->sent); cmd && !lost; cmd = next) {
         next = TAILQ_NEXT(cmd, link);
         lost = cmd->answered && cmd->error == ESHUTDOWN;
@@ -198,7 +256,7 @@ static void expire_waiting(NbdClient *s)
         if (now >= cmd->give_up_ns) {
             TAILQ_REMOVE(&s->waiting, cmd, link);
             s->journal.flushing &= cmd->req != NULL;
-            finish(cmd, EIO);
+            finish(s, cmd, EIO);
         }
     }
 }
@@ -210,7 +268,8 @@ static void reconnect(NbdClient *s)
     if (s->server.type == SOCKET_ADDRESS_FD || clock_ns() < s->retry_ns) {
         return;
     }
-    if (nbd_client_connect(s, &err) && nbd_journal_replay(&s->journal, s->handles[0], &err)) {
+    if (nbd_client_connect(s, &err) && nbd_witnesses_check(s, &err) &&
+        nbd_journal_replay(&s->journal, s->handles[0], &err)) {
         if (rate_limit_allow(&s->log)) {
             note_report("%s: connected again", s->uri);
         }
@@ -230,7 +289,7 @@ static void reconnect(NbdClient *s)
 
 static bool flush_is_idle(const NbdClient *s)
 {
-    return !needs_flushes(s) || (s->journal.flushed_once && !s->journal.bytes);
+    return !needs_flushes(s) || (s->journal.flushed_once && !s->journal.bytes && !s->journal.error);
 }
 
 /* False if the thread is to end. */
@@ -245,11 +304,11 @@ static bool take_incoming(NbdClient *s)
     stopping = s->stopping;
     pthread_mutex_unlock(&s->lock);
     while ((req = STAILQ_FIRST(&batch))) {
-        NbdCommand *cmd = nbd_command_new(req);
+        NbdCommand *cmd = nbd_command_new(req, s->facts.end);
 
         STAILQ_REMOVE_HEAD(&batch, link);
-        if (cmd->op == BLOCK_OP_FLUSH && flush_is_idle(s)) {
-            finish(cmd, s->journal.error);
+        if (cmd->error || (cmd->op == BLOCK_OP_FLUSH && flush_is_idle(s))) {
+            finish(s, cmd, cmd->error);
         } else {
             TAILQ_INSERT_TAIL(&s->waiting, cmd, link);
         }
@@ -271,7 +330,7 @@ static void wait_for_events(NbdClient *s)
         fds[i].events |= direction & LIBNBD_AIO_DIRECTION_WRITE ? POLLOUT : 0;
     }
     fds[count] = (struct pollfd){ .fd = s->wake_fd, .events = POLLIN };
-    poll(fds, count + 1, count ? patience_ms(s) : (int)(FIRST_RETRY_NS / NS_PER_MS));
+    poll(fds, count + 1, count ? sleep_ms(s) : (int)(FIRST_RETRY_NS / NS_PER_MS));
     if (fds[count].revents) {
         eventfd_read(s->wake_fd, &ignored);
     }

@@ -63,10 +63,11 @@ static const char *choose_format(const Qcow2 *s, const char *path, int fd, Error
         g_autofree char *printable = g_strescape(format, NULL);
 
         error_setg(errp, "its backing file has the format '%s', which is not supported", printable);
+        error_append_hint(errp, "'qemu-img convert -O qcow2' makes one image of the two");
         return NULL;
     }
     found = block_probe_fd(fd);
-    if (found) {
+    if (found && !block_probe_is_archive(found)) {
         error_setg(errp, "it does not record the format of its backing file '%s'", path);
         error_append_hint(errp,
                           "only if that was made as %s, and never was a raw disk, run 'qemu-img "

@@ -400,11 +400,12 @@ int qcow2_bitmaps_store(Qcow2 *s)
     if (!ret && (count || s->header.bitmaps)) {
         ret = qcow2_header_set_bitmaps(s, count, offset, stored->directory->len);
     }
+    s->may_leak |= ret != 0;
     if (!ret) {
         unused = s->bitmaps;
         s->bitmaps = stored;
     }
-    /* After a failed write of the header, the image is no longer writable, and both stay. */
+    /* After a failed write of the header, nothing is freed until the old one is back. */
     for (unsigned i = 0; i < unused->clusters->len; i++) {
         qcow2_release(s, g_array_index(unused->clusters, Qcow2Extent, i));
     }

@@ -82,6 +82,16 @@ int qcow2_sync(Qcow2 *s)
     return block_run(s->file, BLOCK_OP_FLUSH, 0, 0, 0);
 }
 
+void qcow2_discard_clusters(Qcow2 *s, Qcow2Extent extent)
+{
+    uint64_t size = block_node_size(s->file), start = extent.first << s->cluster_bits;
+
+    if (s->node->discard && start < size) {
+        block_run(s->file, BLOCK_OP_DISCARD, start,
+                  MIN(extent.count << s->cluster_bits, size - start), 0);
+    }
+}
+
 int qcow2_resize_file(Qcow2 *s, uint64_t size)
 {
     g_autoptr(Error) err = NULL;

@@ -31,6 +31,7 @@ static uint32_t decode(const RawHeader *raw, Qcow2Header *header)
         return offsetof(RawHeader, incompatible);
     }
     header->incompatible = be64toh(raw->incompatible);
+    header->unclean = header->incompatible & QCOW2_INCOMPAT_DIRTY;
     header->compatible = be64toh(raw->compatible);
     header->autoclear = be64toh(raw->autoclear);
     header->refcount_order = be32toh(raw->refcount_order);
@@ -49,11 +50,6 @@ static bool refuse_feature(const char *feature, Error **errp)
 
 static bool check_features(const RawHeader *raw, const Qcow2Header *header, Error **errp)
 {
-    if (be32toh(raw->magic) != MAGIC) {
-        error_setg(errp, "it is not a qcow2 image");
-        error_append_hint(errp, "'qemu-img info' shows its format");
-        return false;
-    }
     if (header->version != 2 && header->version != 3) {
         return error_setg(errp, "qcow2 version %" PRIu32 " is not supported", header->version);
     }
@@ -116,6 +112,8 @@ static bool parse_extension(Qcow2Header *header, uint32_t type, const char *data
             return qcow2_damaged(errp, "the backing format is too long, or given twice");
         }
         header->backing_format = g_strndup(data, length);
+    } else if (type == EXTENSION_UNCLEAN) {
+        header->unclean = true;
     } else if (type == EXTENSION_BITMAPS && (header->autoclear & QCOW2_AUTOCLEAR_BITMAPS)) {
         const RawBitmaps *raw = (const RawBitmaps *)data;
 
@@ -174,6 +172,22 @@ static bool read_start(Qcow2 *s, int fd, void *buf, size_t bytes, Error **errp)
     return qcow2_succeeded(ret, "read the header", errp);
 }
 
+static bool refuse_other_format(const Qcow2 *s, Error **errp)
+{
+    const char *found = s ? block_probe_node(s->file) : NULL;
+    g_autofree char *remedy =
+        found ? block_probe_remedy(found, block_node_filename(s->file)) : NULL;
+
+    if (remedy) {
+        error_setg(errp, "it is not a qcow2 image, but a %s file", found);
+        error_append_hint(errp, "first run: %s", remedy);
+    } else {
+        error_setg(errp, "it is not a qcow2 image");
+        error_append_hint(errp, "'qemu-img info' shows its format");
+    }
+    return false;
+}
+
 static bool read_header(Qcow2 *s, int fd, Qcow2Header *header, Error **errp)
 {
     g_autofree char *cluster = NULL;
@@ -184,6 +198,9 @@ static bool read_header(Qcow2 *s, int fd, Qcow2Header *header, Error **errp)
         return false;
     }
     length = decode(&raw, header);
+    if (be32toh(raw.magic) != MAGIC) {
+        return refuse_other_format(s, errp);
+    }
     if (!check_features(&raw, header, errp) || !check_sizes(header, length, errp)) {
         return false;
     }
@@ -219,62 +236,108 @@ void qcow2_header_free(Qcow2Header *header)
     write_fields(s, &(raw), offsetof(RawHeader, first),                                            \
                  offsetof(RawHeader, last) + sizeof((raw).last))
 
-static int write_fields(Qcow2 *s, const RawHeader *raw, size_t from, size_t to)
+static int write_start(Qcow2 *s, const GByteArray *bytes)
 {
-    int ret = qcow2_patch(s, from, (const char *)raw + from, to - from);
+    return qcow2_patch(s, 0, bytes->data, bytes->len) ?: qcow2_sync(s);
+}
 
-    ret = ret ? ret : qcow2_sync(s);
-    /* Nobody knows now which tables the file's header leads to. */
-    if (ret < 0 && atomic_swap(&s->writable, false)) {
-        error_report("cannot update the header of '%s': %s; every write fails until the image is "
-                     "opened again",
-                     block_node_filename(s->node), strerror(-ret));
+static int settle(Qcow2 *s)
+{
+    int ret = s->header_undo ? write_start(s, s->header_undo) : 0;
+
+    if (!ret && s->header_undo) {
+        g_byte_array_unref(atomic_swap(&s->header_undo, NULL));
     }
     return ret;
 }
 
-int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_incompatible,
-                              uint64_t clear_autoclear)
+int qcow2_header_settle(Qcow2 *s)
+{
+    if (likely(!load_relaxed(&s->header_undo))) {
+        return 0;
+    }
+    QCOW2_GUARD(&s->header_lock);
+
+    return settle(s);
+}
+
+static int write_fields(Qcow2 *s, const RawHeader *raw, size_t from, size_t to)
+{
+    g_autoptr(GByteArray) old = g_byte_array_set_size(g_byte_array_new(), to);
+    g_autoptr(GByteArray) new = g_byte_array_new();
+    int ret = settle(s) ?: qcow2_read_bytes(s, 0, old->data, to);
+
+    if (ret) {
+        return ret;
+    }
+    g_byte_array_append(new, old->data, from);
+    g_byte_array_append(new, (const uint8_t *)raw + from, to - from);
+    ret = write_start(s, new);
+    if (ret) {
+        store_relaxed(&s->may_leak, true);
+        store_relaxed(&s->header_undo, g_steal_pointer(&old));
+    }
+    return ret;
+}
+
+static int set_features(Qcow2 *s, uint64_t incompatible, uint64_t autoclear)
+{
+    RawHeader raw = { .incompatible = htobe64(incompatible),
+                      .compatible = htobe64(s->header.compatible),
+                      .autoclear = htobe64(autoclear) };
+    int ret = WRITE_FIELDS(s, raw, incompatible, autoclear);
+
+    if (!ret) {
+        store_relaxed(&s->header.incompatible, incompatible);
+        s->header.autoclear = autoclear;
+    }
+    return ret;
+}
+
+int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_autoclear)
 {
     QCOW2_GUARD(&s->header_lock);
-    Qcow2Header *header = &s->header;
-    RawHeader raw = { .compatible = htobe64(header->compatible) };
 
-    store_relaxed(&header->incompatible,
-                  (header->incompatible | set_incompatible) & ~clear_incompatible);
-    header->autoclear &= ~clear_autoclear;
-    raw.incompatible = htobe64(header->incompatible);
-    raw.autoclear = htobe64(header->autoclear);
-    return WRITE_FIELDS(s, raw, incompatible, autoclear);
+    return set_features(s, s->header.incompatible | set_incompatible,
+                        s->header.autoclear & ~clear_autoclear);
 }
 
 int qcow2_header_set_size(Qcow2 *s, uint64_t size)
 {
     QCOW2_GUARD(&s->header_lock);
     RawHeader raw = { .size = htobe64(size) };
+    int ret = WRITE_FIELDS(s, raw, size, size);
 
-    s->header.size = size;
-    return WRITE_FIELDS(s, raw, size, size);
+    if (!ret) {
+        s->header.size = size;
+    }
+    return ret;
 }
 
 int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries)
 {
     QCOW2_GUARD(&s->header_lock);
     RawHeader raw = { .l1_size = htobe32(entries), .l1_offset = htobe64(offset) };
+    int ret = WRITE_FIELDS(s, raw, l1_size, l1_offset);
 
-    s->header.l1_offset = offset;
-    s->header.l1_size = entries;
-    return WRITE_FIELDS(s, raw, l1_size, l1_offset);
+    if (!ret) {
+        s->header.l1_offset = offset;
+        s->header.l1_size = entries;
+    }
+    return ret;
 }
 
 int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters)
 {
     QCOW2_GUARD(&s->header_lock);
     RawHeader raw = { .reftable_offset = htobe64(offset), .reftable_clusters = htobe32(clusters) };
+    int ret = WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
 
-    s->header.reftable_offset = offset;
-    s->header.reftable_clusters = clusters;
-    return WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
+    if (!ret) {
+        s->header.reftable_offset = offset;
+        s->header.reftable_clusters = clusters;
+    }
+    return ret;
 }
 
 /* ---- The extensions ---- */
@@ -322,6 +385,9 @@ static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *h
     if (header->bitmaps) {
         qcow2_append_extension(cluster, EXTENSION_BITMAPS, &bitmaps, sizeof(bitmaps));
     }
+    if (header->unclean && header->version == 2) {
+        qcow2_append_extension(cluster, EXTENSION_UNCLEAN, NULL, 0);
+    }
     if (header->backing_name && header->backing_format) {
         qcow2_append_extension(cluster, EXTENSION_BACKING_FORMAT, header->backing_format,
                                strlen(header->backing_format));
@@ -336,7 +402,7 @@ static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *h
         }
         /* Without the names, which serve only messages, it fits one sector and cannot be torn. */
         if (type != EXTENSION_BITMAPS && type != EXTENSION_BACKING_FORMAT &&
-            type != EXTENSION_FEATURE_NAMES) {
+            type != EXTENSION_FEATURE_NAMES && type != EXTENSION_UNCLEAN) {
             qcow2_append_extension(cluster, type, old + at, length);
         }
         at += ALIGN_UP(length, EXTENSION_ALIGN);
@@ -344,16 +410,58 @@ static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *h
     return qcow2_end_header(cluster, header->backing_name, errp) ? g_steal_pointer(&cluster) : NULL;
 }
 
-static bool rewrite(Qcow2 *s, const Qcow2Header *header, Error **errp)
+/* The same from the file. */
+static GByteArray *rebuild_from_file(Qcow2 *s, const Qcow2Header *header, Error **errp)
 {
     g_autofree char *old = qcow2_buffer(s->cluster_size);
-    g_autoptr(GByteArray) cluster = NULL;
 
-    return qcow2_succeeded(block_pread(s->file, 0, old, s->cluster_size), "read the header",
-                           errp) &&
-           (cluster = rebuild(s, old, header, errp)) &&
-           qcow2_succeeded(write_fields(s, (RawHeader *)cluster->data, 0, cluster->len),
-                           "write the header", errp);
+    return qcow2_succeeded(settle(s), "write the header", errp) &&
+                   qcow2_succeeded(block_pread(s->file, 0, old, s->cluster_size), "read the header",
+                                   errp)
+               ? rebuild(s, old, header, errp)
+               : NULL;
+}
+
+static bool rewrite(Qcow2 *s, const Qcow2Header *header, Error **errp)
+{
+    g_autoptr(GByteArray) cluster = rebuild_from_file(s, header, errp);
+
+    return cluster && qcow2_succeeded(write_fields(s, (RawHeader *)cluster->data, 0, cluster->len),
+                                      "write the header", errp);
+}
+
+/* The mark is not worth a write that could be torn. */
+static int set_unclean_extension(Qcow2 *s, bool unclean)
+{
+    Qcow2Header header = s->header;
+    g_autoptr(Error) err = NULL;
+
+    header.unclean = unclean;
+    g_autoptr(GByteArray) cluster = rebuild_from_file(s, &header, &err);
+
+    if (!cluster) {
+        return err->code == ENAMETOOLONG ? 0 : -err->code;
+    }
+    return cluster->len > BLOCK_SECTOR_SIZE
+               ? 0
+               : write_fields(s, (RawHeader *)cluster->data, 0, cluster->len);
+}
+
+int qcow2_header_set_unclean(Qcow2 *s, bool unclean)
+{
+    QCOW2_GUARD(&s->header_lock);
+    uint64_t others = s->header.incompatible & ~QCOW2_INCOMPAT_DIRTY;
+    int ret = 0;
+
+    if (s->header.unclean != unclean) {
+        ret = s->header.version > 2 ? set_features(s, others | (unclean ? QCOW2_INCOMPAT_DIRTY : 0),
+                                                   s->header.autoclear)
+                                    : set_unclean_extension(s, unclean);
+    }
+    if (!ret) {
+        store_release(&s->header.unclean, unclean);
+    }
+    return ret;
 }
 
 int qcow2_header_set_bitmaps(Qcow2 *s, uint32_t count, uint64_t offset, uint64_t bytes)

@@ -21,6 +21,8 @@
 #define EXTENSION_BACKING_FORMAT 0xe2792aca
 #define EXTENSION_BITMAPS 0x23852875
 #define EXTENSION_FEATURE_NAMES 0x6803f857
+/* Our own, with no data. Version 2 has no dirty bit, and other programs leave this as it is. */
+#define EXTENSION_UNCLEAN 0x766c7563
 #define EXTENSION_ALIGN 8
 
 #define KNOWN_INCOMPAT                                                                             \

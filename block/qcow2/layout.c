@@ -65,7 +65,7 @@ int qcow2_corrupt(Qcow2 *s, const char *fmt, ...)
                  "repaired it",
                  block_node_filename(s->node), cause);
     if (was_writable && s->header.version > 2) {
-        qcow2_header_set_features(s, QCOW2_INCOMPAT_CORRUPT, 0, 0);
+        qcow2_header_set_features(s, QCOW2_INCOMPAT_CORRUPT, 0);
     }
     event_emit("BLOCK_IMAGE_CORRUPTED",
                json_pack("{ss ss ss sb}", "device", "", "node-name", s->node->name, "msg", cause,
@@ -102,9 +102,12 @@ bool qcow2_is_metadata(Qcow2 *s, Qcow2Extent extent)
     QCOW2_GUARD(&s->metadata_lock);
 
     for (uint64_t cluster = extent.first; cluster < extent.first + extent.count; cluster++) {
-        if (group_mask(s, cluster) & BIT(cluster % GROUP_CLUSTERS)) {
+        size_t mask = group_mask(s, cluster);
+
+        if (mask & BIT(cluster % GROUP_CLUSTERS)) {
             return true;
         }
+        cluster |= mask ? 0 : GROUP_CLUSTERS - 1;
     }
     return false;
 }

@@ -10,8 +10,6 @@
 
 #define MAX_WORKERS 64
 
-#define NOT_TUNABLE "only l2-cache-size can be tuned"
-
 static const PropType paths_type =
     PROP_TYPE("BackingPaths", PROP(STRING, "one", Qcow2Paths, one, NULL, "a path"),
               PROP_LIST(STRING, "many", Qcow2Paths, many, "paths"));
@@ -25,12 +23,16 @@ static const Prop qcow2_props[] = {
         ALTERNATE, "allow-backing", Qcow2, allow_backing, NULL,
         "a file, a directory or a list of them that the chain's headers may name, beyond the usual",
         .type = &paths_type),
-    PROP_FIXED("l2-cache-entry-size", "4096", NOT_TUNABLE),
-    PROP_FIXED("refcount-cache-size", NULL, NOT_TUNABLE),
-    PROP_FIXED("cache-clean-interval", "0", NOT_TUNABLE),
-    PROP_FIXED("lazy-refcounts", "off", "clusters are counted ahead, which is as fast"),
-    PROP_FIXED("overlap-check", "cached", "the checks are always on"),
-    PROP_FIXED("discard-no-unref", "off", "a discard frees its clusters"),
+    PROP(BOOL, "discard-no-unref", Qcow2, keeps_discarded, "off",
+         "a discard keeps the clusters allocated, which spares the image fragmentation"),
+    PROP_TUNING("l2-cache-entry-size", "4096", "L2 entries are cached 4 KiB at a time"),
+    PROP_TUNING("refcount-cache-size", NULL, "clusters are counted many at a time"),
+    PROP_TUNING("cache-clean-interval", "0", "the cache takes memory only for what has been used"),
+    PROP_TUNING("lazy-refcounts", "off", "clusters are counted ahead, which is as fast"),
+    PROP_TUNING("overlap-check", "cached", "the checks are always on"),
+    PROP_TUNING("pass-discard-request", NULL, "discard=unmap passes all discards on"),
+    PROP_TUNING("pass-discard-snapshot", NULL, "no snapshot is ever deleted"),
+    PROP_TUNING("pass-discard-other", NULL, "discard=unmap passes all discards on"),
     PROP_FIXED("encrypt", NULL, "encryption is not supported"),
     PROP_FIXED("data-file", NULL, "external data files are not supported"),
     {},
@@ -125,7 +127,8 @@ static void unload(Qcow2 *s)
     g_array_set_size(s->released, 0);
     store_relaxed(&s->released_clusters, 0);
     s->reserve.goal = 0;
-    s->has_written = false;
+    s->has_written = s->may_leak = false;
+    g_clear_pointer(&s->header_undo, g_byte_array_unref);
 }
 
 static bool check_not_corrupt(const Qcow2 *s, Error **errp)
@@ -175,11 +178,11 @@ static bool start_writing(Qcow2 *s, Error **errp)
     s->has_written = true;
     s->found_mtime = file_mtime(block_descriptor(s->file));
     s->found_file_size = block_node_size(s->file);
-    if ((s->header.incompatible & QCOW2_INCOMPAT_DIRTY) && !qcow2_rebuild_refcounts(s, errp)) {
+    if (s->header.unclean && !s->may_leak && !qcow2_rebuild_refcounts(s, errp)) {
         return false;
     }
     if (unknown) {
-        ret = qcow2_header_set_features(s, 0, 0, unknown);
+        ret = qcow2_header_set_features(s, 0, unknown);
     }
     ret = ret ? ret : complete_last_cluster(s);
     /* A process that was killed may have left the counts that we build on unsynced. */
@@ -244,7 +247,7 @@ static bool qcow2_follow_header(BlockNode *node, bool backing_replaced, Error **
 
 /* ---- Giving it up ---- */
 
-/* A full disk must not prevent this: it only leaks clusters, or leaves the bitmaps stale. */
+/* A full disk must not prevent this: it only leaves the image unclean, or the bitmaps stale. */
 static void tidy_up(Qcow2 *s)
 {
     const char *name = block_node_filename(s->node);
@@ -254,11 +257,7 @@ static void tidy_up(Qcow2 *s)
         warn_report("cannot store the bitmaps of '%s': %s; the next backup must be a full one",
                     name, strerror(-ret));
     }
-    ret = qcow2_space_return(s);
-    if (ret) {
-        warn_report("cannot free the unused clusters of '%s': %s; 'qemu-img check -r leaks' can",
-                    name, strerror(-ret));
-    }
+    s->may_leak |= qcow2_space_return(s) != 0;
 }
 
 /*
@@ -310,14 +309,36 @@ static bool qcow2_read_only_changed(BlockNode *node, Error **errp)
            name_image(s, errp);
 }
 
+/* From the file alone, since what is in memory has the failures in it. */
+static void recount(Qcow2 *s)
+{
+    uint64_t found_file_size = s->found_file_size;
+    g_autoptr(Error) err = NULL;
+
+    if (read_header(s, true, &err) && load_tables(s, &err)) {
+        s->found_file_size = found_file_size;
+        qcow2_rebuild_refcounts(s, &err);
+    }
+    if (err) {
+        warn_report("cannot free the unused clusters of '%s': %s; its next writer will",
+                    block_node_filename(s->node), err->message);
+    }
+    unload(s);
+}
+
 static bool qcow2_deactivate(BlockNode *node, Error **errp)
 {
     Qcow2 *s = node->state;
+    bool leaks;
 
     if (!stop_writing(s, errp)) {
         return name_image(s, errp);
     }
+    leaks = s->may_leak && s->may_resume && !node->read_only;
     unload(s);
+    if (leaks) {
+        recount(s);
+    }
     return true;
 }
 
@@ -353,7 +374,6 @@ static void qcow2_close(BlockNode *node)
 {
     Qcow2 *s = node->state;
 
-    block_workers_destroy(&s->workers);
     unload(s);
     qcow2_header_free(&s->header);
     g_hash_table_unref(s->metadata);

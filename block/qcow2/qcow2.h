@@ -5,15 +5,15 @@
  * workers, with blocking calls, and so does everything here that names no other context. Functions
  * that return int return 0 or -errno.
  *
- * Locks are taken in this order: guest ranges, reclaim, l1, allocation, a stripe of the L2 cache.
+ * Locks are taken in this order: guest ranges, l1, reclaim, allocation, a stripe of the L2 cache.
  * The others are leaves.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
 
-#include "block/range-lock.h"
 #include "block/workers.h"
+#include "util/range-lock.h"
 
 #define QCOW2_INCOMPAT_DIRTY BIT(0)
 #define QCOW2_INCOMPAT_CORRUPT BIT(1)
@@ -37,6 +37,9 @@
 #define QCOW2_MAX_L1_BYTES (32 * MiB)
 #define QCOW2_MAX_REFTABLE_BYTES (8 * MiB)
 
+/* Whose references can be counted anew. */
+#define QCOW2_MAX_COUNTED_CLUSTERS BIT(30)
+
 /* The unit in which L2 tables are cached and written, unless clusters are smaller. */
 #define QCOW2_SLICE_BYTES 4096
 #define QCOW2_SLICE_WORDS (QCOW2_SLICE_BYTES / sizeof(uint64_t))
@@ -57,6 +60,7 @@ typedef struct Qcow2Header {
     uint64_t incompatible, compatible, autoclear;
     Qcow2Compression compression;
     char *backing_name, *backing_format; /* NULL if absent */
+    bool unclean;                        /* the dirty bit, or what stands for it in version 2 */
     uint32_t bitmaps;
     uint64_t bitmap_directory_offset, bitmap_directory_bytes;
 } Qcow2Header;
@@ -124,6 +128,7 @@ typedef struct Qcow2Paths {
 
 typedef struct Qcow2 {
     uint64_t cache_bytes;     /* an option */
+    bool keeps_discarded;     /* the same */
     Qcow2Paths allow_backing; /* the same; the node's options have it as a list */
     bool lost_backing;        /* the header names another than the node has */
 
@@ -138,6 +143,8 @@ typedef struct Qcow2 {
     bool may_resume;  /* writes have stopped on request, and not for an error */
     bool has_written; /* since the tables were loaded */
     bool corrupt;
+    bool may_leak;           /* a failure has left counts too high; for any thread */
+    GByteArray *header_undo; /* the old bytes of a write that has failed; for any thread to test */
 
     /* Only while the node is active. */
     uint64_t *l1;
@@ -153,6 +160,7 @@ typedef struct Qcow2 {
     /* References that L2 tables have given up, but that the refcounts still include. */
     GArray *released;
     uint64_t released_clusters; /* for any thread */
+    uint64_t reclaims;          /* how often clusters have been freed; the same */
     unsigned epoch;
     LIST_HEAD(, Qcow2Channel) channels;
 
@@ -188,6 +196,17 @@ static inline Qcow2Extent qcow2_extent(const Qcow2 *s, uint64_t offset, uint64_t
     return (Qcow2Extent){ first, bytes ? qcow2_clusters(s, offset + bytes) - first : 0 };
 }
 
+static inline void qcow2_extents_append(GArray *list, Qcow2Extent extent)
+{
+    Qcow2Extent *last = list->len ? &g_array_index(list, Qcow2Extent, list->len - 1) : NULL;
+
+    if (last && last->first + last->count == extent.first) {
+        last->count += extent.count;
+    } else {
+        g_array_append_val(list, extent);
+    }
+}
+
 /* ---- file-io.c ---- */
 
 /* Zeroed, fit for O_DIRECT, and a whole number of sectors. Free it with g_free(). */
@@ -201,6 +220,8 @@ uint64_t *qcow2_read_table(Qcow2 *s, uint64_t offset, uint64_t entries, Error **
 /* Pads the last sector with zeroes. */
 int qcow2_write_table(Qcow2 *s, uint64_t offset, const uint64_t *table, uint64_t entries);
 int qcow2_sync(Qcow2 *s);
+/* Tell the file that it can forget them, if the node passes discards on. */
+void qcow2_discard_clusters(Qcow2 *s, Qcow2Extent extent);
 int qcow2_resize_file(Qcow2 *s, uint64_t size);
 /* True if @ret is 0. Else an error that says "cannot @what". */
 bool qcow2_succeeded(int ret, const char *what, Error **errp);
@@ -211,9 +232,13 @@ bool qcow2_succeeded(int ret, const char *what, Error **errp);
 bool qcow2_header_peek(int fd, Qcow2Header *header);
 bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp);
 void qcow2_header_free(Qcow2Header *header);
-/* Each is atomic, changes s->header too, and has reached stable storage if it succeeds. */
-int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_incompatible,
-                              uint64_t clear_autoclear);
+/*
+ * Each is atomic, and if it succeeds has changed s->header and reached stable storage. After a
+ * failure the file may have either header, so no table may change until the old one is settled.
+ */
+int qcow2_header_settle(Qcow2 *s);
+int qcow2_header_set_unclean(Qcow2 *s, bool unclean);
+int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_autoclear);
 int qcow2_header_set_size(Qcow2 *s, uint64_t size);
 int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries);
 int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters);
@@ -288,6 +313,10 @@ const char *qcow2_entry_fault(Qcow2 *s, Qcow2Entry entry);
 bool qcow2_refcounts_load(Qcow2 *s, Error **errp);
 void qcow2_refcounts_free(Qcow2 *s);
 int qcow2_refcount_get(Qcow2 *s, uint64_t cluster, uint64_t *count);
+/* Whether any block counts a part of @extent, which is aligned to its size. */
+bool qcow2_refcounts_cover(const Qcow2 *s, Qcow2Extent extent);
+/* Past the last cluster that has a count. */
+int qcow2_refcounts_end(Qcow2 *s, uint64_t *end);
 int qcow2_refcount_set(Qcow2 *s, uint64_t cluster, uint64_t count);
 /* Take, zero and count up to @limit free clusters, at least one. They need a commit. */
 int qcow2_refcounts_take(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
@@ -300,9 +329,11 @@ int qcow2_refcounts_commit(Qcow2 *s);
 
 /* ---- space.c ---- */
 
+/* Before the tables change in a way that a crash could leak clusters from. */
+int qcow2_begin_change(Qcow2 *s);
 /* Up to @limit clusters from the reserve, at least one. They may be linked at once. */
 int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
-/* The same for a table of @bytes in one piece. */
+/* The same for a table of @bytes in one piece. No request is in flight. */
 int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset);
 /* Drop a reference to @extent, once that is safe. The file no longer has the link. */
 void qcow2_release(Qcow2 *s, Qcow2Extent extent);
@@ -310,14 +341,17 @@ void qcow2_release(Qcow2 *s, Qcow2Extent extent);
 int qcow2_flush(Qcow2 *s);
 /* Whether so much is released that it should not wait for the guest's next flush. */
 bool qcow2_flush_is_due(const Qcow2 *s);
-/* Give the reserve back, and cut off what it added to the file. No request is in flight. */
+/* Give the reserve back, cut off what it added, and mark the image clean. No request is in flight.
+ */
 int qcow2_space_return(Qcow2 *s);
+/* Cut off the free clusters at the end, as far as they lie past .found_file_size. */
+int qcow2_trim_file(Qcow2 *s);
 
 /* ---- scan.c ---- */
 
 /* Refuse an image that has lost its end. */
 bool qcow2_check_complete(Qcow2 *s, Error **errp);
-/* Count the references of an image that has the dirty bit, and clear the bit. */
+/* Count the references of an image that is marked as unclean, and clear the mark. */
 bool qcow2_rebuild_refcounts(Qcow2 *s, Error **errp);
 
 /* ---- bitmaps.c. No request is in flight. ---- */

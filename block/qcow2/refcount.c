@@ -57,6 +57,16 @@ static bool has_block(const Qcow2 *s, uint64_t cluster)
     return index < s->refcounts.entries && s->refcounts.table[index];
 }
 
+bool qcow2_refcounts_cover(const Qcow2 *s, Qcow2Extent extent)
+{
+    for (uint64_t i = 0; i < extent.count; i += BIT(block_bits(s))) {
+        if (has_block(s, extent.first + i)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 int qcow2_refcounts_write(Qcow2 *s)
 {
     Qcow2Refcounts *refs = &s->refcounts;
@@ -118,6 +128,21 @@ int qcow2_refcount_get(Qcow2 *s, uint64_t cluster, uint64_t *count)
         *count = *count << CHAR_BIT | at[i];
     }
     return 0;
+}
+
+int qcow2_refcounts_end(Qcow2 *s, uint64_t *end)
+{
+    uint64_t count = 0;
+    int ret = 0;
+
+    for (*end = s->refcounts.entries << block_bits(s); *end && !ret;) {
+        ret = qcow2_refcount_get(s, *end - 1, &count);
+        if (count) {
+            break;
+        }
+        *end -= has_block(s, *end - 1) ? 1 : BIT(block_bits(s));
+    }
+    return ret;
 }
 
 static int add_block(Qcow2 *s, uint64_t cluster);

@@ -89,6 +89,10 @@ int qcow2_execute(BlockNode *node, BlockRequest *req)
         return -EIO;
     }
     ret = dispatch_locked(s, req, true);
+    if (ret) {
+        store_relaxed(&s->may_leak, true);
+    }
+    /* What is freed goes back to the host too. */
     if (ret == -ENOSPC && load_relaxed(&s->released_clusters) && qcow2_flush(s) == 0) {
         ret = dispatch_locked(s, req, true);
     }
@@ -113,6 +117,9 @@ int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes)
     range_lock(&s->ranges, &range);
     ret = qcow2_copy_up(s, range.start, range.end - range.start);
     range_unlock(&s->ranges, &range);
+    if (ret) {
+        store_relaxed(&s->may_leak, true);
+    }
     return ret;
 }
 
@@ -187,7 +194,7 @@ static uint64_t submit_piece(BlockRequest *req, size_t skip, uint64_t bytes, Nod
     piece->req.offset = offset;
     piece->req.done = piece_done;
     BLOCK_SCRATCH(req, Progress)->pending++;
-    block_submit_child(target, &piece->req);
+    block_submit_child(target, &piece->req, req);
     return bytes;
 }
 

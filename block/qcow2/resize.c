@@ -26,12 +26,25 @@ static int grow_l1(Qcow2 *s, uint32_t entries)
     return ret;
 }
 
-/* The new part must not show the rest of the last cluster, nor a longer backing file. */
+/*
+ * The new part must not show the rest of the last cluster, nor a longer backing file, nor the saved
+ * machine that QEMU leaves mapped past the end when it reverts to a snapshot.
+ */
 static int hide_old_content(Qcow2 *s, uint64_t size)
 {
     uint64_t end = s->size + qcow2_backed_bytes(s, s->size, size - s->size);
-    int ret = qcow2_write_zeroes(s, s->size, ALIGN_UP(end, s->cluster_size) - s->size, false);
+    uint64_t offset = ALIGN_UP(end, s->cluster_size);
+    int ret = qcow2_write_zeroes(s, s->size, offset - s->size, false);
 
+    for (end = ALIGN_UP(size, s->cluster_size); offset < end && !ret;) {
+        Qcow2Run run;
+
+        ret = qcow2_map(s, offset, end - offset, true, &run);
+        if (!ret && (run.kind == QCOW2_KIND_DATA || run.kind == QCOW2_KIND_COMPRESSED)) {
+            ret = qcow2_write_zeroes(s, offset, run.bytes, true);
+        }
+        offset += run.bytes;
+    }
     return ret ? ret : qcow2_sync(s);
 }
 
@@ -42,6 +55,7 @@ static int grow(Qcow2 *s, uint64_t size)
 
     ret = ret ? ret : hide_old_content(s, size);
     ret = ret ? ret : qcow2_header_set_size(s, size);
+    s->may_leak |= ret != 0;
     if (!ret) {
         store_relaxed(&s->size, size);
         qcow2_cache_reset(s);

@@ -4,13 +4,14 @@
  * Clusters are counted, zeroed and synced ahead, many at a time, so that a write can link one
  * without a sync: if the link survives a power loss and the data do not, the guest reads zeroes,
  * as it did before. Freeing goes the other way: unlink, sync, wait for the requests that saw the
- * link, and only then lower the count.
+ * link, and only then lower the count. A crash leaks what was under way in either direction, so
+ * the image is marked as unclean meanwhile, and the next writer counts its references anew.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/qcow2/qcow2.h"
 
-/* A crash leaks the reserve, so it is large only while the guest uses it up quickly. */
+/* The reserve lengthens the file, so it is large only while the guest uses it up quickly. */
 #define MIN_RESERVE_CLUSTERS 32
 #define MAX_RESERVE_CLUSTERS 16384
 #define MAX_RESERVE_BYTES GiB
@@ -26,15 +27,16 @@
 
 /* ---- Allocation ---- */
 
-static void append_extent(GArray *list, Qcow2Extent extent)
+int qcow2_begin_change(Qcow2 *s)
 {
-    Qcow2Extent *last = list->len ? &g_array_index(list, Qcow2Extent, list->len - 1) : NULL;
+    int ret = load_relaxed(&s->writable) ? qcow2_header_settle(s) : -EIO;
 
-    if (last && last->first + last->count == extent.first) {
-        last->count += extent.count;
-    } else {
-        g_array_append_val(list, extent);
+    /* An image that could not be counted must not ask for it. It may still grow by half. */
+    if (ret || load_acquire(&s->header.unclean) ||
+        qcow2_clusters(s, block_node_size(s->file)) > QCOW2_MAX_COUNTED_CLUSTERS / 2) {
+        return ret;
     }
+    return qcow2_header_set_unclean(s, true);
 }
 
 static uint64_t next_goal(const Qcow2 *s)
@@ -75,14 +77,15 @@ static int gather(Qcow2 *s, uint64_t goal)
         if (ret) {
             break;
         }
-        append_extent(extents, extent);
+        qcow2_extents_append(extents, extent);
         goal -= extent.count;
         may_zero -= extent.first < file_end ? extent.count : 0;
     }
     return ret == -ENOSPC && extents->len ? 0 : ret;
 }
 
-static int refill(Qcow2 *s)
+/* Sets *@is_full if the file has no free cluster, and cannot grow. */
+static int refill(Qcow2 *s, bool *is_full)
 {
     int ret;
 
@@ -91,6 +94,7 @@ static int refill(Qcow2 *s)
     if (ret == -ENOSPC) {
         ret = gather(s, 1);
     }
+    *is_full = ret == -ENOSPC;
     ret = ret ? ret : qcow2_refcounts_commit(s);
     if (ret) {
         release_reserve(s);
@@ -100,15 +104,15 @@ static int refill(Qcow2 *s)
     return ret;
 }
 
-int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
+static int take_from_reserve(Qcow2 *s, uint64_t limit, Qcow2Extent *extent, bool *is_full)
 {
     QCOW2_GUARD(&s->alloc_lock);
     GArray *extents = s->reserve.extents;
     Qcow2Extent *head;
-    int ret = load_relaxed(&s->writable) ? 0 : -EIO;
+    int ret = qcow2_begin_change(s);
 
     if (!ret && !extents->len) {
-        ret = refill(s);
+        ret = refill(s, is_full);
     }
     if (ret) {
         return ret;
@@ -123,12 +127,44 @@ int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
     return 0;
 }
 
+static int reclaim(Qcow2 *s);
+
+/* Whether clusters have been freed, by this thread or another, since the count was @reclaims. */
+static bool make_room(Qcow2 *s, uint64_t reclaims)
+{
+    QCOW2_GUARD(&s->reclaim_lock);
+
+    if (load_relaxed(&s->released_clusters)) {
+        reclaim(s);
+    }
+    return load_relaxed(&s->reclaims) != reclaims;
+}
+
+int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
+{
+    for (;;) {
+        uint64_t reclaims = load_relaxed(&s->reclaims);
+        bool is_full = false;
+        int ret = take_from_reserve(s, limit, extent, &is_full);
+
+        if (!is_full || !make_room(s, reclaims)) {
+            return ret;
+        }
+    }
+}
+
 int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset)
 {
-    QCOW2_GUARD(&s->alloc_lock);
-    Qcow2Extent extent;
-    int ret = qcow2_refcounts_take_all(s, qcow2_clusters(s, bytes), &extent);
+    Qcow2Extent extent = { 0 };
+    int ret =
+        qcow2_begin_change(s) ?: qcow2_refcounts_take_all(s, qcow2_clusters(s, bytes), &extent);
 
+    if (ret == -ENOSPC) {
+        release_reserve(s);
+        if (make_room(s, s->reclaims)) {
+            ret = qcow2_refcounts_take_all(s, qcow2_clusters(s, bytes), &extent);
+        }
+    }
     if (ret) {
         return ret;
     }
@@ -144,7 +180,7 @@ void qcow2_release(Qcow2 *s, Qcow2Extent extent)
     if (extent.count) {
         QCOW2_GUARD(&s->released_lock);
 
-        append_extent(s->released, extent);
+        qcow2_extents_append(s->released, extent);
         counter_add(&s->released_clusters, extent.count);
     }
 }
@@ -183,7 +219,7 @@ static int drop_reference(Qcow2 *s, uint64_t cluster, GArray *freed)
     }
     ret = ret ? ret : qcow2_refcount_set(s, cluster, count - 1);
     if (!ret && count == 1) {
-        append_extent(freed, (Qcow2Extent){ cluster, 1 });
+        qcow2_extents_append(freed, (Qcow2Extent){ cluster, 1 });
     }
     return ret;
 }
@@ -192,7 +228,7 @@ static int drop_references(Qcow2 *s, GArray *list)
 {
     QCOW2_GUARD(&s->alloc_lock);
     g_autoptr(GArray) freed = g_array_new(false, false, sizeof(Qcow2Extent));
-    int ret = load_relaxed(&s->writable) ? 0 : -EIO;
+    int ret = load_relaxed(&s->writable) ? qcow2_header_settle(s) : -EIO;
 
     g_array_sort(list, compare_extents);
     for (unsigned i = 0; i < list->len && !ret; i++) {
@@ -207,10 +243,12 @@ static int drop_references(Qcow2 *s, GArray *list)
 
         qcow2_set_metadata(s, extent, false);
         s->refcounts.cursor = MIN(s->refcounts.cursor, extent.first);
-        if (s->node->discard && !ret) {
-            block_run(s->file, BLOCK_OP_DISCARD, extent.first << s->cluster_bits,
-                      extent.count << s->cluster_bits, 0);
+        if (!ret) {
+            qcow2_discard_clusters(s, extent);
         }
+    }
+    if (freed->len) {
+        counter_add(&s->reclaims, 1);
     }
     return ret ? ret : qcow2_refcounts_write(s);
 }
@@ -221,9 +259,14 @@ static int reclaim(Qcow2 *s)
     g_autoptr(GArray) list = take_released(s);
     int ret = qcow2_sync(s);
 
+    for (unsigned i = 0; ret && i < list->len; i++) {
+        qcow2_release(s, g_array_index(list, Qcow2Extent, i));
+    }
     if (!ret && list->len) {
         qcow2_wait_for_users(s);
-        drop_references(s, list);
+        if (drop_references(s, list)) {
+            store_relaxed(&s->may_leak, true);
+        }
     }
     return ret;
 }
@@ -240,7 +283,7 @@ int qcow2_flush(Qcow2 *s)
     return ret;
 }
 
-static int trim_file(Qcow2 *s)
+int qcow2_trim_file(Qcow2 *s)
 {
     uint64_t size = block_node_size(s->file), end = qcow2_clusters(s, size), count = 0;
     int ret = 0;
@@ -261,8 +304,8 @@ int qcow2_space_return(Qcow2 *s)
     release_reserve(s);
     /* A commit that moves the refcount table releases the old one. */
     do {
-        ret = reclaim(s);
-        ret = ret ? ret : qcow2_refcounts_commit(s);
+        ret = qcow2_header_settle(s) ?: reclaim(s) ?: qcow2_refcounts_commit(s);
     } while (!ret && load_relaxed(&s->released_clusters));
-    return ret ? ret : trim_file(s);
+    ret = ret ?: qcow2_trim_file(s);
+    return ret || s->may_leak ? ret : qcow2_header_set_unclean(s, false);
 }

@@ -105,22 +105,24 @@ static int copy_on_write(Qcow2 *s, const Placement *p, uint64_t granule, uint64_
     return ret ? ret : qcow2_sync(s);
 }
 
-/* Whether the entry has a cluster that writes to its other subclusters can use. */
-static bool keeps_cluster(const Qcow2 *s, Qcow2Entry entry)
+/*
+ * Parts without data of clusters that the image has: subclusters, or clusters that were allocated
+ * ahead. The file may hold anything there. @limit entries are known.
+ */
+static int fill_own_clusters(Qcow2 *s, Placement *p, unsigned limit)
 {
-    return (entry.word & QCOW2_COPIED) && (s->extended || entry.bitmap == QCOW2_ALL_DATA);
-}
-
-/* Subclusters without data, in a cluster that the image has. The file may hold anything there. */
-static int fill_subclusters(Qcow2 *s, Placement *p)
-{
-    uint64_t start, end;
+    uint64_t first = p->cluster << s->cluster_bits, start, end;
     int ret;
 
     p->host = p->old[0].word & QCOW2_OFFSET_MASK;
-    p->count = 1;
-    p->bytes = MIN(p->bytes, s->cluster_size - p->offset % s->cluster_size);
-    ret = copy_on_write(s, p, s->cluster_size / QCOW2_SUBCLUSTERS, &start, &end);
+    limit = MIN(limit, qcow2_extent(s, p->offset, p->bytes).count);
+    for (p->count = 1; p->count < limit &&
+                       p->old[p->count].word == p->old[0].word + p->count * s->cluster_size;) {
+        p->count++;
+    }
+    p->bytes = MIN(p->bytes, first + p->count * s->cluster_size - p->offset);
+    ret =
+        copy_on_write(s, p, s->cluster_size / (s->extended ? QCOW2_SUBCLUSTERS : 1), &start, &end);
     return ret ? ret : link_clusters(s, p, start, end);
 }
 
@@ -198,11 +200,11 @@ static int write_some(Qcow2 *s, uint64_t offset, uint64_t *bytes, Qcow2Data data
     }
     p.offset = offset;
     p.data = data;
-    for (p.count = 0; p.count < limit && !keeps_cluster(s, p.old[p.count]);) {
+    for (p.count = 0; p.count < limit && !(p.old[p.count].word & QCOW2_COPIED);) {
         p.count++;
     }
     p.bytes = p.count ? *bytes : run.bytes;
-    ret = p.count ? fill_new_clusters(s, &p) : fill_subclusters(s, &p);
+    ret = p.count ? fill_new_clusters(s, &p) : fill_own_clusters(s, &p, limit);
     *bytes = p.bytes;
     return ret;
 }
@@ -237,7 +239,7 @@ static bool can_unmap(const Qcow2 *s)
 }
 
 /* Space goes back to the host at once. A crash may then show zeroes early, which is allowed. */
-static void release_entries(Qcow2 *s, const Qcow2Entry *old, unsigned count)
+static void release_entries(Qcow2 *s, const Qcow2Entry *old, const Qcow2Entry *now, unsigned count)
 {
     for (unsigned i = 0, run; i < count; i += run) {
         Qcow2Extent extent = qcow2_entry_extent(s, old[i]);
@@ -247,10 +249,11 @@ static void release_entries(Qcow2 *s, const Qcow2Entry *old, unsigned count)
             while (i + run < count && old[i + run].word == old[i].word + run * s->cluster_size) {
                 extent.count = ++run;
             }
-            block_run(s->file, BLOCK_OP_DISCARD, extent.first << s->cluster_bits,
-                      extent.count << s->cluster_bits, 0);
+            qcow2_discard_clusters(s, extent);
         }
-        qcow2_release(s, extent);
+        if (!now[i].word) {
+            qcow2_release(s, extent);
+        }
     }
 }
 
@@ -266,16 +269,22 @@ static int unmap_some(Qcow2 *s, uint64_t offset, uint64_t *bytes)
 
     *bytes = count * s->cluster_size;
     for (unsigned i = 0; i < count && !ret; i++) {
-        entries[i] = empty;
+        bool keeps = s->keeps_discarded && s->header.version > 2 && (old[i].word & QCOW2_COPIED);
+
+        entries[i] = keeps ? (Qcow2Entry){ old[i].word, QCOW2_ALL_ZERO } : empty;
         changes |= old[i].word || (old[i].bitmap != empty.bitmap && has_backing(s));
     }
     if (!changes) {
         return ret;
     }
+    /* A discard must work on a full disk, where the header may be the one thing that cannot. */
+    if (qcow2_begin_change(s)) {
+        store_relaxed(&s->may_leak, true);
+    }
     ret = qcow2_own_table(s, cluster);
     ret = ret ? ret : qcow2_entries_set(s, cluster, count, entries);
     if (!ret) {
-        release_entries(s, old, count);
+        release_entries(s, old, entries, count);
     }
     return ret;
 }

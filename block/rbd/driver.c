@@ -157,8 +157,16 @@ static bool open_image(BlockNode *node, Error **errp)
         return error_setg_errno(errp, -ret, "cannot open the pool");
     }
     librbd.rados_ioctx_set_namespace(s->ioctx, s->namespace);
-    ret = (node->read_only ? librbd.rbd_open_read_only : librbd.rbd_open)(s->ioctx, s->image_name,
-                                                                          &image, s->snapshot);
+    /* Also for a reader, since only this watches the image, so that it cannot be removed. */
+    ret = librbd.rbd_open(s->ioctx, s->image_name, &image, s->snapshot);
+    if (ret == -EPERM && node->read_only) {
+        ret = librbd.rbd_open_read_only(s->ioctx, s->image_name, &image, s->snapshot);
+        if (!ret) {
+            warn_report("%s: this user may not watch the image, so Ceph would let it be removed; "
+                        "give it 'profile rbd', or use a protected snapshot",
+                        s->filename);
+        }
+    }
     if (ret < 0) {
         return error_setg_errno(errp, -ret, "cannot open the image");
     }

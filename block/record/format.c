@@ -20,8 +20,19 @@ static bool settle(const char *name, const char *key, int fd, const char *claime
                    const char *option, Error **errp)
 {
     g_autofree char *record = state_path(record_directory(), key, RECORD_SUFFIX);
+    g_autofree char *remedy = block_probe_remedy(claimed, name);
     int code;
 
+    /* Only a warning, since a raw disk may well have an archive on it. */
+    if (block_probe_is_archive(claimed)) {
+        warn_report("'%s' is packed with %s, and the guest gets it as it is; to unpack it: %s",
+                    name, claimed, remedy);
+        claimed = NULL;
+    } else if (!claimed && block_probe_vhd_footer(fd)) {
+        remedy = block_probe_remedy("vpc", name);
+        warn_report("'%s' is a VHD, and the guest can overwrite its footer; to convert it: %s",
+                    name, remedy);
+    }
     if (fgetxattr(fd, ATTRIBUTE, NULL, 0) > 0 || g_file_test(record, G_FILE_TEST_EXISTS)) {
         return true;
     }
@@ -31,7 +42,13 @@ static bool settle(const char *name, const char *key, int fd, const char *claime
                           "if any guest has had it as a raw disk, add %sraw: a guest can write "
                           "such a header, to get at the host's files",
                           option);
-        error_append_hint(errp, "only if it was made as %s, add %s%s", claimed, option, claimed);
+        if (remedy) {
+            error_append_hint(errp, "if it was made as %s, which virtlane does not read, run: %s",
+                              claimed, remedy);
+        } else {
+            error_append_hint(errp, "only if it was made as %s, add %s%s", claimed, option,
+                              claimed);
+        }
         return false;
     }
     code = !writable || !fsetxattr(fd, ATTRIBUTE, RAW, strlen(RAW), 0)

@@ -55,13 +55,25 @@ static void timer_expired(IOTimer *timer)
     release(container_of(timer, ThrottleQueue, timer), clock_ns());
 }
 
+/* Zeroes and discards move no data. */
+static uint64_t bytes_moved(const BlockRequest *req)
+{
+    return req->op <= BLOCK_OP_WRITE ? req->bytes : 0;
+}
+
 static uint64_t admit(ThrottleGroup *group, const BlockRequest *req, uint64_t now_ns)
 {
-    /* Zeroes and discards move no data. */
-    uint64_t bytes = req->op <= BLOCK_OP_WRITE ? req->bytes : 0;
     MUTEX_GUARD(&group->lock);
 
-    return throttle_meter_admit(&group->meter, req->op != BLOCK_OP_READ, bytes, now_ns);
+    return throttle_meter_admit(&group->meter, req->op != BLOCK_OP_READ, bytes_moved(req), now_ns);
+}
+
+static void give_back(ThrottleGroup *group, BlockRequest *req)
+{
+    pthread_mutex_lock(&group->lock);
+    throttle_meter_refund(&group->meter, req->op != BLOCK_OP_READ, bytes_moved(req));
+    pthread_mutex_unlock(&group->lock);
+    block_complete(req, BLOCK_RECALLED);
 }
 
 static void throttle_submit(NodeChannel *base, BlockRequest *req)
@@ -73,6 +85,10 @@ static void throttle_submit(NodeChannel *base, BlockRequest *req)
 
     if (start <= now || channel->hurries) {
         base->file->submit(base->file, req);
+        return;
+    }
+    if (block_request_origin(req)->pace == BLOCK_PACE_RECALL) {
+        give_back(channel->group, req);
         return;
     }
     *start_ns(req) = start;
@@ -95,6 +111,13 @@ static void hurry_channel(ThrottleChannel *channel)
     }
 }
 
+static ThrottleChannel *as_throttle(NodeChannel *channel)
+{
+    return channel->driver_submit == throttle_submit && channel->served == channel
+               ? container_of(channel, ThrottleChannel, base)
+               : NULL;
+}
+
 void throttle_hurry(NodeChannel *channel, bool on)
 {
     if (!channel) {
@@ -102,14 +125,53 @@ void throttle_hurry(NodeChannel *channel, bool on)
     }
     throttle_hurry(channel->file, on);
     throttle_hurry(channel->backing, on);
-    if (channel->driver_submit != throttle_submit || channel->served != channel) {
+    ThrottleChannel *throttle = as_throttle(channel);
+
+    if (throttle && on) {
+        hurry_channel(throttle);
+    } else if (throttle) {
+        throttle->hurries--;
+    }
+}
+
+static void recall_from(ThrottleChannel *channel, ThrottleQueue *queue, const BlockChannel *origin)
+{
+    STAILQ_HEAD(, BlockRequest) all = STAILQ_HEAD_INITIALIZER(all);
+    STAILQ_HEAD(, BlockRequest) recalled = STAILQ_HEAD_INITIALIZER(recalled);
+    BlockRequest *req;
+
+    if (STAILQ_EMPTY(&queue->waiting)) {
         return;
     }
-    if (on) {
-        hurry_channel(container_of(channel, ThrottleChannel, base));
-    } else {
-        container_of(channel, ThrottleChannel, base)->hurries--;
+    iothread_timer_cancel(channel->base.thread, &queue->timer);
+    STAILQ_CONCAT(&all, &queue->waiting);
+    while ((req = STAILQ_FIRST(&all))) {
+        STAILQ_REMOVE_HEAD(&all, link);
+        if (block_request_origin(req) == origin) {
+            STAILQ_INSERT_TAIL(&recalled, req, link);
+        } else {
+            STAILQ_INSERT_TAIL(&queue->waiting, req, link);
+        }
     }
+    release(queue, 0);
+    while ((req = STAILQ_FIRST(&recalled))) {
+        STAILQ_REMOVE_HEAD(&recalled, link);
+        give_back(channel->group, req);
+    }
+}
+
+void throttle_recall(NodeChannel *channel, const BlockChannel *origin)
+{
+    if (!channel) {
+        return;
+    }
+    ThrottleChannel *throttle = as_throttle(channel);
+
+    for (size_t i = 0; throttle && i < G_N_ELEMENTS(throttle->queues); i++) {
+        recall_from(throttle, &throttle->queues[i], origin);
+    }
+    throttle_recall(channel->file, origin);
+    throttle_recall(channel->backing, origin);
 }
 
 /* ---- Channels ---- */
@@ -167,6 +229,7 @@ static bool throttle_open(BlockNode *node, Error **errp)
         return false;
     }
     node->discard = block_file_child(node)->discard;
+    node->write_align = block_file_child(node)->write_align;
     return true;
 }
 

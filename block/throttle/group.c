@@ -79,9 +79,10 @@ static void set_limits(ThrottleGroup *group, const ThrottleLimits *limits)
     reset_meter(group, limits);
     /* What waits now has its time from the old limits. */
     TAILQ_FOREACH (blk, &block_backends, link) {
-        if (throttle_group_of(blk->throttle, blk_node(blk)) == group && !blk->hurried) {
-            blk_hurry(blk, true);
-            blk_hurry(blk, false);
+        if (throttle_group_of(blk->throttle, blk_node(blk)) == group &&
+            blk->pace == BLOCK_PACE_KEEP) {
+            blk_pace(blk, BLOCK_PACE_HURRY);
+            blk_pace(blk, BLOCK_PACE_KEEP);
         }
     }
 }

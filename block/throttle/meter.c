@@ -75,3 +75,13 @@ uint64_t throttle_meter_admit(ThrottleMeter *meter, bool write, uint64_t bytes, 
     }
     return wait > 0 ? meter->updated_ns + (uint64_t)(MIN(wait, UINT32_MAX) * NS_PER_S) : now_ns;
 }
+
+void throttle_meter_refund(ThrottleMeter *meter, bool write, uint64_t bytes)
+{
+    for (ThrottleKind kind = 0; kind < THROTTLE_KINDS; kind++) {
+        double amount = applies(kind, write) ? cost(&meter->limits, kind, bytes) : 0;
+
+        meter->levels[kind] = MAX(0, meter->levels[kind] - amount);
+        meter->burst_levels[kind] = MAX(0, meter->burst_levels[kind] - amount);
+    }
+}

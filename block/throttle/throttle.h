@@ -22,6 +22,8 @@ typedef struct ThrottleMeter {
  * earlier request of the same direction.
  */
 uint64_t throttle_meter_admit(ThrottleMeter *meter, bool write, uint64_t bytes, uint64_t now_ns);
+/* Take back the count of one that has not started, and now never will. */
+void throttle_meter_refund(ThrottleMeter *meter, bool write, uint64_t bytes);
 
 /* ---- group.c. Context: control. ---- */
 
@@ -53,3 +55,5 @@ NodeChannel *throttle_channel_new(ThrottleGroup *group, NodeChannel *below);
  * Context: its iothread.
  */
 void throttle_hurry(NodeChannel *channel, bool on);
+/* End the requests for @origin that wait at and below @channel. Context: its iothread. */
+void throttle_recall(NodeChannel *channel, const BlockChannel *origin);

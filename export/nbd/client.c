@@ -11,56 +11,11 @@
 /* Past either of these, the client's further requests stay in the socket. */
 #define REQUESTS_MAX 128
 #define BUFFERED_MAX (32 * MiB)
-/* A spare request keeps a buffer up to this size, so that the usual ones cost no allocation. */
-#define BUFFER_KEEP (256 * KiB)
-#define BUFFER_ALIGN 4096
 #define SEND_BATCH 128
 
 static void schedule(NbdClient *client)
 {
     iothread_defer(client->thread, &client->run_work);
-}
-
-/* ---- Requests ---- */
-
-void nbd_request_reserve(NbdRequest *req, size_t size)
-{
-    if (size > req->capacity) {
-        g_aligned_free(req->buffer);
-        req->capacity = ALIGN_UP(size, BUFFER_ALIGN);
-        /* Zeroed, since a null node reads nothing into it. */
-        req->buffer = g_aligned_alloc0(1, req->capacity, BUFFER_ALIGN);
-    }
-    req->data = (struct iovec){ req->buffer, size };
-    req->client->buffered += size;
-}
-
-static NbdRequest *request_new(NbdClient *client, size_t size)
-{
-    NbdRequest *req = STAILQ_FIRST(&client->spare);
-
-    if (req) {
-        STAILQ_REMOVE_HEAD(&client->spare, link);
-    } else {
-        req = g_new0(NbdRequest, 1);
-        req->client = client;
-    }
-    nbd_request_reserve(req, size);
-    client->requests++;
-    return req;
-}
-
-static void request_free(NbdRequest *req)
-{
-    NbdClient *client = req->client;
-
-    client->requests--;
-    client->buffered -= req->data.iov_len;
-    if (req->capacity > BUFFER_KEEP) {
-        g_clear_pointer(&req->buffer, g_aligned_free);
-        req->capacity = 0;
-    }
-    STAILQ_INSERT_HEAD(&client->spare, req, link);
 }
 
 void nbd_client_reply(NbdRequest *req)
@@ -75,11 +30,19 @@ static void drop(NbdClient *client, const char *fault)
     client->fault = client->fault ?: fault;
 }
 
+void nbd_client_wake(NbdClient *client, const char *fault)
+{
+    if (fault) {
+        drop(client, fault);
+    }
+    schedule(client);
+}
+
 /* ---- Input ---- */
 
 static bool has_room(const NbdClient *client)
 {
-    return client->requests < REQUESTS_MAX && client->buffered < BUFFERED_MAX;
+    return client->requests < REQUESTS_MAX && client->buffered < BUFFERED_MAX && !client->starved;
 }
 
 static size_t input_left(const NbdClient *client)
@@ -95,54 +58,62 @@ static size_t take_input(NbdClient *client, void *buf, size_t size)
     return size;
 }
 
+static size_t payload_left(const NbdClient *client)
+{
+    const NbdRequest *req = client->receiving;
+
+    return req && req->header.type == NBD_CMD_WRITE ? req->header.length - client->received : 0;
+}
+
 static void begin_request(NbdClient *client)
 {
     NbdRequestHeader header;
 
-    take_input(client, &header, sizeof(header));
+    memcpy(&header, client->input + client->input_start, sizeof(header));
     header.flags = be16toh(header.flags);
     header.type = be16toh(header.type);
     header.offset = be64toh(header.offset);
     header.length = be32toh(header.length);
 
-    bool fits = header.length <= NBD_MAX_PAYLOAD, writes = header.type == NBD_CMD_WRITE;
-
     if (be32toh(header.magic) != NBD_REQUEST_MAGIC) {
         drop(client, "a request does not start with NBD's magic number");
-    } else if (writes && !fits) {
+    } else if (header.type == NBD_CMD_WRITE && header.length > NBD_MAX_PAYLOAD) {
         drop(client, "a write is larger than 32 MiB");
     } else if (header.type == NBD_CMD_DISC) {
         client->leaving = true;
-    } else {
-        NbdRequest *req = request_new(
-            client, fits && (writes || header.type == NBD_CMD_READ) ? header.length : 0);
-
-        req->header = header;
-        client->receiving = req;
-        client->received = writes ? 0 : req->data.iov_len;
+    } else if ((client->receiving = nbd_request_new(client, nbd_command_buffer_size(&header)))) {
+        client->input_start += sizeof(header);
+        client->receiving->header = header;
+        client->received = 0;
     }
 }
 
-static void parse_input(NbdClient *client)
+/* False if it has stopped only to let others have the thread. */
+static bool parse_input(NbdClient *client, uint64_t *turn_bytes)
 {
     while (!client->leaving) {
         NbdRequest *req = client->receiving;
 
         if (!req && (!has_room(client) || input_left(client) < sizeof(NbdRequestHeader))) {
-            return;
+            break;
+        }
+        if (!req && *turn_bytes >= IOTHREAD_TURN_BYTES) {
+            return false;
         }
         if (!req) {
             begin_request(client);
-        } else if (client->received == req->data.iov_len) {
+        } else if (!payload_left(client)) {
             client->receiving = NULL;
+            *turn_bytes += req->size;
             nbd_command_run(req);
         } else if (input_left(client)) {
-            client->received += take_input(client, req->buffer + client->received,
-                                           req->data.iov_len - client->received);
+            client->received += take_input(client, nbd_request_payload(req) + client->received,
+                                           payload_left(client));
         } else {
-            return;
+            break;
         }
     }
+    return true;
 }
 
 static bool wants_input(const NbdClient *client)
@@ -154,9 +125,9 @@ static bool wants_input(const NbdClient *client)
 static void receive(NbdClient *client)
 {
     NbdRequest *req = client->receiving;
-    size_t kept = input_left(client), direct = req ? req->data.iov_len - client->received : 0;
+    size_t kept = input_left(client), direct = payload_left(client);
     struct iovec iov[] = {
-        { req ? req->buffer + client->received : NULL, direct },
+        { direct ? nbd_request_payload(req) + client->received : NULL, direct },
         { client->input + kept, INPUT_SIZE - kept },
     };
 
@@ -197,7 +168,7 @@ static void retire_replies(NbdClient *client, size_t sent)
             iov->iov_len = 0;
         }
         STAILQ_REMOVE_HEAD(&client->replies, link);
-        request_free(req);
+        nbd_request_free(req);
     }
 }
 
@@ -231,12 +202,13 @@ static void send_replies(NbdClient *client)
 
 static void wind_down(NbdClient *client)
 {
-    g_clear_pointer(&client->receiving, request_free);
+    g_clear_pointer(&client->receiving, nbd_request_free);
     if (client->dropped) {
         retire_replies(client, SIZE_MAX);
     }
     if (!client->requests) {
         client->ended = true;
+        nbd_requests_free_all(client);
         iothread_unwatch(client->thread, client->sock);
         main_loop_post(&client->reap_work);
         sem_post(&client->gone);
@@ -247,6 +219,8 @@ static void wind_down(NbdClient *client)
 static void run(Work *work)
 {
     NbdClient *client = container_of(work, NbdClient, run_work);
+    uint64_t turn_bytes = 0;
+    bool parsed;
 
     if (client->ended) {
         return;
@@ -254,15 +228,15 @@ static void run(Work *work)
     if (wants_output(client)) {
         send_replies(client);
     }
-    parse_input(client);
-    if (wants_input(client)) {
+    parsed = parse_input(client, &turn_bytes);
+    if (parsed && wants_input(client)) {
         receive(client);
-        parse_input(client);
+        parsed = parse_input(client, &turn_bytes);
     }
     if (client->leaving) {
         wind_down(client);
     }
-    if (wants_input(client) || wants_output(client)) {
+    if (!parsed || wants_input(client) || wants_output(client)) {
         schedule(client);
     }
 }
@@ -334,7 +308,6 @@ void nbd_client_remove(NbdClient *client)
 {
     static RateLimit log_limit;
     NbdExport *export = client->terms.export;
-    NbdRequest *next;
 
     client->removing = true;
     iothread_call(client->thread, detach, client);
@@ -343,11 +316,6 @@ void nbd_client_remove(NbdClient *client)
     main_loop_cancel(&client->reap_work);
     if (client->fault && rate_limit_allow(&log_limit)) {
         error_report("%s: dropping an NBD client: %s", export->export.conf.id, client->fault);
-    }
-    for (NbdRequest *req = STAILQ_FIRST(&client->spare); req; req = next) {
-        next = STAILQ_NEXT(req, link);
-        g_aligned_free(req->buffer);
-        g_free(req);
     }
     export->clients = g_list_remove(export->clients, client);
     close(client->sock);

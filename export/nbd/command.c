@@ -45,7 +45,8 @@ void nbd_command_answer(NbdRequest *req, int ret)
     bool reads = header->type == NBD_CMD_READ;
 
     req->unsent[0] = (struct iovec){ &req->reply, sizeof(NbdSimpleReply) };
-    req->unsent[1] = reads && !ret ? req->data : (struct iovec){ 0 };
+    req->unsent[1] = reads && !ret ? (struct iovec){ nbd_request_payload(req), header->length }
+                                   : (struct iovec){ 0 };
     if (!req->client->terms.structured || !(reads || header->type == NBD_CMD_BLOCK_STATUS)) {
         req->reply.simple = (NbdSimpleReply){ htobe32(NBD_SIMPLE_REPLY_MAGIC),
                                               htobe32(wire_error(ret)), header->cookie };
@@ -60,31 +61,58 @@ void nbd_command_answer(NbdRequest *req, int ret)
     nbd_client_reply(req);
 }
 
-static bool wants_stable(const NbdRequest *req)
+bool nbd_command_wants_stable(const NbdRequest *req)
 {
     return req->header.flags & NBD_CMD_FLAG_FUA ||
            req->client->terms.export->export.conf.writethrough;
 }
 
+/* A trim leaves the sectors alone that it has only a part of. */
+static uint64_t trim_bytes(const NbdRequest *req, uint64_t offset)
+{
+    uint64_t end = ALIGN_DOWN(req->header.offset + req->header.length, BLOCK_SECTOR_SIZE);
+
+    return MIN(end - MIN(offset, end), BLOCK_REQUEST_MAX_BYTES);
+}
+
 static void block_done(BlockRequest *block, int ret)
 {
     NbdRequest *req = container_of(block, NbdRequest, block);
-    uint64_t next = block->offset + block->bytes, end = req->header.offset + req->header.length;
 
     if (ret) {
         blk_handle_error(req->client->channel, block, ret); /* for the log and the event */
-    } else if ((block->op == BLOCK_OP_DISCARD || block->op == BLOCK_OP_WRITE_ZEROES) &&
-               next < end) {
-        block->offset = next;
-        block->bytes = MIN(end - next, BLOCK_REQUEST_MAX_BYTES);
+    } else if (block->op == BLOCK_OP_DISCARD && trim_bytes(req, block->offset + block->bytes)) {
+        block->offset += block->bytes;
+        block->bytes = trim_bytes(req, block->offset);
         blk_submit_later(req->client->channel, block);
         return;
-    } else if (block->op == BLOCK_OP_DISCARD && wants_stable(req)) {
+    } else if (block->op == BLOCK_OP_DISCARD && nbd_command_wants_stable(req)) {
         *block = (BlockRequest){ .op = BLOCK_OP_FLUSH, .done = block_done };
         blk_submit_later(req->client->channel, block);
         return;
     }
     nbd_command_answer(req, ret);
+}
+
+size_t nbd_command_buffer_size(const NbdRequestHeader *header)
+{
+    size_t sectors =
+        ALIGN_UP(header->offset % BLOCK_SECTOR_SIZE + header->length, BLOCK_SECTOR_SIZE);
+    /* One more, to change a sector in. */
+    size_t spare = (header->offset | header->length) % BLOCK_SECTOR_SIZE ? BLOCK_SECTOR_SIZE : 0;
+
+    switch (header->type) {
+    case NBD_CMD_READ:
+        return header->length <= NBD_MAX_PAYLOAD ? sectors : 0;
+    case NBD_CMD_WRITE:
+        return sectors + spare;
+    case NBD_CMD_WRITE_ZEROES:
+        return spare;
+    case NBD_CMD_BLOCK_STATUS:
+        return NBD_STATUS_BYTES;
+    default:
+        return 0;
+    }
 }
 
 typedef struct Command {
@@ -120,7 +148,8 @@ static int check(const NbdRequest *req, const Command *command)
     if (header->offset > size || header->length > size - header->offset) {
         return command->writes && command->op != BLOCK_OP_DISCARD ? -ENOSPC : -EINVAL;
     }
-    if (!header->length || (header->offset | header->length) % BLOCK_SECTOR_SIZE ||
+    if (!header->length ||
+        (header->offset | header->length) % nbd_export_alignment(terms->export) ||
         (command->op == BLOCK_OP_READ && header->length > NBD_MAX_PAYLOAD) ||
         (command->op == BLOCK_OP_STATUS && !terms->contexts)) {
         return -EINVAL;
@@ -143,16 +172,23 @@ void nbd_command_run(NbdRequest *req)
         nbd_status_run(req);
         return;
     }
-    block->op = command->op;
-    block->flags =
-        command->writes && block->op != BLOCK_OP_DISCARD && wants_stable(req) ? BLOCK_FUA : 0;
-    if (block->op == BLOCK_OP_WRITE_ZEROES && !(header->flags & NBD_CMD_FLAG_NO_HOLE)) {
-        block->flags |= BLOCK_MAY_UNMAP;
+    if (command->op == BLOCK_OP_WRITE || command->op == BLOCK_OP_WRITE_ZEROES) {
+        nbd_write_run(req);
+        return;
     }
-    block->offset = block->op == BLOCK_OP_FLUSH ? 0 : header->offset;
-    block->bytes = block->op == BLOCK_OP_FLUSH ? 0 : MIN(header->length, BLOCK_REQUEST_MAX_BYTES);
+    req->data = (struct iovec){ req->buffer, req->size };
+    block->op = command->op;
+    block->flags = 0;
+    block->offset = block->bytes = 0;
+    if (block->op == BLOCK_OP_READ) {
+        block->offset = ALIGN_DOWN(header->offset, BLOCK_SECTOR_SIZE);
+        block->bytes = req->size;
+    } else if (block->op == BLOCK_OP_DISCARD) {
+        block->offset = ALIGN_UP(header->offset, BLOCK_SECTOR_SIZE);
+        block->bytes = trim_bytes(req, block->offset);
+    }
     block->iov = &req->data;
-    block->niov = req->data.iov_len != 0;
+    block->niov = req->size != 0;
     block->done = block_done;
     blk_submit(req->client->channel, block);
 }

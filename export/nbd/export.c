@@ -145,6 +145,7 @@ static bool nbd_start(Export *export, Error **errp)
     if (!check_options(nbd, errp)) {
         return false;
     }
+    range_lock_init(&nbd->writes);
     exports = g_list_append(exports, nbd);
     return true;
 }

@@ -185,7 +185,7 @@ static void option_info(Negotiation *n)
     put_info(n, NBD_INFO_EXPORT, sizeof(uint64_t) + sizeof(uint16_t));
     put_size_and_flags(n, export);
     put_info(n, NBD_INFO_BLOCK_SIZE, 3 * sizeof(uint32_t));
-    put_number(n, BLOCK_SECTOR_SIZE, sizeof(uint32_t));
+    put_number(n, nbd_export_alignment(export), sizeof(uint32_t));
     put_number(n, PREFERRED_BLOCK_SIZE, sizeof(uint32_t));
     put_number(n, NBD_MAX_PAYLOAD, sizeof(uint32_t));
     if (export->description) {

@@ -11,6 +11,7 @@
 #include "block/bitmap.h"
 #include "export/export-type.h"
 #include "export/nbd/protocol.h"
+#include "util/range-lock.h"
 
 #include <semaphore.h>
 
@@ -39,7 +40,14 @@ typedef struct NbdExport {
     GArray *contexts; /* NbdContext; its index is one less than its id */
     unsigned turn;
     GList *clients;
+    RangeLock writes;
 } NbdExport;
+
+/* Nothing could keep another server's write away from a sector that is changed in part. */
+static inline uint32_t nbd_export_alignment(const NbdExport *nbd)
+{
+    return nbd->export.conf.share_rw && nbd->export.conf.writable ? BLOCK_SECTOR_SIZE : 1;
+}
 
 /* What a client and the server have agreed on. */
 typedef struct NbdTerms {
@@ -68,7 +76,7 @@ void nbd_server_connection_ended(void);
  */
 bool nbd_handshake(int sock, NbdTerms *terms, Error **errp);
 
-/* ---- client.c and command.c ---- */
+/* ---- client.c, buffers.c and command.c ---- */
 
 typedef struct NbdClient NbdClient;
 typedef struct NbdRequest NbdRequest;
@@ -77,11 +85,15 @@ struct NbdRequest {
     NbdClient *client;
     NbdRequestHeader header; /* in the host's byte order, but for the cookie */
     BlockRequest block;
-    struct iovec data; /* in .buffer: what is read or to be written */
+    struct iovec data; /* in .buffer */
     uint8_t *buffer;
-    size_t capacity;
+    size_t size, capacity;
 
     struct NbdStatus *status; /* while a block status command is under way */
+    /* Of a write or of zeroes. */
+    LockedRange range;
+    uint64_t written; /* up to here */
+    IOTimer retry;
 
     union {
         NbdSimpleReply simple;
@@ -116,6 +128,12 @@ struct NbdClient {
     unsigned requests; /* that are not spare */
     size_t buffered;   /* their data */
     STAILQ_HEAD(, NbdRequest) spare, replies;
+
+    uint64_t held; /* all its buffers */
+    bool starved;  /* its next request waits for one */
+    bool progressed, timer_runs;
+    uint64_t progress_ns;
+    IOTimer timer;
 };
 
 /* Takes @sock if it succeeds. */
@@ -123,15 +141,34 @@ bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp);
 /* End the connection now, wait for its requests, and free it. */
 void nbd_client_remove(NbdClient *client);
 
-/* Carry out @req, fill in its .unsent, and hand it to nbd_client_reply(). Context: iothread. */
-void nbd_command_run(NbdRequest *req);
+/* Context: iothread, as for all that follow. */
+
+/* Look at the socket again, or end the connection because of @fault. */
+void nbd_client_wake(NbdClient *client, const char *fault);
 void nbd_client_reply(NbdRequest *req);
-/* Send the error, or else what the command has read. Context: iothread, as for the next. */
+
+/* A request with a buffer of @size bytes. NULL: wait until .starved is false again. */
+NbdRequest *nbd_request_new(NbdClient *client, size_t size);
+void nbd_request_free(NbdRequest *req);
+void nbd_requests_free_all(NbdClient *client);
+
+/* The size that its buffer needs. The data of a read or a write lie there as in their sectors. */
+size_t nbd_command_buffer_size(const NbdRequestHeader *header);
+/* Carry out @req, fill in its .unsent, and hand it to nbd_client_reply(). */
+void nbd_command_run(NbdRequest *req);
+/* Send the error, or else what the command has read. */
 void nbd_command_answer(NbdRequest *req, int ret);
-/* Give @req a buffer of @size bytes, as its .data. */
-void nbd_request_reserve(NbdRequest *req, size_t size);
+bool nbd_command_wants_stable(const NbdRequest *req);
 
-/* ---- status.c ---- */
+static inline uint8_t *nbd_request_payload(const NbdRequest *req)
+{
+    return req->buffer + req->header.offset % BLOCK_SECTOR_SIZE;
+}
 
-/* Carry out a valid block status command. Context: iothread. */
+/* ---- status.c and write.c: for valid commands ---- */
+
+/* The longest reply. */
+#define NBD_STATUS_BYTES (68 * KiB)
+
 void nbd_status_run(NbdRequest *req);
+void nbd_write_run(NbdRequest *req);

@@ -142,7 +142,8 @@ static void handshake_start(int sock)
     }
     server->handshakes = g_list_prepend(server->handshakes, handshake);
     connections++;
-    if (!thread_start(&handshake->thread, "nbd handshake", handshake_thread, handshake, &err)) {
+    if (!thread_start_small(&handshake->thread, "nbd handshake", handshake_thread, handshake,
+                            &err)) {
         if (rate_limit_allow(&server->log_limit)) {
             error_report_err(g_steal_pointer(&err));
         }

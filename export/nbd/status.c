@@ -14,8 +14,12 @@ typedef struct Extent {
     uint32_t length, flags;
 } Extent;
 
+static_assert(MAX_STEPS * sizeof(Extent) + NBD_MAX_CONTEXTS * CHUNK_HEADER_BYTES <=
+                  NBD_STATUS_BYTES,
+              "a reply fits its buffer");
+
 typedef struct NbdStatus {
-    GByteArray *reply;
+    size_t length;     /* of the reply so far, in the request's buffer */
     uint64_t contexts; /* that are left; the lowest is under way */
     size_t chunk;      /* where its chunk starts in the reply */
     uint64_t offset;   /* how far it has come */
@@ -36,12 +40,12 @@ static void begin_chunk(NbdRequest *req)
 {
     NbdStatus *status = req->status;
 
-    status->chunk = status->reply->len;
+    status->chunk = status->length;
     status->offset = req->header.offset;
     status->steps = req->header.flags & NBD_CMD_FLAG_REQ_ONE
                         ? 1
                         : MAX_STEPS / __builtin_popcountll(req->client->terms.contexts);
-    g_byte_array_set_size(status->reply, status->chunk + CHUNK_HEADER_BYTES);
+    status->length += CHUNK_HEADER_BYTES;
 }
 
 static void end_chunk(NbdRequest *req)
@@ -51,27 +55,25 @@ static void end_chunk(NbdRequest *req)
         .magic = htobe32(NBD_STRUCTURED_REPLY_MAGIC),
         .type = htobe16(NBD_REPLY_TYPE_BLOCK_STATUS),
         .cookie = req->header.cookie,
-        .length = htobe32(status->reply->len - status->chunk - offsetof(NbdChunk, context)),
+        .length = htobe32(status->length - status->chunk - offsetof(NbdChunk, context)),
         .context = htobe32(context_index(status) + 1),
     };
 
     status->contexts &= status->contexts - 1;
     chunk.flags = htobe16(status->contexts ? 0 : NBD_REPLY_FLAG_DONE);
-    memcpy(status->reply->data + status->chunk, &chunk, CHUNK_HEADER_BYTES);
+    memcpy(req->buffer + status->chunk, &chunk, CHUNK_HEADER_BYTES);
 }
 
-static void add_extent(NbdStatus *status, uint32_t length, uint32_t flags)
+static void add_extent(NbdRequest *req, uint32_t length, uint32_t flags)
 {
-    GByteArray *reply = status->reply;
-    Extent *last = reply->len > status->chunk + CHUNK_HEADER_BYTES
-                       ? (Extent *)(reply->data + reply->len) - 1
-                       : NULL;
+    NbdStatus *status = req->status;
+    Extent *next = (Extent *)(req->buffer + status->length);
 
-    if (last && last->flags == htobe32(flags)) {
-        last->length = htobe32(be32toh(last->length) + length);
+    if (status->length > status->chunk + CHUNK_HEADER_BYTES && next[-1].flags == htobe32(flags)) {
+        next[-1].length = htobe32(be32toh(next[-1].length) + length);
     } else {
-        g_byte_array_append(reply, (uint8_t *)&(Extent){ htobe32(length), htobe32(flags) },
-                            sizeof(Extent));
+        *next = (Extent){ htobe32(length), htobe32(flags) };
+        status->length += sizeof(Extent);
     }
     status->offset += length;
     status->steps--;
@@ -80,15 +82,12 @@ static void add_extent(NbdStatus *status, uint32_t length, uint32_t flags)
 static void finish(NbdRequest *req, int ret)
 {
     g_autofree NbdStatus *status = g_steal_pointer(&req->status);
-    g_autoptr(GByteArray) reply = status->reply;
 
     if (ret) {
         nbd_command_answer(req, ret);
         return;
     }
-    nbd_request_reserve(req, reply->len);
-    memcpy(req->buffer, reply->data, reply->len);
-    req->unsent[0] = req->data;
+    req->unsent[0] = (struct iovec){ req->buffer, status->length };
     req->unsent[1] = (struct iovec){ 0 };
     nbd_client_reply(req);
 }
@@ -106,7 +105,7 @@ static void node_answered(BlockRequest *block, int ret)
         finish(req, ret);
         return;
     }
-    add_extent(req->status, block->bytes,
+    add_extent(req, MIN(block->offset + block->bytes - req->status->offset, bytes_left(req)),
                context->kind == NBD_CONTEXT_KIND_DEPTH ? block_status_depth(block->flags)
                : block->flags & BLOCK_ALLOCATED        ? 0
                                                        : NBD_STATE_HOLE | NBD_STATE_ZERO);
@@ -130,13 +129,13 @@ static void advance(NbdRequest *req)
         } else if (context->bitmap) {
             bool dirty = block_bitmap_run(context->bitmap, status->offset, &bytes);
 
-            add_extent(status, bytes, dirty ? NBD_STATE_DIRTY : 0);
+            add_extent(req, bytes, dirty ? NBD_STATE_DIRTY : 0);
         } else {
             req->block = (BlockRequest){
                 BLOCK_OP_STATUS,
                 context->kind == NBD_CONTEXT_KIND_DEPTH ? BLOCK_WANT_DEPTH : 0,
-                status->offset,
-                bytes,
+                ALIGN_DOWN(status->offset, BLOCK_SECTOR_SIZE),
+                ALIGN_UP(status->offset % BLOCK_SECTOR_SIZE + bytes, BLOCK_SECTOR_SIZE),
                 .done = node_answered,
             };
             blk_submit_later(req->client->channel, &req->block);
@@ -149,7 +148,7 @@ static void advance(NbdRequest *req)
 void nbd_status_run(NbdRequest *req)
 {
     req->status = g_new(NbdStatus, 1);
-    *req->status = (NbdStatus){ g_byte_array_new(), req->client->terms.contexts };
+    *req->status = (NbdStatus){ 0, req->client->terms.contexts };
     begin_chunk(req);
     advance(req);
 }

@@ -113,6 +113,7 @@ void block_conf_describe(const BlockConf *conf, json_t *abi)
 BlockBackend *block_conf_attach(const BlockConf *conf, BlockUser user, Error **errp)
 {
     user.share_rw = conf->share_rw;
+    user.block_size = conf->logical_block_size;
     user.rerror = conf->rerror;
     user.werror = conf->werror;
     return blk_attach(conf->drive, &user, errp);

@@ -48,6 +48,10 @@ static COLD void request_failed(BlockRequest *req, int ret)
     VirtIOBlock *vblk = virtio_blk_of(elem->vq->vdev);
     BlockErrorAction action = BLOCK_ERROR_REPORT;
 
+    if (ret == BLOCK_RECALLED) {
+        virtqueue_put_off(elem);
+        return;
+    }
     if (ret == -EFAULT) {
         virtqueue_touch_buffers(elem);
     } else {
@@ -157,6 +161,7 @@ static COLD void handle_other(VirtIOBlock *vblk, VirtQueueElement *elem, uint32_
 
     switch (type) {
     case VIRTIO_BLK_T_FLUSH:
+    case VIRTIO_BLK_T_FLUSH | VIRTIO_BLK_T_OUT: /* as the first drivers sent it */
         submit(vblk, elem, BLOCK_OP_FLUSH, 0, 0, 0);
         break;
     case VIRTIO_BLK_T_DISCARD:

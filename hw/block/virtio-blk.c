@@ -32,7 +32,7 @@ const Prop virtio_blk_props[] = {
     PROP(UINT, "max-write-zeroes-sectors", VirtIOBlockConf, max_write_zeroes_sectors, "4194303",
          "the longest write-zeroes", .min = 1, .max = MAX_SECTORS),
     PROP_FIXED("scsi", "off", "virtio-blk passes no SCSI commands through; use virtio-scsi"),
-    PROP_FIXED("request-merging", "off", "requests reach the host kernel as they are, in batches"),
+    PROP_TUNING("request-merging", "off", "requests reach the host kernel as they are, in batches"),
     { 0 },
 };
 

@@ -5,13 +5,26 @@
  */
 #include "hw/core/memory.h"
 
+#include "util/budget.h"
+#include "util/main-loop.h"
+
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-/* More than the kernel's default limit on mappings, so that this is never the first limit met. */
 #define GUARDS_MAX 65536
+/* Each splits a mapping. Past this many pages, the whole of it is replaced. */
+#define MAX_RESCUED_PAGES 16
 #define HUGE_PAGE_SIZE (2 * MiB)
+
+/* Malloc and new threads need mappings too: Linux allows 65,530 by default, and 128 TiB. */
+static Budget mapping_count = { .total = 16384, .own = 16 };
+static Budget mapping_bytes = { .total = 96 * TiB };
+
+struct MappingAccount {
+    pthread_mutex_t lock;
+    uint64_t count, bytes;
+};
 
 struct HostMapping {
     unsigned refs;
@@ -19,6 +32,7 @@ struct HostMapping {
     size_t length;
     size_t skip; /* from .start to the first byte that was asked for */
     struct Guard *guard;
+    MappingAccount *account; /* may be NULL */
 };
 
 /* The signal handler reads these without a lock. .length is set last and cleared first. */
@@ -27,6 +41,7 @@ typedef struct Guard {
     size_t length;
     void (*truncated)(void *opaque);
     void *opaque;
+    unsigned rescued;
     bool used;
 } Guard;
 
@@ -104,7 +119,48 @@ HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool s
     return mapping;
 }
 
-static bool rescue(const Guard *guard, const uint8_t *addr)
+/* ---- What a peer has mapped ---- */
+
+MappingAccount *mapping_account_new(void)
+{
+    MappingAccount *account = g_atomic_rc_box_new0(MappingAccount);
+
+    pthread_mutex_init(&account->lock, NULL);
+    return account;
+}
+
+void mapping_account_unref(MappingAccount *account)
+{
+    g_atomic_rc_box_release(account);
+}
+
+bool host_mapping_charge(HostMapping *mapping, MappingAccount *account, Error **errp)
+{
+    MUTEX_GUARD(&account->lock);
+
+    if (!budget_take(&mapping_count, &account->count, 1)) {
+        return error_setg(errp, "it has %" PRIu64 " memory regions, and the others need the rest",
+                          account->count);
+    }
+    if (!budget_take(&mapping_bytes, &account->bytes, mapping->length)) {
+        budget_give(&mapping_count, &account->count, 1);
+        return error_setg(errp, "its memory would take more addresses than it leaves to others");
+    }
+    mapping->account = g_atomic_rc_box_acquire(account);
+    return true;
+}
+
+static void discharge(HostMapping *mapping)
+{
+    MUTEX_GUARD(&mapping->account->lock);
+
+    budget_give(&mapping_count, &mapping->account->count, 1);
+    budget_give(&mapping_bytes, &mapping->account->bytes, mapping->length);
+}
+
+/* ---- Memory that goes away ---- */
+
+static bool rescue(Guard *guard, const uint8_t *addr)
 {
     size_t length = load_acquire(&guard->length);
     uint8_t *start = load_relaxed(&guard->start);
@@ -125,7 +181,8 @@ static bool rescue(const Guard *guard, const uint8_t *addr)
     uint8_t *page = start + ALIGN_DOWN((size_t)(addr - start), (size_t)getpagesize());
     int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-    return mmap(page, getpagesize(), PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED ||
+    return (atomic_add(&guard->rescued, 1) < MAX_RESCUED_PAGES &&
+            mmap(page, getpagesize(), PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED) ||
            mmap(start, length, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
 }
 
@@ -161,6 +218,7 @@ static Guard *guard_new(const HostMapping *mapping)
     if (i == GUARDS_MAX) {
         return NULL;
     }
+    store_relaxed(&guards[i].rescued, 0);
     store_relaxed(&guards[i].start, mapping->start);
     store_release(&guards[i].length, mapping->length);
     store_release(&num_guards, MAX(num_guards, i + 1));
@@ -216,5 +274,9 @@ void host_mapping_unref(HostMapping *mapping)
         store_release(&mapping->guard->used, false);
     }
     munmap(mapping->start, mapping->length);
+    if (mapping->account) {
+        discharge(mapping);
+        mapping_account_unref(mapping->account);
+    }
     g_free(mapping);
 }

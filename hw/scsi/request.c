@@ -179,6 +179,8 @@ bool scsi_req_proceed(SCSIRequest *req, int ret, void *owned)
 
     if (req->sweep) {
         action = BLOCK_ERROR_REPORT;
+    } else if (ret == BLOCK_RECALLED) {
+        action = BLOCK_ERROR_STOP;
     } else if (ret == -EFAULT) {
         virtqueue_touch_buffers(VIRTQUEUE_ELEMENT(req));
         action = BLOCK_ERROR_REPORT;
@@ -193,7 +195,7 @@ bool scsi_req_proceed(SCSIRequest *req, int ret, void *owned)
         return scsi_req_fail(req, sense_of_error(ret));
     }
     LIST_REMOVE(req, link);
-    virtqueue_hold(VIRTQUEUE_ELEMENT(req));
+    (ret == BLOCK_RECALLED ? virtqueue_put_off : virtqueue_hold)(VIRTQUEUE_ELEMENT(req));
     return false;
 }
 

@@ -57,8 +57,7 @@ void inflight_split_published(VirtQueueRing *ring, unsigned count)
     store_release(&record->used_idx, ring->next_used);
 }
 
-/* Make ring->replays the record's requests, and count them. */
-static unsigned split_list(VirtQueueRing *ring)
+unsigned inflight_split_list(VirtQueueRing *ring)
 {
     const InflightSplit *record = ring->inflight;
 
@@ -81,6 +80,10 @@ const char *inflight_split_begin(VirtQueueRing *ring)
         record->size = ring->size;
         record->used_idx = ring->next_used;
         store_release(&record->version, INFLIGHT_VERSION);
+        /* Cloud Hypervisor up to 51 gives the available index, past what nobody has taken yet. */
+        if ((uint16_t)(ring->next_avail - ring->next_used) <= ring->size) {
+            ring->next_avail = ring->next_used;
+        }
         return NULL;
     }
     uint16_t not_struck_off = ring->next_used - load_relaxed(&record->used_idx);
@@ -92,22 +95,8 @@ const char *inflight_split_begin(VirtQueueRing *ring)
     inflight_split_published(ring, not_struck_off);
 
     /* Requests complete out of order, so the used index alone does not say where to go on. */
-    ring->next_avail = ring->next_used + split_list(ring);
+    ring->next_avail = ring->next_used + inflight_split_list(ring);
     return NULL;
-}
-
-void inflight_split_give_back(VirtQueueRing *ring)
-{
-    struct vring_avail *avail = ring->area[RING_DRIVER];
-    unsigned count = split_list(ring);
-
-    /* The driver never reads these slots, and cannot need them while the requests are out. */
-    for (unsigned i = 0; i < count; i++) {
-        uint16_t *slot = &avail->ring[--ring->next_avail & (ring->size - 1)];
-
-        store_relaxed(slot, g_array_index(ring->replays, RingReplay, i).record);
-        ring_log(ring, RING_DRIVER, slot, sizeof(*slot));
-    }
 }
 
 /* ---- Packed rings ---- */

@@ -65,6 +65,30 @@ static uint32_t split_base(const VirtQueueRing *ring)
     return (uint16_t)ring->next_avail;
 }
 
+/* The driver never reads these slots, and cannot need them while the requests are out. */
+static void offer_again(VirtQueueRing *ring, uint16_t head)
+{
+    uint16_t *slot = &avail_of(ring)->ring[--ring->next_avail & (ring->size - 1)];
+
+    store_relaxed(slot, head);
+    ring_log(ring, RING_DRIVER, slot, sizeof(*slot));
+}
+
+static void split_give_back(VirtQueueRing *ring)
+{
+    unsigned count = ring->inflight ? inflight_split_list(ring) : 0;
+    const VirtQueueElement *elem;
+
+    for (unsigned i = 0; i < count; i++) {
+        offer_again(ring, g_array_index(ring->replays, RingReplay, i).record);
+    }
+    if (!ring->inflight) {
+        TAILQ_FOREACH_REVERSE (elem, &ring->held, HeldList, link) {
+            offer_again(ring, elem->id);
+        }
+    }
+}
+
 /*
  * The driver has just written the descriptors on another CPU. Ask for the whole batch's cache lines
  * at once, so that their misses overlap. Nothing that is read here is trusted or kept.
@@ -222,7 +246,7 @@ const RingLayout ring_split = {
     .check_position = split_check_position,
     .begin = split_begin,
     .base = split_base,
-    .give_back = inflight_split_give_back,
+    .give_back = split_give_back,
     .ready = split_ready,
     .pop = split_pop,
     .replay = split_replay,

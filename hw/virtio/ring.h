@@ -75,7 +75,8 @@ typedef struct RingLayout {
     /* Take up the ring at @base, or where the inflight record says. NULL, or what is wrong. */
     const char *(*begin)(VirtQueueRing *ring, uint32_t base);
     uint32_t (*base)(const VirtQueueRing *ring);
-    /* Of a ring that stops: make its base include the requests of the inflight record. */
+    /* Of a ring that stops: make its base include its held requests. A packed one needs a record.
+     */
     void (*give_back)(VirtQueueRing *ring);
 
     /* How many requests may be waiting, @most at most. 0 is exact. */
@@ -140,7 +141,7 @@ struct VirtQueueRing {
     unsigned elements; /* popped and not pushed */
     unsigned num_held;
     RingStats stats;
-    TAILQ_HEAD(, VirtQueueElement) held;
+    TAILQ_HEAD(HeldList, VirtQueueElement) held;
 
     uint32_t missed_at; /* the request that the map lacked a buffer of */
     unsigned misses;

@@ -24,10 +24,16 @@ static bool queue_must_stop(const VirtQueue *vq)
     return vq->running && !(vq->enabled && device_may_run(vq->vdev));
 }
 
+/* A guest can stop its queues at will, so that must get no request past a limit. */
+static void drain(VirtQueue *vq)
+{
+    virtqueue_drain(vq, BLOCK_PACE_RECALL);
+}
+
 /* In phases, so that the queues finish their requests side by side. */
 static void stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
 {
-    void (*const phases[])(VirtQueue *) = { virtqueue_drain, virtqueue_wait, virtqueue_stop };
+    void (*const phases[])(VirtQueue *) = { drain, virtqueue_wait, virtqueue_stop };
 
     for (size_t phase = 0; phase < G_N_ELEMENTS(phases); phase++) {
         for (unsigned i = first; i < end; i++) {
@@ -45,7 +51,7 @@ static bool try_stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
 
     for (unsigned i = first; i < end; i++) {
         if (queue_must_stop(&vdev->vqs[i])) {
-            virtqueue_drain(&vdev->vqs[i]);
+            drain(&vdev->vqs[i]);
             drained &= virtqueue_is_drained(&vdev->vqs[i]);
         }
     }

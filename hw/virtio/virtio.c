@@ -96,11 +96,7 @@ static gboolean retry_held(void *opaque)
     if (vdev->ops->resume) {
         vdev->ops->resume(vdev);
     }
-    for (unsigned i = 0; i < vdev->num_queues; i++) {
-        if (vdev->vqs[i].running) {
-            virtqueue_retry_held(&vdev->vqs[i]);
-        }
-    }
+    virtio_retry_held(vdev);
     return G_SOURCE_REMOVE;
 }
 

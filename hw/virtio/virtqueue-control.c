@@ -204,15 +204,15 @@ static void ring_drain(void *opaque)
     }
 }
 
-void virtqueue_drain(VirtQueue *vq)
+void virtqueue_drain(VirtQueue *vq, BlockPace pace)
 {
     if (vq->draining) {
         return;
     }
     vq->draining = true;
     iothread_call(vq->thread, ring_drain, vq->ring);
-    if (vq->vdev->draining++ == 0) {
-        block_hurry(vq->vdev, true);
+    if (atomic_add(&vq->vdev->draining, 1) == 0) {
+        block_pace(vq->vdev, pace);
     }
 }
 
@@ -236,7 +236,8 @@ static void ring_stop(void *opaque)
 
     assert(ring->state == RING_DRAINED);
     ring_publish(ring);
-    if (ring->inflight && (ring->num_held || ring->replays)) {
+    /* A machine keeps them itself. An export cannot tell a pause from a reset. */
+    if (!vq->vdev->dev && (ring->num_held || ring->replays)) {
         ring->layout->give_back(ring);
     }
     ring->layout->set_kicks(ring, true); /* for whoever serves it next */
@@ -251,10 +252,15 @@ static void ring_stop(void *opaque)
 
 void virtqueue_stop(VirtQueue *vq)
 {
+    VirtIODevice *vdev = vq->vdev;
+
     iothread_call(vq->thread, ring_stop, vq->ring);
     vq->running = vq->draining = false;
-    if (--vq->vdev->draining == 0) {
-        block_hurry(vq->vdev, false);
+    if (vdev->draining == 1) {
+        block_pace(vdev, BLOCK_PACE_KEEP);
+    }
+    if (atomic_add(&vdev->draining, -1) == 1 && atomic_swap(&vdev->has_put_off, false)) {
+        virtio_retry_held(vdev);
     }
 }
 
@@ -281,9 +287,13 @@ void virtqueue_forget_held(VirtQueue *vq)
     }
 }
 
-void virtqueue_retry_held(VirtQueue *vq)
+void virtio_retry_held(VirtIODevice *vdev)
 {
-    iothread_call(vq->thread, ring_retry_held, vq->ring);
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        if (vdev->vqs[i].running) {
+            iothread_call(vdev->vqs[i].thread, ring_retry_held, vdev->vqs[i].ring);
+        }
+    }
 }
 
 typedef struct KickSwap {

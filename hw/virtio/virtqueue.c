@@ -62,8 +62,9 @@ static bool sample_is_due(const VirtQueueRing *ring)
            iothread_turn_ns(ring->lane->thread) >= stats->sampled_ns + SAMPLE_INTERVAL_NS;
 }
 
-/* Takes one off *@left for a request. False if the batch has to end. */
-static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *left)
+/* Takes a request off *@left, and its size off *@bytes. False if the batch has to end. */
+static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *left,
+                                    int64_t *bytes)
 {
     VirtQueue *vq = ring->vq;
     VirtQueueElement *elem = pop(ring);
@@ -76,8 +77,9 @@ static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *
         ring->stats.sampled_ns = clock_ns();
     }
     --*left;
+    *bytes -= (int64_t)(elem->in_len + elem->out_len);
     vq->handle(elem);
-    return !load_relaxed(&vq->vdev->broken);
+    return *bytes > 0 && !load_relaxed(&vq->vdev->broken);
 }
 
 static bool ring_poll(IOPoller *poller)
@@ -99,11 +101,13 @@ static bool ring_poll(IOPoller *poller)
         ring->layout->set_kicks(ring, false);
     }
     unsigned before = ring->elements, left = count;
-    bool more = !sample_is_due(ring) || serve_one(ring, true, &left);
+    int64_t bytes = IOTHREAD_TURN_BYTES;
+    bool more = !sample_is_due(ring) || serve_one(ring, true, &left, &bytes);
 
     while (more && left) {
-        more = serve_one(ring, false, &left);
+        more = serve_one(ring, false, &left, &bytes);
     }
+    poller->heavy = bytes <= 0;
     ring->stats.batches++;
     ring->stats.popped += count - left;
     ring->stats.depth_sum += before + count - left;
@@ -233,12 +237,26 @@ VirtQueueElement *ring_unhold(VirtQueueRing *ring)
     return elem;
 }
 
+void virtqueue_put_off(VirtQueueElement *elem)
+{
+    VirtQueueRing *ring = elem->vq->ring;
+
+    /* The flag before the count; pairs with virtqueue_stop(), which has them the other way. */
+    (void)atomic_swap(&ring->vq->vdev->has_put_off, true);
+    if (ring->state == RING_RUNNING && !atomic_add(&ring->vq->vdev->draining, 0)) {
+        ring->vq->handle(elem); /* its other parts have taken longer than the drain */
+        return;
+    }
+    ring_hold(ring, elem);
+    publish_later(ring); /* a drain may be waiting for it */
+}
+
 void virtqueue_hold(VirtQueueElement *elem)
 {
     VirtQueueRing *ring = elem->vq->ring;
 
     ring_hold(ring, elem);
-    publish_later(ring); /* a drain may be waiting for it */
+    publish_later(ring);
     main_loop_post(&ring->vq->vdev->held_work);
 }
 

@@ -61,13 +61,16 @@ struct BlockRequest {
     void (*done)(BlockRequest *req, int ret);
 
     /* The block layer's, until done() is called. */
-    BlockChannel *channel;
+    BlockChannel *channel, *origin;
     struct NodeChannel *at;
     STAILQ_ENTRY(BlockRequest) link;
     Work work;
     int ret;
     uint64_t scratch[BLOCK_REQUEST_SCRATCH / sizeof(uint64_t)];
 };
+
+/* The result of a request that block_pace() has called back. A part of it may have been done. */
+#define BLOCK_RECALLED (-ERESTART)
 
 /* done() may be called before this returns, when the storage is memory. */
 void blk_submit(BlockChannel *channel, BlockRequest *req);
@@ -111,9 +114,10 @@ BlockErrorAction blk_handle_error(BlockChannel *channel, const BlockRequest *req
  */
 
 typedef struct BlockUser {
-    const char *name; /* the device's or the export's id, for messages, events and queries */
-    bool read_only;   /* never writes, even if the node could */
-    bool share_rw;    /* others may write to the image too */
+    const char *name;    /* the device's or the export's id, for messages, events and queries */
+    bool read_only;      /* never writes, even if the node could */
+    bool share_rw;       /* others may write to the image too */
+    uint32_t block_size; /* its writes are whole ones; 0 for sectors */
     BlockOnError rerror, werror;
     void *opaque;
     bool is_export; /* its guest outlives the process, so changes to its disk have to as well */
@@ -121,7 +125,7 @@ typedef struct BlockUser {
     void (*resized)(void *opaque);
     /* The node is about to go inactive, or has become active. May be NULL. */
     void (*active_changed)(void *opaque, bool active);
-    const void *owner; /* for block_hurry() */
+    const void *owner; /* for block_pace() */
 } BlockUser;
 
 /*
@@ -136,8 +140,15 @@ void blk_detach(BlockBackend *blk);
 /* The channel for @thread, which is made on first use. */
 BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp);
 
-/* While @on, no throttle holds a request of @owner's backends: for whoever waits for those. */
-void block_hurry(const void *owner, bool on);
+/* What a throttle does with a request that is not yet due. */
+typedef enum BlockPace {
+    BLOCK_PACE_KEEP,  /* holds it */
+    BLOCK_PACE_HURRY, /* lets it go, at the cost of later ones; for what no guest can bring about */
+    BLOCK_PACE_RECALL, /* ends it with BLOCK_RECALLED, at no cost */
+} BlockPace;
+
+/* For whoever waits for the requests of @owner's backends. */
+void block_pace(const void *owner, BlockPace pace);
 
 /* A snapshot or a job changes it, so do not keep it beyond the BQL. */
 BlockNode *blk_node(const BlockBackend *blk);

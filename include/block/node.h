@@ -73,12 +73,17 @@ bool block_file_is_in_use(int fd);
 void block_set_start_inactive(bool inactive);
 
 /*
- * The format that the first bytes of a file claim, or NULL if they claim none or cannot be read. A
- * guest can write any header to a raw image: this is a ground to refuse, never to open.
+ * The format or the kind of archive that the first bytes of a file claim, or NULL. A guest
+ * can write any header to a raw image: this is a ground to refuse, never to open.
  */
 const char *block_probe_fd(int fd);
 /* The same for an open node. */
 const char *block_probe_node(BlockNode *node);
+bool block_probe_is_archive(const char *kind);
+/* Whether the file ends like a VHD of fixed size, which is raw up to there. */
+bool block_probe_vhd_footer(int fd);
+/* The command that makes an image for us of @path, which may be NULL. NULL if none is needed. */
+char *block_probe_remedy(const char *kind, const char *path);
 /* The format that the ending of @path settles, which no guest can change; or NULL. */
 const char *block_format_by_name(const char *path);
 

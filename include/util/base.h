@@ -30,6 +30,7 @@ static_assert(__BYTE_ORDER == __LITTLE_ENDIAN, "virtlane needs a little-endian h
 #define KiB (UINT64_C(1) << 10)
 #define MiB (UINT64_C(1) << 20)
 #define GiB (UINT64_C(1) << 30)
+#define TiB (UINT64_C(1) << 40)
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)

@@ -40,11 +40,6 @@ void iothread_destroy_all(void);
 
 /* How many threads the default pool has at most, from affinity and cgroups. Starts nothing. */
 unsigned iothread_pool_size(void);
-/*
- * Make the rings of the pool's threads that have not started, since the sandbox forbids it. They
- * may never be needed, so a failure shows only when such a thread is handed out.
- */
-void iothread_pool_reserve(void);
 /* The pool's threads in turn. Each starts when it is first handed out. */
 IOThread *iothread_pool_next(Error **errp);
 
@@ -91,6 +86,12 @@ void iothread_timer_start(IOThread *thread, IOTimer *timer, uint64_t deadline_ns
 /* @timer is pending. */
 void iothread_timer_cancel(IOThread *thread, IOTimer *timer);
 
+/*
+ * Where data are in memory, submitting a request copies them. So a source of requests lets the
+ * others have the thread once it has started on this much.
+ */
+#define IOTHREAD_TURN_BYTES (256 * KiB)
+
 /* Something that can be checked for work by reading memory. */
 typedef struct IOPoller IOPoller;
 struct IOPoller {
@@ -98,6 +99,7 @@ struct IOPoller {
     bool (*poll)(IOPoller *poller);
     /* Ask to be woken. True if work came meanwhile, and polling has to go on. */
     bool (*arm)(IOPoller *poller);
+    bool heavy; /* set by .poll if it has used up IOTHREAD_TURN_BYTES */
     bool active;
     uint64_t worked_ns;
     TAILQ_ENTRY(IOPoller) link;
@@ -120,9 +122,19 @@ int iothread_uring_probe(void);
 /* The rings read and write. Let them do @operation too. Context: before any thread is made. */
 void iothread_uring_allow(unsigned operation);
 
+/* Give @thread a ring, unless it has one. Context: control, as for the last of these three. */
+bool iothread_use_uring(IOThread *thread, Error **errp);
+/* Say that threads may be asked for that later. Context: any thread. */
+void iothread_expect_uring(void);
+/*
+ * Make the rings that may be needed once the sandbox forbids it. A failure shows only when such a
+ * ring is asked for.
+ */
+void iothread_reserve_rings(bool for_later_files);
+
 /*
  * An entry of the thread's ring, for an io_uring_prep_*() call; user_data is set for you. It is
- * submitted with the others of this turn. Only if iothread_uring_probe() succeeds. Returns NULL
+ * submitted with the others of this turn. Only after iothread_use_uring(). Returns NULL
  * when the kernel is out of memory and takes no more entries.
  */
 struct io_uring_sqe *iothread_get_sqe(IOThread *thread, UringOp *op);

@@ -117,6 +117,9 @@ void main_loop_cancel(Work *work);
 /* Start a named thread that takes no asynchronous signals. */
 bool thread_start(pthread_t *thread, const char *name, void *(*fn)(void *), void *opaque,
                   Error **errp);
+/* The same for those that come in numbers, since stacks count against a limit on memory. */
+bool thread_start_small(pthread_t *thread, const char *name, void *(*fn)(void *), void *opaque,
+                        Error **errp);
 /*
  * Each thread that the calling thread starts from now on first calls @confine (NULL: nothing), and
  * does not start unless that returns 0 rather than an errno.

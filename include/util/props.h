@@ -92,6 +92,7 @@ struct Prop {
     size_t given;       /* see PROP_GIVEN() */
     bool list, pointer;
     bool required;
+    bool tuning; /* see PROP_TUNING() */
 };
 
 #define PROP_AT(kind_, name_, type, field, value)                                                  \
@@ -167,6 +168,13 @@ struct Prop {
 #define PROP_FIXED(name_, only, why)                                                               \
     {                                                                                              \
         .name = (name_), .kind = PROP_KIND_FIXED, .def = (only), .help = (why)                     \
+    }
+
+/* One that only tunes QEMU. Any other value than @usual, which may be NULL, gets a note. */
+#define PROP_TUNING(name_, usual, why)                                                             \
+    {                                                                                              \
+        .name = (name_), .kind = PROP_KIND_FIXED, .def = (usual), .help = "no effect: " why,       \
+        .tuning = true                                                                             \
     }
 
 /* Copies @variant. Context: start-up. */

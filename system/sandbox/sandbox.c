@@ -291,7 +291,8 @@ bool sandbox_close(Error **errp)
     }
     keeper_seal();
     if (sandbox.filters_calls) {
-        iothread_pool_reserve();
+        iothread_reserve_rings(setup->config->entries[SECTION_MONITOR]->len ||
+                               setup->process.keep_going);
     }
     if (setup->sandbox.user && !user_become(errp)) {
         return config_blame(setup->config, SECTION_RUN_WITH, "user", errp);

@@ -24,6 +24,14 @@ HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool s
  */
 bool host_mapping_guard(HostMapping *mapping, void (*truncated)(void *opaque), void *opaque,
                         Error **errp);
+/* What one peer has mapped. All peers share a bound, past which the greediest are refused. */
+typedef struct MappingAccount MappingAccount;
+
+MappingAccount *mapping_account_new(void);
+void mapping_account_unref(MappingAccount *account);
+/* Count @mapping for as long as it lives. */
+bool host_mapping_charge(HostMapping *mapping, MappingAccount *account, Error **errp);
+
 void *host_mapping_base(const HostMapping *mapping);
 HostMapping *host_mapping_ref(HostMapping *mapping);
 void host_mapping_unref(HostMapping *mapping);

@@ -120,6 +120,7 @@ struct VirtIODevice {
     uint32_t config_generation;
     uint8_t status;
     unsigned draining; /* queues between virtqueue_drain() and virtqueue_stop() */
+    bool has_put_off;  /* since the last drain ended */
     bool paused;       /* the machine is */
     bool dma_off;      /* the transport forbids access to memory */
     bool early_kick;   /* a legacy driver kicked before DRIVER_OK, and expects service */

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "block/backend.h"
 #include "hw/core/memory.h"
 #include "util/iothread.h"
 #include "util/iov.h"
@@ -95,6 +96,8 @@ void virtqueue_drop(VirtQueueElement *elem, const char *why);
  * the machine, and is forgotten at a reset.
  */
 void virtqueue_hold(VirtQueueElement *elem);
+/* The same after BLOCK_RECALLED, which is no error: it is handled again when no queue drains. */
+void virtqueue_put_off(VirtQueueElement *elem);
 /* Call @push, which has to push it, on each held element for which @match is true. */
 void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
                          void (*push)(VirtQueueElement *elem, void *opaque), void *opaque);
@@ -152,8 +155,11 @@ size_t virtqueue_inflight_size(bool packed, unsigned size);
  * and first replay what an earlier run left in it. Returns NULL, or what is wrong with the ring.
  */
 const char *virtqueue_start(VirtQueue *vq);
-/* Pop no more. Then virtqueue_wait() (the BQL need not be held), then virtqueue_stop(). */
-void virtqueue_drain(VirtQueue *vq);
+/*
+ * Pop no more. Then virtqueue_wait() (the BQL need not be held), then virtqueue_stop(). The first
+ * queue of a device that drains sets the @pace of its throttled requests.
+ */
+void virtqueue_drain(VirtQueue *vq, BlockPace pace);
 /* Wait until each request of the draining @vq is complete or held. */
 void virtqueue_wait(VirtQueue *vq);
 /* Whether virtqueue_wait() would return at once. */
@@ -165,5 +171,5 @@ void virtqueue_stop(VirtQueue *vq);
 void virtqueue_fail_held(VirtQueue *vq);
 /* On a stopped queue: drop the held requests without a word. */
 void virtqueue_forget_held(VirtQueue *vq);
-/* Handle the held requests of a running queue again. Starting a queue does so too. */
-void virtqueue_retry_held(VirtQueue *vq);
+/* Handle the held requests of the running queues again. Starting a queue does so too. */
+void virtio_retry_held(VirtIODevice *vdev);

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/range-lock.h"
+#include "util/range-lock.h"
 
 void range_lock_init(RangeLock *lock)
 {
