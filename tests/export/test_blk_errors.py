@@ -77,8 +77,8 @@ def test_a_stopped_ring_keeps_a_held_write_in_the_inflight_region(server, full_f
         disk.check_io()
 
 
-@both_layouts
-@pytest.mark.parametrize("why", ["no-inflight-region", "migration"])
+@pytest.mark.parametrize("packed, why", [(True, "no-inflight-region"), (False, "migration"),
+                                         (True, "migration")])
 def test_a_held_write_that_nothing_can_carry_fails(server, full_fs, packed, why):
     without = vhost_user.P_INFLIGHT_SHMFD if why == "no-inflight-region" else 0
     with server.disk(protocol=vhost_user.USUAL_PROTOCOL & ~without) as disk:

@@ -2,11 +2,13 @@
 """In a migration the image passes from one export to another, and never has two writers."""
 
 import os
+import socket
+import struct
 import time
 
 import pytest
 
-from lib import blk
+from lib import blk, vhost_user
 from lib.blk import SECTOR, pattern
 from lib.blk_export import BlkServer, file_node
 from lib.blk_machine import both_layouts
@@ -159,3 +161,31 @@ def test_requests_never_reach_an_inactive_image(source, image):
         source.qmp("blockdev-set-active", {"node-name": "disk", "active": True})
         request.result()
         assert disk.read(0, SECTOR) == data
+
+
+# ---- As Cloud Hypervisor does it
+
+def test_the_reply_to_the_log_is_long_until_a_frontend_shows_otherwise(source):
+    log = struct.pack("<QQ", 4096, 0)
+    with source.disk() as disk:
+        frontend = disk.start().transport
+        frontend.start_logging(4096)
+        assert frontend.conn.call(vhost_user.Msg.SET_LOG_BASE, log, [frontend.log.fd]) == log
+        frontend.conn.send(vhost_user.Msg.SET_LOG_BASE, log, [frontend.log.fd])
+        assert frontend.conn.sock.recv(20, socket.MSG_WAITALL)[12:] != bytes(8)
+        source.wait_for_log("the next will work")
+        frontend.reconnect(source.socket)
+        assert frontend.conn.call(vhost_user.Msg.SET_LOG_BASE, log, [frontend.log.fd]) == bytes(8)
+        disk.check_io()
+
+
+def test_a_destination_that_starts_at_the_available_index_skips_nothing(source, destination):
+    with source.disk() as disk:
+        frontend = disk.start().transport
+        disk.write(0, pattern(0, SECTOR))
+        frontend.start_logging()
+        frontend.enable_ring(0, False)
+        late = [disk.submit(blk.T_IN, 0, read=SECTOR) for _ in range(3)]
+        frontend.vrings[0].base = 4
+        frontend.migrate(destination.socket)
+        assert [read.result() for read in late] == [pattern(0, SECTOR)] * 3

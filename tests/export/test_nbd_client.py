@@ -166,7 +166,6 @@ def test_a_stable_write_does_not_hide_a_failed_sync(tmp_path, mock):
     with served(tmp_path, mock.node()) as (_, disk):
         disk.start(without=blk.F_FLUSH | blk.F_CONFIG_WCE)
         assert disk.status_of(blk.T_OUT, 0, DATA) == blk.S_IOERR
-        mock.errors.clear()
         assert disk.start().status_of(blk.T_FLUSH) == blk.S_IOERR
 
 
@@ -218,14 +217,48 @@ def test_another_disk_is_not_taken_for_the_old_one(tmp_path, mock):
         assert nbd_mock.WRITE not in mock.commands
 
 
-def test_no_flush_succeeds_after_one_has_failed(tmp_path, mock):
-    with served(tmp_path, mock.node()) as (server, disk):
+def test_what_a_failed_flush_may_have_lost_is_written_again(tmp_path, mock):
+    with served(tmp_path, mock.node()) as (_, disk):
+        for verify in (lambda: disk.read(0, len(DATA)), lambda: disk.flush() or mock.stable[:4096]):
+            disk.write(0, bytes(len(DATA)))
+            disk.flush()
+            mock.errors[nbd_mock.FLUSH] = errno.ENOSPC
+            disk.write(0, DATA)
+            assert disk.status_of(blk.T_FLUSH) == blk.S_IOERR
+            mock.errors[nbd_mock.WRITE] = errno.ENOSPC
+            mock.content[:] = mock.stable
+            assert disk.status_of(blk.T_IN, 0, read=SECTOR) == blk.S_IOERR
+            assert disk.read(100, SECTOR) == bytes(SECTOR)
+            mock.errors.clear()
+            assert verify() == DATA
+
+
+def test_an_idle_client_flushes_and_shuns_another_image(tmp_path, mock):
+    with served(tmp_path, mock.node("reconnect-delay=60")) as (server, disk):
         disk.write(0, DATA)
+        server.wait_until(lambda: mock.stable[:len(DATA)] == DATA, "a flush")
         mock.errors[nbd_mock.FLUSH] = errno.EIO
-        assert disk.status_of(blk.T_FLUSH) == blk.S_IOERR
+        disk.write(100, DATA)
+        right, mock.stable = mock.stable, bytearray(len(mock.stable))
+        mock.crash()
         mock.errors.clear()
-        assert disk.status_of(blk.T_FLUSH) == blk.S_IOERR
-        assert server.stop() == 1
+        mock.down = False
+        read = disk.submit(blk.T_IN, 100, read=len(DATA))
+        server.wait_for_log("other data at offset 0")
+        assert not any(mock.content) and not read.done
+        mock.stable = right
+        mock.crash()
+        mock.down = False
+        assert read.result() == DATA
+
+
+def test_an_export_may_end_inside_a_sector(tmp_path):
+    with NbdMock(tmp_path / "odd", 1000) as mock, served(tmp_path, mock.node()) as (_, disk):
+        mock.content[:] = DATA[:1000]
+        assert disk.config("capacity") == 2 and disk.read(0, 1024) == DATA[:1000] + bytes(24)
+        disk.write(1, DATA[:488] + bytes(24))
+        assert disk.status_of(blk.T_OUT, 1, b"x" * SECTOR) == blk.S_IOERR
+        assert mock.content == DATA[:512] + DATA[:488]
 
 
 def test_a_server_that_talks_nonsense_fails_the_request(tmp_path, mock):

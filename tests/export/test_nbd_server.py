@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """qemu-img, nbdcopy, libnbd's Python module and raw sockets as clients."""
 
+import concurrent.futures
 import contextlib
 import errno
 import json
@@ -140,10 +141,8 @@ def test_a_bad_command_fails_alone(server, structured):
     with client(server.uri(), structured) as handle:
         assert error_of(handle.pread, 512, SIZE) == errno.EINVAL
         assert error_of(handle.pread, 512, 2**64 - 512) == errno.EINVAL
-        assert error_of(handle.pread, 100, 0) == errno.EINVAL
         assert error_of(handle.pread, 33 * MIB, 0) == errno.EINVAL
         assert error_of(handle.pwrite, b"x" * 1024, SIZE - 512) == errno.ENOSPC
-        assert error_of(handle.pwrite, b"x" * 512, 1) == errno.EINVAL
         assert error_of(handle.cache, 512, 0) == errno.EINVAL
         assert handle.pread(1024, 0) == bytes(1024)
     with client(server.uri("ro"), structured) as handle:
@@ -224,3 +223,52 @@ def test_refusals(tmp_path):
                                "--export", "nbd,id=e,node-name=n,werror=stop")
     assert "Unix" in refused(*node, "--export", "vhost-user-blk,id=e,node-name=n,"
                              "addr.type=inet,addr.host=127.0.0.1,addr.port=1")
+
+
+def test_requests_start_and_end_at_any_byte(server):
+    rng, span = random.Random(1), 8192
+    model = bytearray(span)
+    with client(server.uri()) as handle:
+        for _ in range(500):
+            at = rng.randrange(span)
+            size = rng.randint(1, min(span - at, rng.choice([100, 2000])))
+            if rng.random() < 0.7:
+                model[at:at + size] = rng.randbytes(size)
+                handle.pwrite(model[at:at + size], at)
+            else:
+                model[at:at + size] = bytes(size)
+                handle.zero(size, at)
+            at = rng.randrange(span - 700)
+            assert handle.pread(700, at) == model[at:at + 700]
+        handle.trim(1000, 100)
+        model[512:1024] = bytes(512)
+        assert handle.pread(span, 0) == model
+
+
+def test_clients_that_write_to_one_sector_keep_each_others_bytes(server):
+    def write(number):
+        with client(server.uri()) as handle:
+            for turn in range(1, 200):
+                handle.pwrite(bytes([turn]) * 64, number * 64)
+                assert handle.pread(64, number * 64) == bytes([turn]) * 64
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(8)))
+
+
+def test_the_status_of_any_bytes(server):
+    extents, handle = [], nbd.NBD()
+    handle.add_meta_context("base:allocation")
+    handle.connect_uri(server.uri())
+    handle.pwrite(b"x" * 4096, 4096)
+    handle.block_status(9000, 100, lambda _, __, entries, ___: extents.extend(entries))
+    assert extents == [3996, 3, 4096, 0, 908, 3]
+
+
+def test_a_shared_image_takes_whole_sectors_only(server):
+    server.qmp("blockdev-add", {"driver": "null-co", "node-name": "shared"})
+    server.qmp("block-export-add", {"type": "nbd", "id": "shared", "node-name": "shared",
+                                    "writable": True, "share-rw": True})
+    with client(server.uri("shared")) as handle:
+        assert handle.get_block_size(nbd.SIZE_MINIMUM) == 512
+        assert error_of(handle.pwrite, b"x", 0) == errno.EINVAL

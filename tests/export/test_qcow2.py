@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """qcow2 behind an export: kills, a full disk, bitmaps, and what must stay as it was."""
 
-import contextlib
 import json
 import os
 import random
 import struct
-import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ from lib.backup import content
 from lib.blk import SECTOR, pattern
 from lib.blk_export import BlkServer
 from lib.deployment import Deployment, deployments
+from lib.kill_run import survive_kills
 from lib.memory import KIB, MIB
 from lib.process import VIRTLANE, Process, refused, run
 from lib.qcow2 import CLUSTER, Qcow2, qemu_img
@@ -23,15 +22,10 @@ from lib.scsi import WRITE_SAME_10, cdb10
 from lib.storage import SmallFs, new_image
 
 
-def writes_done(server):
-    return sum(disk["stats"]["wr_operations"] for disk in server.qmp("query-blockstats"))
-
-
 @pytest.mark.parametrize("overlay", [False, True], ids=["empty", "overlay"])
 @pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.full)])
 def test_kills_lose_no_completed_write(tmp_path, overlay, kills):
     """The load never flushes, and most of its writes allocate."""
-    rng = random.Random(kills)
     size = kills * 8 * MIB
     options = ["-o", "cluster_size=8k"]
     if overlay:
@@ -39,20 +33,8 @@ def test_kills_lose_no_completed_write(tmp_path, overlay, kills):
             base.writelines([pattern(0, MIB)] * (size // MIB))
         options += ["-F", "raw", "-b", "base"]
     image = Qcow2(tmp_path / "disk.qcow2", *options, size=str(size))
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(BlkServer(tmp_path, image.node()))
-        load = stack.enter_context(Process(
-            "bench", "--rw", "randrw", "--overwrite", "--verify", "--reconnect", "--json",
-            "--span", size, "--warmup", 0, "--seconds", 3600, server.socket))
-        for _ in range(kills):
-            load.wait_until(lambda: writes_done(server), "the load")
-            time.sleep(rng.uniform(0, 0.02))
-            server.kill()
-            server = stack.enter_context(BlkServer(tmp_path, image.node()))
-        assert load.stop() == 0, load.stdout + load.stderr
-    result = json.loads(load.stdout)
-    assert result["verified"] and not any(result["faults"].values())
-    image.check(leaks=True)
+    survive_kills(tmp_path, image.node(), kills, "--span", size)
+    image.check()
 
 
 def write_at_once(d, rng, model, queues):

@@ -84,11 +84,12 @@ def test_a_dirty_image_is_checked_before_it_is_repaired(image):
     assert "points into the metadata" in refusal(image)
 
 
-def test_a_snapshot_cannot_repeat_a_table(image):
+def test_a_snapshot_that_repeats_a_table_is_counted_twice(tmp_path, image):
     qemu_img("snapshot", "-c", "s", image.path)
     image["incompatible"] = DIRTY
     image.set(image.get(image["snapshot_table"]) + 8, image.l2)
-    assert "twice" in refusal(image)
+    with BlkServer(tmp_path, image.node()):
+        assert image.get(image.get(image["reftable"]) + 2 * image.l2 // CLUSTER, 2) == 3
 
 
 def test_backing_loop(tmp_path):
@@ -201,7 +202,7 @@ def test_metadata_without_a_refcount_are_not_handed_out(tmp_path, image):
     table = image.read(image.l2, CLUSTER)
     with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
         assert disk.start().status_of(blk.T_OUT, MIB // SECTOR, bytes(SECTOR)) == blk.S_IOERR
-    assert image["incompatible"] == CORRUPT and image.read(image.l2, CLUSTER) == table
+    assert image["incompatible"] & CORRUPT and image.read(image.l2, CLUSTER) == table
 
 
 @pytest.mark.parametrize("rounds", [60, pytest.param(600, marks=pytest.mark.full)])

@@ -183,3 +183,10 @@ def test_a_domain_takes_its_key_from_the_command_line(tmp_path, ceph, image):
                  "-object", f"secret,id={uuid},format=base64,file={tmp_path}/key") as vm:
         Blk(virtio_pci(vm)).start().write(0, DATA)
     assert ceph.content(image).startswith(DATA)
+
+
+def test_an_image_cannot_be_removed_under_its_reader(tmp_path, ceph, image):
+    with BlkServer(tmp_path, ceph.node(image, "read-only=on"), export="writable=off"):
+        assert "watchers" in run("-c", ceph.conf, "rm", f"{POOL}/{image}", program="rbd",
+                                 status=None).stderr
+        assert image in ceph.rbd("ls", POOL)

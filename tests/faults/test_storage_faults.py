@@ -97,7 +97,7 @@ def test_a_failed_write_of_the_last_block_does_not_grow_the_file(tmp_path):
                 assert len(storage.files["image"].content) == PAGE + SECTOR
 
 
-def test_the_log_says_why_an_image_has_stopped_its_writes(tmp_path):
+def test_an_image_goes_on_after_a_failed_write_of_its_header(tmp_path):
     with FaultyStorage(0) as storage:
         path = storage.add("image", Qcow2(tmp_path / "new").path.read_bytes())
         with BlkServer(tmp_path, f"qcow2,file.driver=file,file.filename={path}",
@@ -106,6 +106,5 @@ def test_the_log_says_why_an_image_has_stopped_its_writes(tmp_path):
             storage.maybe_fail = fail_writes
             assert server.qmp.error("block_resize", {"node-name": "disk", "size": 8 * MIB})
             del storage.maybe_fail
-            server.wait_for_log("cannot update the header .* until the image is opened again")
-            assert disk.status_of(T_OUT, 0, bytes(PAGE)) == S_IOERR
+            disk.write(2048, bytes(PAGE))
             assert disk.read(0, PAGE) == pattern(0, PAGE)

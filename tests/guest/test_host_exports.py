@@ -109,6 +109,17 @@ def test_ublk(tmp_path):
 
 
 @pytest.mark.field
+def test_a_new_ublk_export_does_not_wait_for_the_users_of_the_last(tmp_path):
+    sh("modprobe", "ublk_drv")
+    new_image(tmp_path / "disk.raw", 8 * MIB)
+    with Server(tmp_path, "ublk") as server:
+        with open(server.qmp("query-block-exports")[0]["device"], "rb"):
+            server.qmp("block-export-del", id="e", mode="hard")
+            server.qmp("block-export-add", {"type": "ublk", "id": "e", "node-name": "disk"})
+            sh("cmp", server.qmp("query-block-exports")[0]["device"], tmp_path / "disk.raw")
+
+
+@pytest.mark.field
 def test_ublk_follows_a_new_size_or_says_why_not(tmp_path):
     def expect(size):
         if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 16):

@@ -15,7 +15,7 @@ import pytest
 from lib.blk import SECTOR
 from lib.faulty_storage import FaultyNbd
 from lib.fronts import FAILED, QUEUES, RETRY
-from lib.memory import KIB, MIB, PAGE
+from lib.memory import KIB, MIB
 from lib.process import VIRTLANE, run, wait_until
 from lib.qcow2 import CHECK_LEAKS, Qcow2
 from lib.qmp import QmpError
@@ -101,9 +101,8 @@ class FaultRun:
         self.tally = collections.Counter()
         self.trace = collections.deque(maxlen=12)
         # What is held is tried again for ever, so its faults must pass too.
-        storage.spares_header = lasting or front.holds
-        storage.header_size = PAGE if stack.direct else SECTOR
-        self._weathers = _WEATHERS[:-1] if storage.spares_header else _WEATHERS
+        self._weathers = _WEATHERS[:-1] if lasting or front.holds else _WEATHERS
+        storage.is_direct = stack.direct
         self._lasting = lasting
         self._must_fail_flushes = self._committing = self._finishing = False
         self._create_images(directory)
@@ -406,7 +405,8 @@ class FaultRun:
             self._recover_from_power_cut()
         elif self._event == "resize" and self._resized:
             self.model.resize(self._goal)
-        self._must_fail_flushes |= \
+        # The NBD client writes again what a failed flush may have lost.
+        self._must_fail_flushes |= not self.server and \
             ("overlay" if self.overlay else "image") in self.storage.failed_syncs
         self.qmp.events.clear()
         self._finishing = False

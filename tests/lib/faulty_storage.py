@@ -70,11 +70,17 @@ class Medium:
         self.attributes[name] = value
 
     def sync(self):
-        """As on Linux, a failure is reported once. Its pages are then clean, and may be evicted."""
+        """As on Linux, a failure is reported once. Its pages are then clean, and may be evicted.
+
+        With O_DIRECT, the storage keeps what it has no room for yet.
+        """
         dirty, self._dirty = sorted(self._dirty), set()
         try:
             self.storage.maybe_fail("sync")
-        except OSError:
+        except OSError as error:
+            if error.errno == errno.ENOSPC and self.storage.is_direct:
+                self._dirty = set(dirty)
+                raise
             self.storage.failed_syncs.add(self.name)
             self._copy(self._some(dirty), self.stable, self.content)
             raise
@@ -110,8 +116,7 @@ class FaultyStorage(Mount):
         self.rates = {}
         self.injected = collections.Counter()
         self.errors = 0
-        self.crippled = self.spares_header = False
-        self.header_size = SECTOR
+        self.crippled = self.is_direct = False
         self.failed_syncs = set()
         self._calls_to_cut = self._cut = None
         super().__init__(self._new_file, self.delay, prefix)
@@ -145,14 +150,11 @@ class FaultyStorage(Mount):
             self._calls_to_cut -= 1
             if self._calls_to_cut < 0:
                 self._cut_power()
-        # A qcow2 image stops its writes if it cannot change its header.
-        in_header = offset is not None and offset < self.header_size
-        if self._strikes("sync" if call == "sync" else "error") and \
-                not (in_header and self.spares_header):
+        if self._strikes("sync" if call == "sync" else "error"):
             code = errno.EIO if call == "read" else self.rng.choice([errno.EIO, errno.ENOSPC])
             self.injected[f"{errno.errorcode[code]} {call}"] += 1
             self.errors += 1
-            self.crippled |= call == "sync" or in_header
+            self.crippled |= call == "sync"
             raise OSError(code, os.strerror(code))
 
     # A power cut takes a copy of the files, and the process goes on with the old ones.

@@ -62,6 +62,10 @@ UNRELATED = {
     "&entry->inflight",  # orders the inflight record against a crash
     "&s->writable",  # these two only pick who reports the damage
     "&s->corrupt",
+    "&s->header_undo",  # only says whether to take the header's lock
+    "&s->header.unclean",  # the same
+    "&ring->vq->vdev->has_put_off",  # these two pick who retries a recalled request
+    "&ring->vq->vdev->draining",
     "word",  # sets a bit of a dirty bitmap, which is read after a drain
 }
 

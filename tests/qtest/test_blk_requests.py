@@ -171,3 +171,9 @@ def test_random_requests_match_the_model(tmp_path, packed, seed, batches):
         model = Model(vm.disk.start(queues=4, size=64, packed=packed), seed)
         model.run(batches)
     assert image.read_bytes() == model.content
+
+
+def test_the_flush_of_the_first_drivers(tmp_path):
+    with BlkMachine(new_image(tmp_path / "disk")) as vm:
+        assert vm.disk.start().status_of(blk.T_FLUSH | blk.T_OUT) == blk.S_OK
+        assert vm.qmp("query-blockstats")[0]["stats"]["flush_operations"] == 1

@@ -12,7 +12,7 @@ from lib.deployment import Deployment, deployments
 from lib.host_devices import grow_loop_device, loop_device
 from lib.memory import KIB, MIB, PAGE
 from lib.migration import migrate, run_state
-from lib.no_io_uring import forbid_io_uring
+from lib.failing_calls import forbid_io_uring
 from lib.process import refused
 from lib.scsi import cdb10
 from lib.storage import allocated_bytes, new_image

@@ -10,7 +10,7 @@ from lib.blk_machine import BlkMachine
 from lib.blk_model import Model
 from lib.host_devices import grow_loop_device, loop_device
 from lib.memory import MIB
-from lib.no_io_uring import forbid_io_uring
+from lib.failing_calls import forbid_io_uring
 from lib.process import refused, run
 from lib.qtest import Machine
 from lib.storage import new_image
@@ -101,7 +101,8 @@ def test_refused(image, options, words):
 def test_format_is_never_guessed(tmp_path, name):
     image = tmp_path / "disk.img"
     run("create", "-f", name, image, "4M", program="qemu-img")
-    assert f"format={name}" in refused("-accel", "qtest", "-drive", f"if=none,file={image}")
+    way_out = "format=qcow2" if name == "qcow2" else f"convert -f {name}"
+    assert way_out in refused("-accel", "qtest", "-drive", f"if=none,file={image}")
     with BlkMachine(image) as machine:
         assert machine.disk.start().read(0, SECTOR) == image.read_bytes()[:SECTOR]
 

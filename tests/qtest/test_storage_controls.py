@@ -80,15 +80,15 @@ def test_a_drive_is_limited_across_its_queues_and_can_be_stopped(tmp_path):
     with BlkMachine(new_image(tmp_path / "disk"), drive="throttling.bps-read=1") as vm:
         disk = vm.disk.start(queues=4)
         disk.read(0, 64 * KIB)
-        for command, arguments in [("stop", {}),
-                                   ("block_resize", {"device": "d0", "size": 1 << 23}),
+        for command, arguments in [("block_resize", {"device": "d0", "size": 1 << 23}),
                                    ("block_set_io_throttle", {"device": "d0", **NO_LIMITS})]:
             reads = [held_read(disk, queue) for queue in (1, 2)]
             disk.write(0, pattern(0, SECTOR), queue=3)
             disk.flush()
+            vm.qmp("stop")
+            vm.qmp("cont")
             vm.qmp(command, arguments)
             assert all(read.result() for read in reads)
-            vm.qmp("cont")
         disk.check_io()
         assert "group" not in inserted(vm.qmp)
 
@@ -118,9 +118,8 @@ def test_exports_share_a_group_and_a_ring_stop_does_not_wait(tmp_path):
             other.start().read(0, 64 * KIB)
         read = held_read(disk.start())
         disk.transport.pause()
-        assert read.result()
+        assert not read.done
         disk.transport.resume()
-        read = held_read(disk)
         server.qmp("block_set_io_throttle", NO_LIMITS, id="disk")
         assert read.result() and inserted(server.qmp, "other")["bps"] == 0
         server.qmp("block_set_io_throttle", id="disk", bps=1)

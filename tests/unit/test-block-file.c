@@ -113,6 +113,29 @@ static void test_4k_storage(const void *engine)
     spy = (struct Spy){ 0 };
 }
 
+static uint64_t bytes_moved;
+
+static void count_bytes(const SpyEvent *event)
+{
+    bytes_moved += event->iov ? event->bytes : 0;
+}
+
+/* ZFS reports its recordsize, and takes far less. */
+static void test_preferred_alignment(void)
+{
+    TestDisk *disk;
+
+    spy = (struct Spy){ .direct_align = 2 * MiB };
+    disk = open_image(&engines[1], SIZE);
+    spy = (struct Spy){ .after = count_bytes };
+    if (disk) {
+        g_assert_cmpint(test_fill(disk, 0, BLOCK, BLOCK, 1), ==, 0);
+        g_assert_cmpuint(bytes_moved, ==, BLOCK);
+        close_image(disk);
+    }
+    spy = (struct Spy){ 0 };
+}
+
 /* Holds the calls of one kind until the test lets each go. */
 static struct {
     SpyCall call;
@@ -389,9 +412,9 @@ static void test_failed_sync_stays(void)
     gate.error = ENOSPC;
     pile_up_flushes(disk, &first, later);
     let_pass(2 * TEST_THREADS);
-    g_assert_cmpint(test_finish(first), ==, -EIO);
+    g_assert_cmpint(test_finish(first), ==, -ENOSPC);
     for (unsigned i = 0; i < TEST_THREADS; i++) {
-        g_assert_cmpint(test_finish(later[i]), ==, -EIO);
+        g_assert_cmpint(test_finish(later[i]), ==, -ENOSPC);
     }
     spy.before = NULL;
     g_assert_false(block_node_flush(blk_node(disk->blk), NULL));
@@ -400,6 +423,26 @@ static void test_failed_sync_stays(void)
 }
 
 /* ---- Holes ---- */
+
+/* With O_DIRECT a lack of space loses nothing, but any other failure may have. */
+static void test_failed_direct_sync(void)
+{
+    TestDisk *disk = open_image(&engines[1], SIZE);
+    static const int errors[] = { ENOSPC, 0, EIO, 0 }, results[] = { -ENOSPC, 0, -EIO, -EIO };
+
+    if (!disk) {
+        return;
+    }
+    close_gate(SPY_SYNC);
+    let_pass(G_N_ELEMENTS(errors));
+    for (size_t i = 0; i < G_N_ELEMENTS(errors); i++) {
+        store_relaxed(&gate.error, errors[i]);
+        g_assert_cmpint(test_finish(test_start(disk, 0, BLOCK_OP_FLUSH, 0, 0, 0, NULL)), ==,
+                        results[i]);
+    }
+    spy.before = NULL;
+    g_assert_false(test_disk_try_close(disk, NULL));
+}
 
 static void test_holes(void)
 {
@@ -450,6 +493,8 @@ int main(int argc, char **argv)
     g_test_add_func("/file/stalled-neighbour", test_stalled_neighbour);
     g_test_add_func("/file/flushes-share", test_flushes_share);
     g_test_add_func("/file/failed-sync-stays", test_failed_sync_stays);
+    g_test_add_func("/file/failed-direct-sync", test_failed_direct_sync);
+    g_test_add_func("/file/preferred-alignment", test_preferred_alignment);
     g_test_add_func("/file/holes", test_holes);
     return harness_run();
 }
