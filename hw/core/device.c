@@ -152,11 +152,17 @@ static void emit_deleted(const Device *dev)
 
 static void release(Device *dev, bool announce);
 
+/* Whoever has the turn may release it while the main loop waits for that. */
+static Device *unplugging;
+
 static void unplug_work_fn(Work *work)
 {
+    unplugging = container_of(work, Device, unplug_work);
     TAKE_TURN(&machine_turn);
 
-    release(container_of(work, Device, unplug_work), true);
+    if (unplugging) {
+        release(unplugging, true);
+    }
 }
 
 static Device *device_alloc(Machine *machine, DeviceNames *names, Error **errp)
@@ -331,6 +337,9 @@ static void release(Device *dev, bool announce)
     }
     turn_end(&dev->turn);
     main_loop_cancel(&dev->unplug_work);
+    if (unplugging == dev) {
+        unplugging = NULL;
+    }
     if (announce) {
         emit_deleted(dev);
     }
