@@ -110,7 +110,7 @@ typedef struct RingStats {
     /* Reading the clock for each request would cost more than serving it, so one is timed at a
      * time. */
     const VirtQueueElement *sampled;
-    uint64_t sampled_ns;
+    uint64_t sampled_ns, latency_ns; /* when it began; how long the last one took */
     bool sample_done;
     uint64_t batches, depth_sum;
     uint64_t kicks, interrupts;
@@ -140,6 +140,8 @@ struct VirtQueueRing {
 
     unsigned elements; /* popped and not pushed */
     unsigned num_held;
+    unsigned unsignalled; /* requests that the interrupt would be for */
+    bool owes_interrupt, interrupt_waits;
     RingStats stats;
     TAILQ_HEAD(HeldList, VirtQueueElement) held;
 
@@ -151,6 +153,7 @@ struct VirtQueueRing {
     GArray *replays; /* RingReplay, the oldest last; NULL when there are no more */
 
     IOPoller poller;
+    IOTimer interrupt_timer;
     IOWatch kick_watch;
     Work kick_work, publish_work;
     sem_t drained;

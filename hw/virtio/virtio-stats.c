@@ -37,6 +37,7 @@ void ring_record_latency(RingStats *stats)
     }
     stats->latency[bucket_of(ns, LATENCY_FINE_BITS)]++;
     stats->latency_sum_ns += ns;
+    stats->latency_ns = ns;
     stats->sample_done = false;
 }
 

@@ -12,6 +12,11 @@
 #define LANE_SHARE 4096
 #define RING_MIN_SHARE 8
 #define SAMPLE_INTERVAL_NS (100 * NS_PER_US)
+#define COALESCE_MIN_DEPTH 8
+#define COALESCE_LATENCY_SHARE 8
+#define COALESCE_MIN_NS (200 * NS_PER_US)
+#define COALESCE_HEAVY_MIN_NS NS_PER_MS
+#define COALESCE_MAX_NS (4 * NS_PER_MS)
 
 static bool ring_can_pop(const VirtQueueRing *ring)
 {
@@ -158,19 +163,68 @@ void ring_wake(VirtQueueRing *ring)
     }
 }
 
+/*
+ * An interrupt costs a guest far more than a request does. So on a deep queue it waits until as
+ * many requests have ended as are left, and for a small part of their latency at most. Large
+ * requests, which are taken one in a turn, count as a batch until the last one is next.
+ */
+static bool interrupt_may_wait(VirtQueueRing *ring)
+{
+    unsigned left = ring->elements - ring->num_held;
+
+    if (ring->unsignalled >= RING_BATCH || !ring_can_pop(ring)) {
+        return false;
+    }
+    return (left >= COALESCE_MIN_DEPTH && left > ring->unsignalled) ||
+           (ring->poller.heavy && ring->layout->ready(ring, 2) == 2);
+}
+
+static void interrupt(VirtQueueRing *ring)
+{
+    ring->owes_interrupt = ring->interrupt_waits = false;
+    ring->unsignalled = 0;
+    ring->stats.interrupts++;
+    ring->vq->vdev->transport->notify(ring->vq);
+}
+
+static void interrupt_overdue(IOTimer *timer)
+{
+    interrupt(container_of(timer, VirtQueueRing, interrupt_timer));
+}
+
+static void consider_interrupt(VirtQueueRing *ring)
+{
+    IOThread *thread = ring->lane->thread;
+
+    if (!interrupt_may_wait(ring)) {
+        if (ring->interrupt_waits) {
+            iothread_timer_cancel(thread, &ring->interrupt_timer);
+        }
+        interrupt(ring);
+    } else if (!ring->interrupt_waits) {
+        uint64_t least = ring->poller.heavy ? COALESCE_HEAVY_MIN_NS : COALESCE_MIN_NS;
+
+        ring->interrupt_waits = true;
+        iothread_timer_start(thread, &ring->interrupt_timer,
+                             clock_ns() + CLAMP(ring->stats.latency_ns / COALESCE_LATENCY_SHARE,
+                                                least, COALESCE_MAX_NS));
+    }
+}
+
 void ring_publish(VirtQueueRing *ring)
 {
     if (ring->unpublished) {
-        bool wanted = ring->layout->publish(ring);
-
+        ring->owes_interrupt |=
+            ring->layout->publish(ring) ||
+            (ring->notify_on_empty && !ring->elements && !ring->layout->ready(ring, 1));
         ring->unpublished = 0;
+        ring->unsignalled *= ring->owes_interrupt;
         if (unlikely(ring->stats.sample_done)) {
             ring_record_latency(&ring->stats);
         }
-        if (wanted || (ring->notify_on_empty && !ring->elements && !ring->layout->ready(ring, 1))) {
-            ring->stats.interrupts++;
-            ring->vq->vdev->transport->notify(ring->vq);
-        }
+    }
+    if (ring->owes_interrupt) {
+        consider_interrupt(ring);
     }
     if (unlikely(ring->throttled)) {
         ring->throttled = false;
@@ -201,6 +255,7 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written)
         ring->stats.sampled = NULL;
         ring->stats.sample_done = true;
     }
+    ring->unsignalled++;
     ring->layout->push(ring, elem, written);
     element_free(ring, elem);
     publish_later(ring);
@@ -294,7 +349,8 @@ void virtqueue_publish(VirtQueue *vq)
 {
     VirtQueueRing *ring = load_acquire(&vq->ring);
 
-    if (ring && ring->unpublished) {
+    if (ring && (ring->unpublished || ring->owes_interrupt)) {
+        ring->unsignalled = RING_BATCH; /* so that the interrupt does not wait */
         ring_publish(ring);
     }
 }
@@ -328,6 +384,7 @@ VirtQueueRing *ring_new(VirtQueue *vq)
     ring->kick_watch.fn = ring_kick_watch;
     ring->kick_work.fn = ring_kick_work;
     ring->publish_work.fn = ring_publish_work;
+    ring->interrupt_timer.fn = interrupt_overdue;
     TAILQ_INIT(&ring->held);
     sem_init(&ring->drained, 0, 0);
     return ring;
