@@ -36,7 +36,7 @@ deps = [
   dependency('libseccomp', version: '>=2.5'),
   dependency('libsystemd'),
   dependency('liburing', version: '>=2.1'),
-  dependency('zlib'),
+  dependency('libdeflate'),
   libaio,
   libxml2,
   zstd,

@@ -81,6 +81,9 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
         error_append_hint(errp, "give each disk a -drive of its own, with if=none");
         return NULL;
     }
+    if (user->is_export && !user->read_only) {
+        block_expect_exports();
+    }
     blk = g_new0(BlockBackend, 1);
     blk->user = *user;
     blk->user.name = g_strdup(user->name ? user->name : "");

@@ -102,11 +102,23 @@ COLD void block_complete_last(BlockRequest *req, int ret)
     sem_post(&channel->drained);
 }
 
+/* A flush takes too long to spin for, and its thread may need the same CPU. */
+static int weight(const BlockRequest *req)
+{
+    return req->op == BLOCK_OP_FLUSH ? IOTHREAD_SPIN_MAX_IO + 1 : 1;
+}
+
+void block_begin_remote(NodeChannel *channel, BlockRequest *req)
+{
+    req->at = channel;
+    iothread_count_io(channel->thread, weight(req));
+}
+
 static void complete_posted(Work *work)
 {
     BlockRequest *req = container_of(work, BlockRequest, work);
 
-    iothread_count_io(req->at->thread, -1);
+    iothread_count_io(req->at->thread, -weight(req));
     block_complete(req, req->ret);
 }
 
@@ -212,6 +224,7 @@ static void open_on_thread(void *opaque)
     channel->fast_limit[BLOCK_OP_READ] = channel->active ? channel->size : 0;
     channel->fast_limit[BLOCK_OP_WRITE] =
         blk_read_only(blk) ? 0 : channel->fast_limit[BLOCK_OP_READ];
+    block_channel_time_settling(channel);
     while ((req = STAILQ_FIRST(&channel->parked))) {
         STAILQ_REMOVE_HEAD(&channel->parked, link);
         blk_submit(channel, req);
@@ -229,6 +242,7 @@ static void close_on_thread(void *opaque)
 
     channel->open = false;
     channel->fast_limit[BLOCK_OP_READ] = channel->fast_limit[BLOCK_OP_WRITE] = 0;
+    block_channel_time_settling(channel);
     set_pace(channel, BLOCK_PACE_HURRY);
     if (--channel->busy == 0) {
         sem_post(&channel->drained);

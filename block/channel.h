@@ -15,6 +15,14 @@ typedef struct BlockOpStats {
     uint64_t failed, invalid;
 } BlockOpStats;
 
+/* A channel's own flush. */
+typedef struct BlockSettling {
+    bool wanted, running, timer_runs;
+    uint64_t changed_ns;
+    IOTimer timer;
+    BlockRequest req;
+} BlockSettling;
+
 /* Context: its iothread, unless said. */
 struct BlockChannel {
     /* Reads and writes that end within this need no other check. 0 sends them the slow way. */
@@ -34,6 +42,7 @@ struct BlockChannel {
     STAILQ_HEAD(, BlockRequest) large; /* whose pieces have not all started */
     unsigned pieces;                   /* in flight */
     Work piece_work;
+    BlockSettling settling;
     sem_t drained;
     RateLimit errors;
     LIST_ENTRY(BlockChannel) link; /* control */
@@ -51,6 +60,15 @@ void block_channel_pace(BlockChannel *channel);
 void block_channel_open(BlockChannel *channel);
 /* Park new requests; .drained is posted once none is in flight. Context: control. */
 void block_channel_close(BlockChannel *channel);
+
+/*
+ * For a driver that keeps changes back: send a flush with BLOCK_SETTLE down @channel once that has
+ * seen no such call for a second, or else @now. -EAGAIN asks for another.
+ * Context: its iothread, as for the next.
+ */
+void block_channel_settle(BlockChannel *channel, bool now);
+/* It has been opened or closed. */
+void block_channel_time_settling(BlockChannel *channel);
 
 /* The largest cluster, so that no piece has to copy what the next will write. */
 #define BLOCK_PIECE_BYTES (2 * MiB)
@@ -86,5 +104,7 @@ static ALWAYS_INLINE void block_complete(BlockRequest *req, int ret)
     req->done(req, ret);
 }
 
-/* The same from any other thread. @req->at is the channel that it was submitted on. */
+/* Another thread takes @req, and leaves its .op as it is. Context: @channel's iothread. */
+void block_begin_remote(NodeChannel *channel, BlockRequest *req);
+/* block_complete() for such a request, from any thread. */
 void block_complete_remote(BlockRequest *req, int ret);

@@ -99,6 +99,7 @@ struct BlockNode {
     uint32_t cluster_size; /* the unit in which the image allocates, or 0 */
     uint32_t write_align;  /* a smaller write rewrites the bytes around it; 0 if none does */
     bool names_backing;    /* its header does, so what it lacks need not be zeroes to others */
+    bool lacks_writes;     /* that a killed server has completed, but had not flushed */
     bool fenced;           /* its lock keeps every other writer out */
     bool inherited_lock;   /* and has done so without a gap since the last server held it */
     struct stat found;     /* its file as it was when it was taken */
@@ -149,8 +150,8 @@ struct NodeChannel {
 /*
  * Only .size, .execute and .channel_open are required. The hooks that may wait for storage run
  * without the BQL, on a thread that has claimed the node: .open, .close, .activate, .look_again,
- * .deactivate, .read_only_changed, .resize, .open_for_writing, .change_file, .follow_header and
- * .set_backing_name. The context of the others is control, unless said.
+ * .deactivate, .read_only_changed, .resize, .open_for_writing, .change_file, .follow_header,
+ * .set_backing_name and .accept_loss. The context of the others is control, unless said.
  */
 struct BlockDriver {
     const char *name;
@@ -201,6 +202,8 @@ struct BlockDriver {
     int (*populate)(BlockNode *node, uint64_t offset, uint64_t bytes);
     /* Write this to the header; NULL for no backing file. Drained, and writable. */
     bool (*set_backing_name)(BlockNode *node, const char *name, const char *format, Error **errp);
+    /* Clear .lacks_writes for good, since the guest that made them is gone. */
+    bool (*accept_loss)(BlockNode *node, Error **errp);
     /* Whether it could store @bitmap when it gives the image up. Without it, it can store none. */
     bool (*can_store)(BlockNode *node, const BlockBitmap *bitmap, Error **errp);
     /* For protocols: get the right to write to an image that was opened read-only. Drained. */
@@ -273,6 +276,9 @@ bool block_edge_set_perm(BlockEdge *edge, BlockPerm perm, Error **errp);
 bool block_pass_perm(BlockNode *node, BlockPerm perm, Error **errp);
 uint64_t block_pass_size(const BlockNode *node);
 bool block_pass_resize(BlockNode *node, uint64_t size, Error **errp);
+
+/* Whether a completed write has to be there for the next server, even if it is not flushed. */
+bool block_writes_outlive_us(void);
 
 /* ---- Blocking I/O. Each returns 0 or -errno. Context: no iothread. ---- */
 

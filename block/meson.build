@@ -39,6 +39,7 @@ sources += files(
   'pieces.c',
   'probe.c',
   'qcow2/backing.c',
+  'qcow2/allocate.c',
   'qcow2/backing-rules.c',
   'qcow2/bitmaps.c',
   'qcow2/compressed.c',
@@ -55,6 +56,8 @@ sources += files(
   'qcow2/resize.c',
   'qcow2/scan.c',
   'qcow2/space.c',
+  'qcow2/waiting.c',
+  'qcow2/token.c',
   'qcow2/write.c',
   'query-types.c',
   'query.c',
@@ -69,6 +72,7 @@ sources += files(
   'record/marker.c',
   'record/observer.c',
   'record/offline.c',
+  'record/pages.c',
   'record/redirect.c',
   'record/renew.c',
   'record/succeed.c',
@@ -76,6 +80,7 @@ sources += files(
   'remote.c',
   'reopen.c',
   'rewire.c',
+  'settle.c',
   'state.c',
   'throttle/filter.c',
   'throttle/group.c',
@@ -88,8 +93,8 @@ if libaio.found()
   sources += files('file/linux-aio.c')
 endif
 if libnbd.found()
-  sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c',
-                   'nbd/journal.c', 'nbd/limits.c', 'nbd/thread.c', 'nbd/witness.c')
+  sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c', 'nbd/journal.c',
+                   'nbd/limits.c', 'nbd/thread.c', 'nbd/witness.c')
 endif
 if rbd
   sources += files('rbd/cluster.c', 'rbd/driver.c')

@@ -227,8 +227,7 @@ void block_workers_init(BlockWorkers *workers, unsigned max_threads,
 
 void block_workers_submit(BlockWorkers *workers, NodeChannel *channel, BlockRequest *req)
 {
-    req->at = channel;
-    iothread_count_io(channel->thread, 1);
+    block_begin_remote(channel, req);
     pthread_mutex_lock(&all.lock);
     if (STAILQ_EMPTY(&workers->queue)) {
         TAILQ_INSERT_TAIL(&all.waiting, workers, link);

@@ -60,6 +60,24 @@ static void set_has_guest(VhostUserSession *s, bool has_guest)
     s->has_guest = has_guest;
 }
 
+static bool has_used_ring(const VhostUserSession *s)
+{
+    for (unsigned i = 0; i < s->vdev->num_queues; i++) {
+        if (s->rings[i].started && !virtqueue_is_at_start(&s->vdev->vqs[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Until the next ring starts, nothing is left that only this process knows. */
+static void settle_images(const VhostUserSession *s)
+{
+    for (unsigned i = 0; i < s->vu->disks->len; i++) {
+        blk_settle(s->vu->disks->pdata[i], true);
+    }
+}
+
 /* Waiting for a lock is part of every migration. Anything else takes an operator. */
 static void report_wait(const VhostUserSession *s, Error *err)
 {
@@ -94,7 +112,8 @@ static bool take_images(VhostUserSession *s)
             g_ptr_array_add(taken, disks->pdata[i]);
         }
     }
-    s->wrong_image = !err && !s->has_guest && !guest_record_admit(s->vu->record, &err);
+    s->wrong_image =
+        !err && !s->has_guest && !guest_record_admit(s->vu->record, has_used_ring(s), &err);
     if (!err) {
         s->said_waiting = false;
         set_has_guest(s, true);
@@ -115,6 +134,7 @@ static bool take_images(VhostUserSession *s)
 
 void session_leave_images(VhostUserSession *s)
 {
+    settle_images(s);
     /* The guest of a server that exits waits for the next one. */
     if (!s->vu->export.exiting) {
         set_has_guest(s, false);
@@ -325,6 +345,8 @@ bool session_get_vring_base(VhostUserSession *s, VhostUserMsg *msg, Error **errp
     /* Also with no ring started: that is how a frontend hands over a paused guest. */
     if (session_is_logging(s)) {
         session_release_images(s, true);
+    } else if (was_started) {
+        settle_images(s);
     }
     return true;
 }

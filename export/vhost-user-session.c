@@ -11,8 +11,6 @@
 
 /* For all the rest of a message that has begun, and for room to send a reply. */
 #define SOCKET_TIMEOUT_S 3
-/* Both wrap counters start as 1. */
-#define PACKED_FIRST_BASE 0x80008000u
 
 void session_abandon(VhostUserSession *s, const char *why)
 {
@@ -60,7 +58,7 @@ static void notify_config(VirtIODevice *vdev)
 void session_update_config(VhostUserSession *s, const VirtQueue *vq)
 {
     bool *has_run = &s->rings[vq->index].has_run;
-    bool is_new = vq->base == 0 || vq->base == PACKED_FIRST_BASE;
+    bool is_new = virtqueue_is_at_start(vq);
 
     if (!s->config_told && !s->vu->no_config && !(s->config_read && (is_new || *has_run))) {
         s->config_told = true;

@@ -14,8 +14,6 @@
 #define CHECK_INTERVAL_NS (8 * NS_PER_US)
 /* Beyond this many pollers, one that finds no work is armed at once. */
 #define POLLERS_MAX 64
-/* With more than this at the storage, a wake-up's latency is hidden and spinning buys nothing. */
-#define SPIN_MAX_IO 4
 #define WINDOW_START_NS (4 * NS_PER_US)
 #define WINDOW_FACTOR 2
 
@@ -285,7 +283,7 @@ static void adapt_window(IOThread *thread, uint64_t idle_ns)
 
 static bool should_spin(const IOThread *thread)
 {
-    return thread->uring.in_flight + thread->other_io <= SPIN_MAX_IO &&
+    return thread->uring.in_flight + thread->other_io <= IOTHREAD_SPIN_MAX_IO &&
            thread->now_ns - thread->worked_ns < thread->window_ns;
 }
 

@@ -7,15 +7,31 @@
 
 #define BUFFER_ALIGN 4096
 
-void *qcow2_buffer(size_t bytes)
+static size_t buffer_size(size_t bytes)
 {
-    size_t size = ALIGN_UP(MAX(bytes, 1), BUFFER_ALIGN);
-    void *buffer = aligned_alloc(BUFFER_ALIGN, size);
+    return ALIGN_UP(MAX(bytes, 1), BUFFER_ALIGN);
+}
+
+void *qcow2_dirty_buffer(size_t bytes)
+{
+    void *buffer = aligned_alloc(BUFFER_ALIGN, buffer_size(bytes));
 
     if (!buffer) {
         g_error("out of memory"); /* as g_malloc() does */
     }
-    return memset(buffer, 0, size);
+    return buffer;
+}
+
+void *qcow2_buffer(size_t bytes)
+{
+    return memset(qcow2_dirty_buffer(bytes), 0, buffer_size(bytes));
+}
+
+int qcow2_occupy(Qcow2 *s, uint64_t offset)
+{
+    g_autofree void *zeroes = qcow2_buffer(s->cluster_size);
+
+    return block_pwrite(s->file, offset, zeroes, s->cluster_size);
 }
 
 static int access_bytes(Qcow2 *s, uint64_t offset, size_t bytes, void *buf, bool write)
@@ -79,7 +95,14 @@ int qcow2_write_table(Qcow2 *s, uint64_t offset, const uint64_t *table, uint64_t
 
 int qcow2_sync(Qcow2 *s)
 {
-    return block_run(s->file, BLOCK_OP_FLUSH, 0, 0, 0);
+    uint64_t fills = load_relaxed(&s->reserve.fills);
+    int ret = block_run(s->file, BLOCK_OP_FLUSH, 0, 0, 0);
+
+    /* A slower sync may take this back, which only costs another. */
+    if (!ret) {
+        store_relaxed(&s->reserve.stable_fills, fills);
+    }
+    return ret;
 }
 
 void qcow2_discard_clusters(Qcow2 *s, Qcow2Extent extent)

@@ -112,6 +112,8 @@ static bool parse_extension(Qcow2Header *header, uint32_t type, const char *data
             return qcow2_damaged(errp, "the backing format is too long, or given twice");
         }
         header->backing_format = g_strndup(data, length);
+    } else if (type == EXTENSION_TOKEN && length == sizeof(header->token)) {
+        memcpy(&header->token, data, length);
     } else if (type == EXTENSION_UNCLEAN) {
         header->unclean = true;
     } else if (type == EXTENSION_BITMAPS && (header->autoclear & QCOW2_AUTOCLEAR_BITMAPS)) {
@@ -385,6 +387,9 @@ static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *h
     if (header->bitmaps) {
         qcow2_append_extension(cluster, EXTENSION_BITMAPS, &bitmaps, sizeof(bitmaps));
     }
+    if (header->token.serial) {
+        qcow2_append_extension(cluster, EXTENSION_TOKEN, &header->token, sizeof(header->token));
+    }
     if (header->unclean && header->version == 2) {
         qcow2_append_extension(cluster, EXTENSION_UNCLEAN, NULL, 0);
     }
@@ -402,7 +407,8 @@ static GByteArray *rebuild(const Qcow2 *s, const char *old, const Qcow2Header *h
         }
         /* Without the names, which serve only messages, it fits one sector and cannot be torn. */
         if (type != EXTENSION_BITMAPS && type != EXTENSION_BACKING_FORMAT &&
-            type != EXTENSION_FEATURE_NAMES && type != EXTENSION_UNCLEAN) {
+            type != EXTENSION_FEATURE_NAMES && type != EXTENSION_UNCLEAN &&
+            type != EXTENSION_TOKEN) {
             qcow2_append_extension(cluster, type, old + at, length);
         }
         at += ALIGN_UP(length, EXTENSION_ALIGN);
@@ -430,21 +436,44 @@ static bool rewrite(Qcow2 *s, const Qcow2Header *header, Error **errp)
                                       "write the header", errp);
 }
 
-/* The mark is not worth a write that could be torn. */
+/* For marks, which are not worth a write that could be torn. */
+static int rewrite_sector(Qcow2 *s, const Qcow2Header *header)
+{
+    g_autoptr(Error) err = NULL;
+    g_autoptr(GByteArray) cluster = rebuild_from_file(s, header, &err);
+
+    if (!cluster || cluster->len > BLOCK_SECTOR_SIZE) {
+        return cluster ? -ENAMETOOLONG : -err->code;
+    }
+    return write_fields(s, (RawHeader *)cluster->data, 0, cluster->len);
+}
+
 static int set_unclean_extension(Qcow2 *s, bool unclean)
 {
     Qcow2Header header = s->header;
-    g_autoptr(Error) err = NULL;
+    int ret;
 
     header.unclean = unclean;
-    g_autoptr(GByteArray) cluster = rebuild_from_file(s, &header, &err);
+    ret = rewrite_sector(s, &header);
+    return ret == -ENAMETOOLONG ? 0 : ret;
+}
 
-    if (!cluster) {
-        return err->code == ENAMETOOLONG ? 0 : -err->code;
+int qcow2_header_set_token(Qcow2 *s, Qcow2Token token)
+{
+    QCOW2_GUARD(&s->header_lock);
+    Qcow2Header header = s->header;
+    g_autoptr(Error) err = NULL;
+    int ret;
+
+    header.token = token;
+    header.autoclear =
+        (header.autoclear & ~QCOW2_AUTOCLEAR_TOKEN) | (token.serial ? QCOW2_AUTOCLEAR_TOKEN : 0);
+    ret = token.serial ? rewrite_sector(s, &header) : rewrite(s, &header, &err) ? 0 : -err->code;
+    if (!ret) {
+        s->header.token = token;
+        s->header.autoclear = header.autoclear;
     }
-    return cluster->len > BLOCK_SECTOR_SIZE
-               ? 0
-               : write_fields(s, (RawHeader *)cluster->data, 0, cluster->len);
+    return ret;
 }
 
 int qcow2_header_set_unclean(Qcow2 *s, bool unclean)
@@ -502,7 +531,8 @@ bool qcow2_set_backing_name(BlockNode *node, const char *name, const char *forma
     if (!load_relaxed(&s->writable)) {
         return error_setg(errp, "'%s' takes no writes", block_node_filename(node));
     }
-    if (!write_backing_name(s, name, format, errp)) {
+    if (!qcow2_succeeded(qcow2_flush(s), "flush it", errp) ||
+        !write_backing_name(s, name, format, errp)) {
         error_prepend(errp, "'%s': ", block_node_filename(node));
         return false;
     }

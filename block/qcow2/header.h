@@ -23,6 +23,7 @@
 #define EXTENSION_FEATURE_NAMES 0x6803f857
 /* Our own, with no data. Version 2 has no dirty bit, and other programs leave this as it is. */
 #define EXTENSION_UNCLEAN 0x766c7563
+#define EXTENSION_TOKEN 0x766c746b /* our own too: a Qcow2Token */
 #define EXTENSION_ALIGN 8
 
 #define KNOWN_INCOMPAT                                                                             \

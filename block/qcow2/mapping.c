@@ -1,8 +1,9 @@
 /*
  * From guest offsets to the file: the L1 table, and the cache of L2 entries.
  *
- * The cache is indexed by guest offset and holds nothing that the file lacks. Readers take no
- * lock: a sequence count tells them when a slot has changed under them.
+ * The cache is indexed by guest offset, and holds nothing that both the file and the log of waiting
+ * entries lack. Readers take no lock: a sequence count tells them when a slot has changed under
+ * them.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -160,25 +161,33 @@ static void check_slice(Qcow2 *s, uint64_t first, Slice *slice)
     }
 }
 
+/* The stripe is held. */
+static bool is_cached(const Qcow2 *s, uint64_t cluster)
+{
+    return s->cache.slots[slot_index(s, cluster)].tag == slot_tag(s, cluster);
+}
+
 /* The stripe is held, and @cluster has a table. */
 static int load_slice(Qcow2 *s, uint64_t cluster)
 {
-    uint64_t table;
+    uint64_t table, head;
     Slice slice;
     int ret;
 
-    if (s->cache.slots[slot_index(s, cluster)].tag == slot_tag(s, cluster)) {
+    if (is_cached(s, cluster)) {
         return 0;
     }
     /* A table that was copied meanwhile may have been freed and used again. */
     do {
         table = l1_entry(s, cluster);
+        head = qcow2_log_head(s);
         ret = block_pread(s->file, slice_offset(s, table, cluster), &slice, slice_bytes(s));
-    } while (table != l1_entry(s, cluster));
+        swap_bytes(s, &slice, &slice);
+    } while (table != l1_entry(s, cluster) ||
+             (!ret && !qcow2_log_apply(s, cluster, slice.words, head)));
     if (ret) {
         return ret;
     }
-    swap_bytes(s, &slice, &slice);
     check_slice(s, cluster - index_in_slice(s, cluster), &slice);
     publish(s, cluster, &slice, 0, BIT(s->cache.entry_bits));
     return 0;
@@ -284,6 +293,18 @@ int qcow2_entries_get(Qcow2 *s, uint64_t cluster, unsigned count, Qcow2Entry *en
     return ret;
 }
 
+unsigned qcow2_count_vacant(const Qcow2 *s, uint64_t cluster, unsigned count)
+{
+    unsigned vacant = 0;
+    Qcow2Entry entry;
+
+    while ((l1_entry(s, cluster) & QCOW2_COPIED) && vacant < count &&
+           peek(s, cluster + vacant, &entry) && !entry.word) {
+        vacant++;
+    }
+    return vacant;
+}
+
 /* ---- Changes ---- */
 
 /* The data's refcounts stay: they count the L1 tables that lead to it, not the L2 tables. */
@@ -296,6 +317,20 @@ static int copy_table(Qcow2 *s, uint64_t from, uint64_t to)
     return ret ? ret : qcow2_sync(s);
 }
 
+/* Spares each slice of a new table its read. Nobody looks for them before the table is linked. */
+static void cache_empty_table(Qcow2 *s, uint64_t index)
+{
+    static const Slice empty;
+
+    for (uint64_t cluster = index << s->l2_bits;
+         cluster < MIN((index + 1) << s->l2_bits, qcow2_clusters(s, s->size));
+         cluster += BIT(s->cache.entry_bits)) {
+        QCOW2_GUARD(stripe(s, cluster));
+
+        publish(s, cluster, &empty, 0, BIT(s->cache.entry_bits));
+    }
+}
+
 static int replace_table(Qcow2 *s, uint64_t index)
 {
     uint64_t old = s->l1[index], offset;
@@ -306,8 +341,9 @@ static int replace_table(Qcow2 *s, uint64_t index)
         return ret;
     }
     offset = table.first << s->cluster_bits;
-    /* A cluster from the reserve is an empty table already. */
-    ret = old ? copy_table(s, old, offset) : 0;
+    /* A cluster from the reserve reads as an empty table already, so that needs no sync. */
+    ret = old ? copy_table(s, old, offset) : qcow2_occupy(s, offset);
+    ret = ret || old || qcow2_reserve_is_stable(s) ? ret : qcow2_sync(s);
     if (ret) {
         qcow2_release(s, table);
         return ret;
@@ -317,6 +353,9 @@ static int replace_table(Qcow2 *s, uint64_t index)
     ret = qcow2_patch_word(s, s->header.l1_offset + index * sizeof(old), offset | QCOW2_COPIED);
     if (ret) {
         return ret;
+    }
+    if (!old) {
+        cache_empty_table(s, index);
     }
     store_release(&s->l1[index], offset | QCOW2_COPIED);
     qcow2_release(s, qcow2_extent(s, old, old ? s->cluster_size : 0));
@@ -337,23 +376,57 @@ int qcow2_own_table(Qcow2 *s, uint64_t cluster)
     return ret;
 }
 
-int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries)
+static void encode_entries(const Qcow2 *s, Slice *slice, uint64_t cluster, unsigned count,
+                           const Qcow2Entry *entries)
+{
+    for (unsigned i = 0; i < count; i++) {
+        qcow2_entry_encode(s, slice->words, index_in_slice(s, cluster) + i, entries[i]);
+    }
+}
+
+static int write_slice(Qcow2 *s, uint64_t cluster, const Slice *slice)
+{
+    Slice raw;
+
+    swap_bytes(s, &raw, slice);
+    return block_pwrite(s->file, slice_offset(s, l1_entry(s, cluster), cluster), &raw,
+                        slice_bytes(s));
+}
+
+/* The stripe is held, and the slice is cached. */
+static int set_waiting(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                       bool needs_sync)
+{
+    uint64_t first = index_in_slice(s, cluster);
+    int ret = qcow2_log_append(s, cluster, count, entries, slot_words(s, cluster), needs_sync);
+    Slice slice;
+
+    if (!ret) {
+        encode_entries(s, &slice, cluster, count, entries);
+        publish(s, cluster, &slice, first, first + count);
+    }
+    return ret;
+}
+
+/* Returns what qcow2_log_append() does if they can neither wait nor go to the file. */
+static int set_entries(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                       bool needs_sync)
 {
     QCOW2_GUARD(stripe(s, cluster));
     uint64_t first = index_in_slice(s, cluster);
     int ret = load_slice(s, cluster);
-    Slice slice, raw;
+    Slice slice;
 
     if (ret || !load_relaxed(&s->writable)) {
         return ret ? ret : -EIO;
     }
-    memcpy(&slice, slot_words(s, cluster), slice_bytes(s));
-    for (unsigned i = 0; i < count; i++) {
-        qcow2_entry_encode(s, slice.words, first + i, entries[i]);
+    ret = set_waiting(s, cluster, count, entries, needs_sync);
+    if (ret != -EAGAIN || needs_sync) {
+        return ret;
     }
-    swap_bytes(s, &raw, &slice);
-    ret =
-        block_pwrite(s->file, slice_offset(s, l1_entry(s, cluster), cluster), &raw, slice_bytes(s));
+    memcpy(&slice, slot_words(s, cluster), slice_bytes(s));
+    encode_entries(s, &slice, cluster, count, entries);
+    ret = write_slice(s, cluster, &slice);
     if (ret) {
         /* Only the file knows how much of it has arrived. */
         store_release(&s->cache.slots[slot_index(s, cluster)].tag, 0);
@@ -361,4 +434,52 @@ int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Ent
         publish(s, cluster, &slice, first, first + count);
     }
     return ret;
+}
+
+int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                      bool needs_sync)
+{
+    for (;;) {
+        int ret = set_entries(s, cluster, count, entries, needs_sync);
+
+        if (ret == -EAGAIN && needs_sync) {
+            needs_sync = false;
+            ret = qcow2_sync(s);
+        } else if (ret == -ENOBUFS) {
+            ret = qcow2_write_out(s);
+        } else {
+            return ret;
+        }
+        if (ret) {
+            return ret;
+        }
+    }
+}
+
+int qcow2_entries_try_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                          bool needs_sync)
+{
+    bool done;
+
+    if (pthread_mutex_trylock(stripe(s, cluster))) {
+        return -EBUSY;
+    }
+    done = is_cached(s, cluster) && load_relaxed(&s->writable) &&
+           !set_waiting(s, cluster, count, entries, needs_sync);
+    pthread_mutex_unlock(stripe(s, cluster));
+    return done ? 0 : -EAGAIN;
+}
+
+/* Without the stripe while it writes: a load that meets the write mends it from the log. */
+int qcow2_slice_write(Qcow2 *s, uint64_t cluster, uint64_t end)
+{
+    Slice slice;
+    int ret;
+
+    pthread_mutex_lock(stripe(s, cluster));
+    ret = load_slice(s, cluster);
+    memcpy(&slice, slot_words(s, cluster), slice_bytes(s));
+    qcow2_log_undo(s, cluster, slice.words, end);
+    pthread_mutex_unlock(stripe(s, cluster));
+    return ret ?: load_relaxed(&s->writable) ? write_slice(s, cluster, &slice) : -EIO;
 }

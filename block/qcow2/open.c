@@ -117,6 +117,7 @@ static bool read_header(Qcow2 *s, bool again, Error **errp)
 static void unload(Qcow2 *s)
 {
     store_relaxed(&s->writable, false);
+    qcow2_waiting_drop(s);
     qcow2_mapping_free(s);
     qcow2_refcounts_free(s);
     qcow2_bitmaps_free(s);
@@ -169,7 +170,7 @@ static bool same_time(struct timespec one, struct timespec other)
 
 static bool start_writing(Qcow2 *s, Error **errp)
 {
-    uint64_t unknown = s->header.autoclear & ~(s->header.bitmaps ? QCOW2_AUTOCLEAR_BITMAPS : 0);
+    uint64_t unknown;
     int ret = 0;
 
     if (!qcow2_bitmaps_check(s, errp)) {
@@ -178,11 +179,17 @@ static bool start_writing(Qcow2 *s, Error **errp)
     s->has_written = true;
     s->found_mtime = file_mtime(block_descriptor(s->file));
     s->found_file_size = block_node_size(s->file);
-    if (s->header.unclean && !s->may_leak && !qcow2_rebuild_refcounts(s, errp)) {
+    if (!qcow2_waiting_recover(s, errp)) {
         return false;
     }
+    /* That includes the bit of a token whose record is not here, before anything is freed. */
+    unknown = s->header.autoclear & ~(s->header.bitmaps ? QCOW2_AUTOCLEAR_BITMAPS : 0) &
+              ~(s->waiting.has_token ? QCOW2_AUTOCLEAR_TOKEN : 0);
     if (unknown) {
         ret = qcow2_header_set_features(s, 0, unknown);
+    }
+    if (!ret && s->header.unclean && !s->may_leak && !qcow2_rebuild_refcounts(s, errp)) {
+        return false;
     }
     ret = ret ? ret : complete_last_cluster(s);
     /* A process that was killed may have left the counts that we build on unsynced. */
@@ -275,6 +282,10 @@ static bool stop_writing(Qcow2 *s, Error **errp)
     }
     restores =
         !same_time(s->found_mtime, s->opened_mtime) && same_time(s->opened_mtime, file_mtime(fd));
+    if (s->waiting.count && !qcow2_succeeded(qcow2_flush(s), "flush it", errp)) {
+        return false;
+    }
+    qcow2_waiting_end(s);
     tidy_up(s);
     store_relaxed(&s->writable, false);
     if (!qcow2_succeeded(qcow2_sync(s), "flush it", errp)) {
@@ -347,8 +358,9 @@ static bool qcow2_deactivate(BlockNode *node, Error **errp)
 static void init_state(Qcow2 *s, BlockNode *node)
 {
     pthread_mutex_t *const locks[] = {
-        &s->reclaim_lock,  &s->l1_lock,       &s->alloc_lock,    &s->header_lock,
-        &s->metadata_lock, &s->released_lock, &s->channels_lock,
+        &s->reclaim_lock,       &s->l1_lock,          &s->alloc_lock,    &s->header_lock,
+        &s->metadata_lock,      &s->released_lock,    &s->channels_lock, &s->waiting.token_lock,
+        &s->waiting.write_lock, &s->waiting.log_lock,
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(locks); i++) {
@@ -357,11 +369,9 @@ static void init_state(Qcow2 *s, BlockNode *node)
     for (unsigned i = 0; i < QCOW2_STRIPES; i++) {
         pthread_mutex_init(&s->stripes[i], NULL);
     }
-    for (unsigned i = 0; i < QCOW2_INFLATED_SLOTS; i++) {
-        pthread_mutex_init(&s->inflated[i].lock, NULL);
-    }
+    qcow2_inflaters_init(s);
     range_lock_init(&s->ranges);
-    block_workers_init(&s->workers, MAX_WORKERS, qcow2_execute);
+    block_workers_init(&s->workers, MAX_WORKERS, qcow2_work);
     s->node = node;
     s->file = block_file_child(node);
     s->metadata = g_hash_table_new(NULL, NULL);
@@ -375,6 +385,7 @@ static void qcow2_close(BlockNode *node)
     Qcow2 *s = node->state;
 
     unload(s);
+    qcow2_waiting_destroy(s);
     qcow2_header_free(&s->header);
     g_hash_table_unref(s->metadata);
     g_array_unref(s->snapshots);
@@ -389,8 +400,11 @@ static bool qcow2_open(BlockNode *node, Error **errp)
     bool ok;
 
     init_state(s, node);
-    ok = read_header(s, false, errp) && qcow2_open_backing(s, errp) &&
-         (!node->active || load(s, errp));
+    ok = read_header(s, false, errp) && qcow2_open_backing(s, errp);
+    if (ok) {
+        qcow2_waiting_init(s);
+        ok = !node->active || load(s, errp);
+    }
     if (!ok) {
         name_image(s, errp);
         qcow2_close(node);
@@ -461,6 +475,7 @@ const BlockDriver block_driver_qcow2 = {
     .layer_status = qcow2_layer_status,
     .populate = qcow2_populate,
     .set_backing_name = qcow2_set_backing_name,
+    .accept_loss = qcow2_accept_loss,
     .can_store = qcow2_can_store,
     .channel_open = qcow2_channel_open,
     .channel_close = qcow2_channel_close,

@@ -5,13 +5,14 @@
  * workers, with blocking calls, and so does everything here that names no other context. Functions
  * that return int return 0 or -errno.
  *
- * Locks are taken in this order: guest ranges, l1, reclaim, allocation, a stripe of the L2 cache.
- * The others are leaves.
+ * Locks are taken in this order: guest ranges, token, l1, reclaim, write-out, allocation, a stripe
+ * of the L2 cache. The others are leaves.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
 
+#include "block/record.h"
 #include "block/workers.h"
 #include "util/range-lock.h"
 
@@ -22,6 +23,7 @@
 #define QCOW2_INCOMPAT_EXTENDED_L2 BIT(4)
 #define QCOW2_COMPAT_LAZY_REFCOUNTS BIT(0)
 #define QCOW2_AUTOCLEAR_BITMAPS BIT(0)
+#define QCOW2_AUTOCLEAR_TOKEN BIT(63) /* our own: no other writer has come since the token */
 
 /* In L1, L2 and bitmap table entries. */
 #define QCOW2_OFFSET_MASK UINT64_C(0x00fffffffffffe00)
@@ -44,12 +46,18 @@
 #define QCOW2_SLICE_BYTES 4096
 #define QCOW2_SLICE_WORDS (QCOW2_SLICE_BYTES / sizeof(uint64_t))
 #define QCOW2_STRIPES 64
-#define QCOW2_INFLATED_SLOTS 8
+#define QCOW2_INFLATED_SLOTS 32
 
 typedef enum Qcow2Compression {
     QCOW2_ZLIB,
     QCOW2_ZSTD,
 } Qcow2Compression;
+
+/* Says that L2 entries may be waiting, and where. It is of one host, and in its byte order. */
+typedef struct Qcow2Token {
+    RecordPagesId record;
+    uint64_t serial; /* 0 if there is no token */
+} Qcow2Token;
 
 /* The header, in host byte order. */
 typedef struct Qcow2Header {
@@ -61,6 +69,7 @@ typedef struct Qcow2Header {
     Qcow2Compression compression;
     char *backing_name, *backing_format; /* NULL if absent */
     bool unclean;                        /* the dirty bit, or what stands for it in version 2 */
+    Qcow2Token token;
     uint32_t bitmaps;
     uint64_t bitmap_directory_offset, bitmap_directory_bytes;
 } Qcow2Header;
@@ -87,7 +96,7 @@ typedef struct Qcow2Slot {
     uint64_t tag;      /* the number of the guest's slice, plus one */
 } Qcow2Slot;
 
-/* Direct-mapped and write-through. */
+/* Direct-mapped. It has what the file has, with the waiting entries on top. */
 typedef struct Qcow2Cache {
     Qcow2Slot *slots;
     uint64_t *words;
@@ -106,11 +115,37 @@ typedef struct Qcow2Refcounts {
     uint64_t cursor; /* no cluster below this is free */
 } Qcow2Refcounts;
 
-/* Clusters that are counted, read as zeroes, and are so on stable storage. */
+/* Clusters that are counted, and read as zeroes. */
 typedef struct Qcow2Reserve {
     GArray *extents;
     uint64_t goal, filled_ns;
+    uint64_t fills, stable_fills; /* all, and those that a sync has covered; for any thread */
 } Qcow2Reserve;
+
+#define QCOW2_MAX_WAITING 16384
+
+typedef struct Qcow2Change {
+    uint64_t cluster;
+    Qcow2Entry entry, old;
+    uint64_t needs_sync; /* before it may be in the file */
+} Qcow2Change;
+
+/* The entries that the file lacks, oldest first. An export's is in its record, as version 1. */
+typedef struct Qcow2Log {
+    uint64_t serial;     /* of its token; 0 once their data may have been lost */
+    uint64_t head, tail; /* free-running; for any thread */
+    Qcow2Change changes[QCOW2_MAX_WAITING];
+} Qcow2Log;
+
+typedef struct Qcow2Waiting {
+    bool allowed; /* for any thread; changes under the log's lock, and never with entries waiting */
+    Qcow2Log *log;
+    RecordPages *record; /* that has the log, or NULL */
+    bool refused;        /* there is no way to keep a token, or a record */
+    bool has_token;      /* the header's is ours */
+    uint64_t count;      /* of the log's entries; for any thread */
+    pthread_mutex_t token_lock, write_lock, log_lock;
+} Qcow2Waiting;
 
 typedef struct Qcow2Inflated {
     pthread_mutex_t lock;
@@ -151,6 +186,7 @@ typedef struct Qcow2 {
     Qcow2Cache cache;
     Qcow2Refcounts refcounts;
     Qcow2Reserve reserve;
+    Qcow2Waiting waiting;
     GHashTable *metadata; /* the clusters that must never hold guest data */
     GArray *snapshots;    /* the Qcow2Table of each one's L1 */
     Qcow2Bitmaps *bitmaps;
@@ -159,8 +195,9 @@ typedef struct Qcow2 {
 
     /* References that L2 tables have given up, but that the refcounts still include. */
     GArray *released;
-    uint64_t released_clusters; /* for any thread */
-    uint64_t reclaims;          /* how often clusters have been freed; the same */
+    uint64_t released_clusters;  /* for any thread */
+    uint64_t reclaims;           /* how often clusters have been freed; the same */
+    unsigned changes_at_workers; /* from channels; the same */
     unsigned epoch;
     LIST_HEAD(, Qcow2Channel) channels;
 
@@ -168,7 +205,7 @@ typedef struct Qcow2 {
     pthread_mutex_t reclaim_lock, l1_lock, alloc_lock, stripes[QCOW2_STRIPES];
     pthread_mutex_t header_lock, metadata_lock, released_lock, channels_lock;
     Qcow2Inflated inflated[QCOW2_INFLATED_SLOTS];
-    BlockWorkers workers;
+    BlockWorkers workers, inflaters;
 } Qcow2;
 
 typedef pthread_mutex_t *Qcow2Guard;
@@ -211,6 +248,10 @@ static inline void qcow2_extents_append(GArray *list, Qcow2Extent extent)
 
 /* Zeroed, fit for O_DIRECT, and a whole number of sectors. Free it with g_free(). */
 void *qcow2_buffer(size_t bytes);
+/* Write an empty table. On a full disk, changes that wait for a hole would hold up all others. */
+int qcow2_occupy(Qcow2 *s, uint64_t offset);
+/* The same, not zeroed. */
+void *qcow2_dirty_buffer(size_t bytes);
 /* These two take any offset and length. Patches of one sector must not run at the same time. */
 int qcow2_read_bytes(Qcow2 *s, uint64_t offset, void *buf, size_t bytes);
 int qcow2_patch(Qcow2 *s, uint64_t offset, const void *buf, size_t bytes);
@@ -238,6 +279,8 @@ void qcow2_header_free(Qcow2Header *header);
  */
 int qcow2_header_settle(Qcow2 *s);
 int qcow2_header_set_unclean(Qcow2 *s, bool unclean);
+/* -ENAMETOOLONG if that could not be atomic. */
+int qcow2_header_set_token(Qcow2 *s, Qcow2Token token);
 int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_autoclear);
 int qcow2_header_set_size(Qcow2 *s, uint64_t size);
 int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries);
@@ -293,8 +336,48 @@ uint64_t qcow2_slice_left(const Qcow2 *s, uint64_t cluster);
 int qcow2_entries_get(Qcow2 *s, uint64_t cluster, unsigned count, Qcow2Entry *entries);
 /* Make sure that @cluster has an L2 table that no snapshot shares. */
 int qcow2_own_table(Qcow2 *s, uint64_t cluster);
-/* Within one slice of an owned table. They are in the file before anybody can use them. */
-int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries);
+/*
+ * Within one slice of an owned table. They wait if that is allowed, and are otherwise in the file
+ * before anybody can use them. If it @needs_sync, they get there only after what has been written.
+ */
+int qcow2_entries_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                      bool needs_sync);
+/* The same if they can wait. -EBUSY: try again soon; else -EAGAIN. Context: any thread. */
+int qcow2_entries_try_set(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                          bool needs_sync);
+/* How many of @count clusters of one slice are cached as having no cluster. Context: any thread. */
+unsigned qcow2_count_vacant(const Qcow2 *s, uint64_t cluster, unsigned count);
+/* Write the slice of @cluster as it was before the log's entry @end. */
+int qcow2_slice_write(Qcow2 *s, uint64_t cluster, uint64_t end);
+
+/* ---- waiting.c. The callers of the first three hold the stripe. ---- */
+
+/* Adds all of @count changes, or none: -ENOBUFS if the log is full, -EAGAIN if none may wait. */
+int qcow2_log_append(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
+                     const uint64_t *words, bool needs_sync);
+/* Put them on @words, the file's slice of @cluster. False if some have left since the log's @head.
+ */
+bool qcow2_log_apply(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t head);
+/* Take those from @end on back out. */
+void qcow2_log_undo(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t end);
+uint64_t qcow2_log_head(Qcow2 *s);
+/* Bring the entries that wait into the file. They need a sync after that. */
+int qcow2_write_out(Qcow2 *s);
+
+/* ---- token.c ---- */
+
+/* The driver's open() and close(). */
+void qcow2_waiting_init(Qcow2 *s);
+void qcow2_waiting_destroy(Qcow2 *s);
+/* Let entries wait from now on, if that can be done. */
+void qcow2_waiting_begin(Qcow2 *s);
+/* And no longer, if none does. The file has been synced. */
+void qcow2_waiting_end(Qcow2 *s);
+/* Forget those that could not be written; a record keeps them. */
+void qcow2_waiting_drop(Qcow2 *s);
+/* Write those of a killed server, or else say that the node lacks writes. */
+bool qcow2_waiting_recover(Qcow2 *s, Error **errp);
+bool qcow2_accept_loss(BlockNode *node, Error **errp);
 
 /* ---- entry.c. Context: any thread. ---- */
 
@@ -331,13 +414,22 @@ int qcow2_refcounts_commit(Qcow2 *s);
 
 /* Before the tables change in a way that a crash could leak clusters from. */
 int qcow2_begin_change(Qcow2 *s);
-/* Up to @limit clusters from the reserve, at least one. They may be linked at once. */
+/* Up to @limit clusters from the reserve, at least one. */
 int qcow2_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
+/* The same if that takes no wait. Context: any thread, as for the next. */
+bool qcow2_try_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent);
+
+/* Whether all that were handed out so far may be linked with no sync before. */
+static inline bool qcow2_reserve_is_stable(const Qcow2 *s)
+{
+    return load_relaxed(&s->reserve.stable_fills) == load_relaxed(&s->reserve.fills);
+}
+
 /* The same for a table of @bytes in one piece. No request is in flight. */
 int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset);
 /* Drop a reference to @extent, once that is safe. The file no longer has the link. */
 void qcow2_release(Qcow2 *s, Qcow2Extent extent);
-/* Sync, and drop the references that were released before. */
+/* Write what waits, sync, and drop the references that were released before. */
 int qcow2_flush(Qcow2 *s);
 /* Whether so much is released that it should not wait for the guest's next flush. */
 bool qcow2_flush_is_due(const Qcow2 *s);
@@ -392,6 +484,7 @@ int qcow2_discard(Qcow2 *s, uint64_t offset, uint64_t bytes);
 
 /* Copy @bytes at the guest's @offset out of the compressed cluster @word. */
 int qcow2_read_compressed(Qcow2 *s, uint64_t word, uint64_t offset, uint64_t bytes, Qcow2Data data);
+void qcow2_inflaters_init(Qcow2 *s);
 void qcow2_inflated_free(Qcow2 *s);
 
 /* ---- request.c ---- */
@@ -404,13 +497,32 @@ struct Qcow2Channel {
     LIST_ENTRY(Qcow2Channel) link;
 };
 
+/* A request's scratch space on an iothread. */
+typedef struct Qcow2Progress {
+    unsigned pending; /* its parts, plus one while they are being submitted */
+    unsigned parity;
+    int ret;
+    bool needs_worker;
+} Qcow2Progress;
+
+/* A part of @req has ended with @ret. After -EAGAIN a worker does all of @req. Context: iothread.
+ */
+void qcow2_part_done(BlockRequest *req, int ret);
 int qcow2_execute(BlockNode *node, BlockRequest *req);
+/* The same for a worker. */
+int qcow2_work(BlockNode *node, BlockRequest *req);
 int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes);
 /* Context: control. */
 bool qcow2_channel_open(NodeChannel *base, Error **errp);
 void qcow2_channel_close(NodeChannel *base);
 /* Wait for every request on an iothread that read the mapping before this call. */
 void qcow2_wait_for_users(Qcow2 *s);
+
+/* ---- allocate.c and compressed.c. Context: iothread. ---- */
+
+/* Start a part of @req on @run, which is at its byte @skip. Returns its length, or 0. */
+uint64_t qcow2_submit_allocating(Qcow2 *s, BlockRequest *req, size_t skip, const Qcow2Run *run);
+uint64_t qcow2_submit_compressed(Qcow2 *s, BlockRequest *req, size_t skip, const Qcow2Run *run);
 
 /* ---- backing.c. Context: the driver's open(). ---- */
 

@@ -263,6 +263,9 @@ static int add_block(Qcow2 *s, uint64_t cluster)
 
     ret = ret ? ret : find_free(s, 1, &block);
     ret = ret ? ret : prepare(s, block);
+    if (!ret && (ret = qcow2_occupy(s, block.first << s->cluster_bits))) {
+        refs->cursor = block.first;
+    }
     if (ret) {
         return ret;
     }

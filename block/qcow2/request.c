@@ -8,14 +8,6 @@
 #define PIECE_SEGMENTS 32
 #define USERS_POLL_US 100
 
-/* A request's scratch space on an iothread. */
-typedef struct Progress {
-    unsigned pending; /* its pieces, plus one while they are being submitted */
-    unsigned parity;
-    int ret;
-    bool needs_worker;
-} Progress;
-
 /* The part of a request that one run covers. One that is the whole request has no .iov. */
 typedef struct Piece {
     BlockRequest req;
@@ -68,13 +60,24 @@ static int dispatch_locked(Qcow2 *s, BlockRequest *req, bool writes)
     return ret;
 }
 
+static int settle(Qcow2 *s)
+{
+    bool comes_early = load_relaxed(&s->changes_at_workers);
+    int ret = qcow2_flush(s);
+
+    if (!ret) {
+        qcow2_waiting_end(s);
+    }
+    return ret ?: comes_early ? -EAGAIN : 0;
+}
+
 int qcow2_execute(BlockNode *node, BlockRequest *req)
 {
     Qcow2 *s = node->state;
     int ret;
 
     if (req->op == BLOCK_OP_FLUSH) {
-        return qcow2_flush(s);
+        return req->flags & BLOCK_SETTLE ? settle(s) : qcow2_flush(s);
     }
     if (!s->l1) {
         return -EPERM; /* inactive */
@@ -104,6 +107,23 @@ int qcow2_execute(BlockNode *node, BlockRequest *req)
     return !ret && ((req->flags & BLOCK_FUA) || qcow2_flush_is_due(s)) ? qcow2_flush(s) : ret;
 }
 
+/* Only a request from a channel lets entries wait, since that will see them written. */
+int qcow2_work(BlockNode *node, BlockRequest *req)
+{
+    Qcow2 *s = node->state;
+    Qcow2Run run;
+    int ret;
+
+    if (req->op == BLOCK_OP_WRITE && !(req->flags & BLOCK_FUA) && load_relaxed(&s->writable) &&
+        !load_relaxed(&s->waiting.allowed) && !qcow2_map(s, req->offset, req->bytes, true, &run) &&
+        !run.in_place) {
+        qcow2_waiting_begin(s);
+    }
+    ret = qcow2_execute(node, req);
+    atomic_add(&s->changes_at_workers, -block_op_changes(req->op));
+    return ret;
+}
+
 int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes)
 {
     Qcow2 *s = node->state;
@@ -125,9 +145,18 @@ int qcow2_populate(BlockNode *node, uint64_t offset, uint64_t bytes)
 
 /* ---- On an iothread ---- */
 
+static void submit_to_workers(Qcow2 *s, NodeChannel *base, BlockRequest *req)
+{
+    if (block_op_changes(req->op)) {
+        atomic_add(&s->changes_at_workers, 1);
+        block_channel_settle(block_request_origin(req), false);
+    }
+    block_workers_submit(&s->workers, base, req);
+}
+
 static void put_progress(BlockRequest *req)
 {
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    Qcow2Progress *progress = BLOCK_SCRATCH(req, Qcow2Progress);
     unsigned *users = &qcow2_channel(req->at)->users[progress->parity];
     Qcow2 *s = req->at->node->state;
 
@@ -137,10 +166,22 @@ static void put_progress(BlockRequest *req)
     store_release(users, *users - 1); /* pairs with has_users() */
     if (unlikely(progress->needs_worker && !progress->ret)) {
         /* It starts over; doing the first pieces twice does no harm. */
-        block_workers_submit(&s->workers, req->at, req);
+        submit_to_workers(s, req->at, req);
     } else {
         block_complete(req, progress->ret);
     }
+}
+
+void qcow2_part_done(BlockRequest *req, int ret)
+{
+    Qcow2Progress *progress = BLOCK_SCRATCH(req, Qcow2Progress);
+
+    if (ret == -EAGAIN) {
+        progress->needs_worker = true;
+    } else if (ret) {
+        progress->ret = ret;
+    }
+    put_progress(req);
 }
 
 static void piece_done(BlockRequest *child, int ret)
@@ -150,7 +191,7 @@ static void piece_done(BlockRequest *child, int ret)
     Qcow2Channel *channel = qcow2_channel(req->at);
 
     if (unlikely(ret)) {
-        BLOCK_SCRATCH(req, Progress)->ret = ret;
+        BLOCK_SCRATCH(req, Qcow2Progress)->ret = ret;
     }
     block_pool_put(child->iov == req->iov ? &channel->whole : &channel->pieces, piece);
     put_progress(req);
@@ -193,7 +234,7 @@ static uint64_t submit_piece(BlockRequest *req, size_t skip, uint64_t bytes, Nod
     piece->req.flags = req->flags;
     piece->req.offset = offset;
     piece->req.done = piece_done;
-    BLOCK_SCRATCH(req, Progress)->pending++;
+    BLOCK_SCRATCH(req, Qcow2Progress)->pending++;
     block_submit_child(target, &piece->req, req);
     return bytes;
 }
@@ -204,9 +245,16 @@ static uint64_t submit_run(Qcow2 *s, BlockRequest *req, size_t skip)
     uint64_t offset = req->offset + skip, backed;
     Qcow2Run run;
 
-    if (qcow2_map(s, offset, req->bytes - skip, false, &run) < 0 ||
-        (req->op == BLOCK_OP_WRITE && !run.in_place) || run.kind == QCOW2_KIND_COMPRESSED) {
+    if (qcow2_map(s, offset, req->bytes - skip, false, &run) < 0) {
         return 0;
+    }
+    /* The entry that has been found may be waiting, and a stable write needs it stable too. */
+    if (req->op == BLOCK_OP_WRITE &&
+        unlikely(!run.in_place || ((req->flags & BLOCK_FUA) && load_relaxed(&s->waiting.count)))) {
+        return qcow2_submit_allocating(s, req, skip, &run);
+    }
+    if (unlikely(run.kind == QCOW2_KIND_COMPRESSED)) {
+        return qcow2_submit_compressed(s, req, skip, &run);
     }
     if (likely(run.kind == QCOW2_KIND_DATA)) {
         return submit_piece(req, skip, run.bytes, req->at->file, run.host);
@@ -234,25 +282,31 @@ static bool may_stay(const Qcow2 *s, const BlockRequest *req)
 static void qcow2_submit(NodeChannel *base, BlockRequest *req)
 {
     Qcow2 *s = base->node->state;
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    Qcow2Progress *progress = BLOCK_SCRATCH(req, Qcow2Progress);
 
-    /* Every completed write has its metadata in the file already. */
-    if (req->op == BLOCK_OP_FLUSH && !load_relaxed(&s->released_clusters)) {
-        base->file->submit(base->file, req);
-        return;
+    if (unlikely(req->op == BLOCK_OP_FLUSH) && !load_relaxed(&s->released_clusters)) {
+        if (!(req->flags & BLOCK_SETTLE) && !load_relaxed(&s->waiting.count)) {
+            base->file->submit(base->file, req);
+            return;
+        }
+        if (!load_relaxed(&s->waiting.allowed) && !load_relaxed(&s->changes_at_workers) &&
+            (req->flags & BLOCK_SETTLE)) {
+            block_complete(req, 0);
+            return;
+        }
     }
     if (unlikely(!may_stay(s, req))) {
-        block_workers_submit(&s->workers, base, req);
+        submit_to_workers(s, base, req);
         return;
     }
     req->at = base;
-    *progress = (Progress){ .pending = 1, .parity = load_relaxed(&s->epoch) % 2 };
+    *progress = (Qcow2Progress){ .pending = 1, .parity = load_relaxed(&s->epoch) % 2 };
     /* The count before the mapping is read; pairs with the swap in qcow2_wait_for_users(). */
     atomic_add(&qcow2_channel(base)->users[progress->parity], 1);
     for (size_t skip = 0; skip < req->bytes && !progress->needs_worker;) {
         uint64_t served = submit_run(s, req, skip);
 
-        progress->needs_worker = !served;
+        progress->needs_worker |= !served;
         skip += served;
     }
     put_progress(req);

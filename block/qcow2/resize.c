@@ -45,7 +45,7 @@ static int hide_old_content(Qcow2 *s, uint64_t size)
         }
         offset += run.bytes;
     }
-    return ret ? ret : qcow2_sync(s);
+    return ret ? ret : qcow2_flush(s);
 }
 
 static int grow(Qcow2 *s, uint64_t size)

@@ -1,11 +1,12 @@
 /*
  * Hands out the file's clusters, and takes them back.
  *
- * Clusters are counted, zeroed and synced ahead, many at a time, so that a write can link one
- * without a sync: if the link survives a power loss and the data do not, the guest reads zeroes,
- * as it did before. Freeing goes the other way: unlink, sync, wait for the requests that saw the
- * link, and only then lower the count. A crash leaks what was under way in either direction, so
- * the image is marked as unclean meanwhile, and the next writer counts its references anew.
+ * Clusters are counted and zeroed ahead, many at a time. Once a sync has covered that, a write can
+ * link one without another: if the link survives a power loss and the data do not, the guest reads
+ * zeroes, as it did before. Freeing goes the other way: unlink, sync, wait for the requests that
+ * saw the link, and only then lower the count. A crash leaks what was under way in either
+ * direction, so the image is marked as unclean meanwhile, and the next writer counts its references
+ * anew.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -95,7 +96,8 @@ static int refill(Qcow2 *s, bool *is_full)
         ret = gather(s, 1);
     }
     *is_full = ret == -ENOSPC;
-    ret = ret ? ret : qcow2_refcounts_commit(s);
+    ret = ret ?: s->refcounts.unwritten_to ? qcow2_refcounts_commit(s) : qcow2_refcounts_write(s);
+    counter_add(&s->reserve.fills, 1);
     if (ret) {
         release_reserve(s);
         s->reserve.goal = 0;
@@ -104,27 +106,45 @@ static int refill(Qcow2 *s, bool *is_full)
     return ret;
 }
 
-static int take_from_reserve(Qcow2 *s, uint64_t limit, Qcow2Extent *extent, bool *is_full)
+static void take_head(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
 {
-    QCOW2_GUARD(&s->alloc_lock);
-    GArray *extents = s->reserve.extents;
-    Qcow2Extent *head;
-    int ret = qcow2_begin_change(s);
+    Qcow2Extent *head = &g_array_index(s->reserve.extents, Qcow2Extent, 0);
 
-    if (!ret && !extents->len) {
-        ret = refill(s, is_full);
-    }
-    if (ret) {
-        return ret;
-    }
-    head = &g_array_index(extents, Qcow2Extent, 0);
     *extent = (Qcow2Extent){ head->first, MIN(head->count, limit) };
     head->first += extent->count;
     head->count -= extent->count;
     if (!head->count) {
-        g_array_remove_index(extents, 0);
+        g_array_remove_index(s->reserve.extents, 0);
     }
-    return 0;
+}
+
+static int take_from_reserve(Qcow2 *s, uint64_t limit, Qcow2Extent *extent, bool *is_full)
+{
+    QCOW2_GUARD(&s->alloc_lock);
+    int ret = qcow2_begin_change(s);
+
+    if (!ret && !s->reserve.extents->len) {
+        ret = refill(s, is_full);
+    }
+    if (!ret) {
+        take_head(s, limit, extent);
+    }
+    return ret;
+}
+
+bool qcow2_try_allocate(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
+{
+    bool ok;
+
+    if (pthread_mutex_trylock(&s->alloc_lock)) {
+        return false;
+    }
+    ok = s->reserve.extents->len;
+    if (ok) {
+        take_head(s, limit, extent);
+    }
+    pthread_mutex_unlock(&s->alloc_lock);
+    return ok;
 }
 
 static int reclaim(Qcow2 *s);
@@ -257,7 +277,7 @@ static int drop_references(Qcow2 *s, GArray *list)
 static int reclaim(Qcow2 *s)
 {
     g_autoptr(GArray) list = take_released(s);
-    int ret = qcow2_sync(s);
+    int ret = qcow2_write_out(s) ?: qcow2_sync(s);
 
     for (unsigned i = 0; ret && i < list->len; i++) {
         qcow2_release(s, g_array_index(list, Qcow2Extent, i));
@@ -276,7 +296,7 @@ int qcow2_flush(Qcow2 *s)
     int ret;
 
     if (!load_relaxed(&s->released_clusters) || pthread_mutex_trylock(&s->reclaim_lock)) {
-        return qcow2_sync(s);
+        return qcow2_write_out(s) ?: qcow2_sync(s);
     }
     ret = reclaim(s);
     pthread_mutex_unlock(&s->reclaim_lock);

@@ -1,9 +1,9 @@
 /*
  * Writes, zeroes and discards that may change the mapping, with blocking calls.
  *
- * An L2 entry is written last, so that it never leads to anything but the old content or the new.
- * Unless the old content is zeroes, which is what a cluster from the reserve holds, that takes a
- * sync between the data and the entry. Workers that sync at the same time share one.
+ * An L2 entry is set last, so that it never leads to anything but the old content or the new.
+ * Unless the old content is zeroes, which is what a cluster from the reserve holds, it needs a sync
+ * between the data and its own way to the file.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -80,7 +80,8 @@ static uint64_t subcluster_mask(const Qcow2 *s, uint64_t cluster, uint64_t start
 }
 
 /* Point the guest's bytes @start to @end at the clusters of @p. */
-static int link_clusters(Qcow2 *s, const Placement *p, uint64_t start, uint64_t end)
+static int link_clusters(Qcow2 *s, const Placement *p, uint64_t start, uint64_t end,
+                         bool needs_sync)
 {
     Qcow2Entry entries[MAX_ENTRIES];
 
@@ -90,19 +91,16 @@ static int link_clusters(Qcow2 *s, const Placement *p, uint64_t start, uint64_t 
         entries[i].word = (p->host + i * s->cluster_size) | QCOW2_COPIED;
         entries[i].bitmap = (p->old[i].bitmap | mask) & ~(mask << QCOW2_SUBCLUSTERS);
     }
-    return qcow2_entries_set(s, p->cluster, p->count, entries);
+    return qcow2_entries_set(s, p->cluster, p->count, entries, needs_sync);
 }
 
 /* Copy on write, in units of @granule. Sets the range that then has data. */
 static int copy_on_write(Qcow2 *s, const Placement *p, uint64_t granule, uint64_t *start,
                          uint64_t *end)
 {
-    int ret;
-
     *start = ALIGN_DOWN(p->offset, granule);
     *end = ALIGN_UP(p->offset + p->bytes, granule);
-    ret = write_padded(s, p, *start, *end);
-    return ret ? ret : qcow2_sync(s);
+    return write_padded(s, p, *start, *end);
 }
 
 /*
@@ -123,7 +121,7 @@ static int fill_own_clusters(Qcow2 *s, Placement *p, unsigned limit)
     p->bytes = MIN(p->bytes, first + p->count * s->cluster_size - p->offset);
     ret =
         copy_on_write(s, p, s->cluster_size / (s->extended ? QCOW2_SUBCLUSTERS : 1), &start, &end);
-    return ret ? ret : link_clusters(s, p, start, end);
+    return ret ? ret : link_clusters(s, p, start, end, true);
 }
 
 /* Old data in the image itself has to move as a whole. A backing file's can stay where it is. */
@@ -164,7 +162,7 @@ static int fill_new_clusters(Qcow2 *s, Placement *p)
         return ret;
     }
     /* After a failure either entry may be in the file, so both keep their references. */
-    ret = link_clusters(s, p, start, end);
+    ret = link_clusters(s, p, start, end, !zero || !qcow2_reserve_is_stable(s));
     for (unsigned i = 0; i < p->count && !ret; i++) {
         qcow2_release(s, qcow2_entry_extent(s, p->old[i]));
     }
@@ -282,7 +280,7 @@ static int unmap_some(Qcow2 *s, uint64_t offset, uint64_t *bytes)
         store_relaxed(&s->may_leak, true);
     }
     ret = qcow2_own_table(s, cluster);
-    ret = ret ? ret : qcow2_entries_set(s, cluster, count, entries);
+    ret = ret ? ret : qcow2_entries_set(s, cluster, count, entries, false);
     if (!ret) {
         release_entries(s, old, entries, count);
     }

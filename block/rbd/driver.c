@@ -97,12 +97,10 @@ static void rbd_node_submit(NodeChannel *channel, BlockRequest *req)
 {
     int ret;
 
-    req->at = channel;
+    block_begin_remote(channel, req);
     ret = start(channel->node, req, submitted_done);
-    if (ret == STARTED) {
-        iothread_count_io(channel->thread, 1);
-    } else {
-        block_complete(req, ret);
+    if (ret != STARTED) {
+        block_complete_remote(req, ret);
     }
 }
 

@@ -173,12 +173,28 @@ static const BlockNode *find_stranger(json_t *files, const BlockNode *top)
     return NULL;
 }
 
+static bool check_no_loss(BlockNode *node, bool resumes, Error **errp)
+{
+    if (node->lacks_writes && resumes) {
+        error_setg(
+            errp,
+            "'%s' may lack writes that the running guest has seen completed: its last server "
+            "was killed, and the record of those writes is not here or no longer holds",
+            block_node_filename(node));
+        error_append_hint(errp, "end the guest's process and start it anew, as after a power "
+                                "failure; all that it had flushed is there");
+        return false;
+    }
+    return !node->lacks_writes || node->driver->accept_loss(node, errp);
+}
+
 /* Appends the files that @blk has to @now. */
-static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *files, json_t *now,
-                       Error **errp)
+static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *files, bool resumes,
+                       json_t *now, Error **errp)
 {
     BLOCK_SCOPE();
-    const BlockNode *top = blk_claim(blk), *stranger = find_stranger(files, top);
+    BlockNode *top = blk_claim(blk);
+    const BlockNode *stranger = find_stranger(files, top);
     g_autofree char *quoted = g_shell_quote(record->path);
 
     if (stranger) {
@@ -191,7 +207,7 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
         return false;
     }
     json_array_append_new(now, add_chain(json_object(), top));
-    return true;
+    return check_no_loss(block_skip_filters(top), resumes || files, errp);
 }
 
 /* ---- A guest's comings and goings ---- */
@@ -239,13 +255,14 @@ bool guest_record_greet(GuestRecord *record, pid_t pid, const char *announcement
     return renew_disks(record, errp);
 }
 
-bool guest_record_admit(GuestRecord *record, Error **errp)
+bool guest_record_admit(GuestRecord *record, bool resumes, Error **errp)
 {
     g_autoptr(json_t) content = load_in_turn(record), now = json_array();
     json_t *then = has_guest(record, content) ? json_object_get(content, "disks") : NULL;
 
     for (unsigned i = 0; i < record->disks->len; i++) {
-        if (!check_disk(record, record->disks->pdata[i], json_array_get(then, i), now, errp)) {
+        if (!check_disk(record, record->disks->pdata[i], json_array_get(then, i), resumes, now,
+                        errp)) {
             return false;
         }
     }
@@ -293,7 +310,7 @@ GuestRecord *guest_record_of_device(const char *name, BlockBackend *blk, bool re
         guest_record_part(record, true);
     }
     /* Only an active image has been led to its successor. */
-    if (blk_is_active(blk) && !guest_record_admit(record, errp)) {
+    if (blk_is_active(blk) && !guest_record_admit(record, resumes, errp)) {
         g_clear_pointer(&record, guest_record_close);
     }
     return record;

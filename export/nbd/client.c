@@ -318,6 +318,9 @@ void nbd_client_remove(NbdClient *client)
         error_report("%s: dropping an NBD client: %s", export->export.conf.id, client->fault);
     }
     export->clients = g_list_remove(export->clients, client);
+    if (!export->clients) {
+        blk_settle(export->blk, false);
+    }
     close(client->sock);
     sem_destroy(&client->gone);
     g_free(client->input);

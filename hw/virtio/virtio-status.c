@@ -227,6 +227,11 @@ void virtio_config_write(VirtIODevice *vdev, uint64_t offset, const void *buf, u
     }
 }
 
+bool virtqueue_is_at_start(const VirtQueue *vq)
+{
+    return vq->base == 0 || vq->base == PACKED_FIRST_BASE;
+}
+
 void virtio_queue_enable(VirtQueue *vq)
 {
     VirtIODevice *vdev = vq->vdev;

@@ -37,6 +37,7 @@ enum {
     BLOCK_ROUGH = 1 << 3,       /* status: an allocated run may take in the holes after it */
     BLOCK_SERIALISING = 1 << 4, /* write and write-zeroes: wait for the reads that began before */
     BLOCK_WANT_DEPTH = 1 << 5,  /* status: answer with block_status_depth() instead */
+    BLOCK_SETTLE = 1 << 6,      /* flush: the disk is idle, or has much to write */
 };
 
 #define BLOCK_DEPTH_SHIFT 16
@@ -163,6 +164,8 @@ bool blk_take_image(BlockBackend *blk, Error **errp);
 bool blk_release_image(BlockBackend *blk, bool handover, Error **errp);
 /* Whether a guest runs on the disk, and would wait for another server if this one died. */
 void blk_set_has_guest(BlockBackend *blk, bool has_guest);
+/* Do now what the drivers have left for an idle moment. Errors are left to the next flush. */
+void blk_settle(BlockBackend *blk, bool wait);
 /* Forget the I/O status, before held requests are retried. */
 void blk_clear_error(BlockBackend *blk);
 

@@ -69,6 +69,8 @@ bool block_set_all_active(bool active, Error **errp);
 bool block_read_sizes(Error **errp);
 /* Whether a node has the file @fd open, or any process has a lock on it. Context: no iothread. */
 bool block_file_is_in_use(int fd);
+/* From now on a guest may go on after this process is killed, as an export's does. */
+void block_expect_exports(void);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
 

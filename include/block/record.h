@@ -40,6 +40,28 @@ BlockNode *record_add_node(json_t *opts, Error **errp);
 bool record_settle_raw_file(const char *path, bool writable, const char *option, Error **errp);
 bool record_settle_raw_node(BlockNode *node, const char *option, Error **errp);
 
+/* ---- For a driver: what a running guest's next server needs. Context: no iothread. ---- */
+
+typedef struct RecordPages RecordPages;
+
+typedef struct RecordPagesId {
+    uint64_t words[2];
+} RecordPagesId;
+
+const char *record_pages_directory(void);
+/* @size bytes of zeroes. NULL after a warning. */
+RecordPages *record_pages_new(size_t size);
+/* They stay on the host for as long as they are needed. */
+void record_pages_free(RecordPages *pages);
+void *record_pages_data(const RecordPages *pages);
+RecordPagesId record_pages_id(const RecordPages *pages);
+/* From now on they belong to the image of @node. False if the next server could not find them. */
+bool record_pages_need(RecordPages *pages, const BlockNode *node);
+void record_pages_spare(RecordPages *pages);
+/* An untrusted copy of those that an earlier server on this boot needed for that image, or NULL. */
+void *record_pages_recover(const RecordPagesId *id, const BlockNode *node, size_t size);
+void record_pages_discard(const RecordPagesId *id);
+
 /* ---- For an export: which files its guest was given ---- */
 
 typedef struct GuestRecord GuestRecord;
@@ -55,8 +77,9 @@ void guest_record_close(GuestRecord *record);
  * have their names now. It then needs a new file at @announcement, if that is not NULL.
  */
 bool guest_record_greet(GuestRecord *record, pid_t pid, const char *announcement, Error **errp);
-/* The disks are active, and about to be served to it. Fails if it has had other files. */
-bool guest_record_admit(GuestRecord *record, Error **errp);
+/* The disks are active, and about to be served to it. Fails if it has had other files, or if it
+ * has run before and they lack writes. Its rings may show that it @resumes. */
+bool guest_record_admit(GuestRecord *record, bool resumes, Error **errp);
 /* After that has failed: see whether the names lead to the right files by now. */
 void guest_record_look_again(GuestRecord *record);
 /* Unless a guest or a job is on the claimed @blk, give it the files that a new guest would get. */

@@ -139,6 +139,9 @@ void iothread_reserve_rings(bool for_later_files);
  */
 struct io_uring_sqe *iothread_get_sqe(IOThread *thread, UringOp *op);
 
+/* With more than this at the storage, a wake-up's latency is hidden and spinning buys nothing. */
+#define IOTHREAD_SPIN_MAX_IO 4
+
 /*
  * Engines other than io_uring count the operations that storage is working on, because the
  * thread does not spin for completions when there are many.

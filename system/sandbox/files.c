@@ -78,6 +78,7 @@ static void allow_system(SandboxNeeds needs, bool writes_markers)
     if (needs & NEED_MANAGE) {
         g_mkdir_with_parents(record_directory(), RECORD_DIRECTORY_MODE);
     }
+    files_allow(record_pages_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
     files_allow(record_marker_directory(), writes_markers ? FILES_MANAGE : FILES_READ, NULL);
     files_allow(record_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
 

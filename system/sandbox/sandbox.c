@@ -237,6 +237,10 @@ bool sandbox_begin(const Setup *setup, Error **errp)
         record_set_directory(options->state);
     }
     record_directory(); /* is chosen once, and for the user who starts the process */
+    if (!setup->machine) {
+        block_expect_exports(); /* so that images get their records while files can be made */
+        g_mkdir_with_parents(record_pages_directory(), RECORD_DIRECTORY_MODE);
+    }
     sandbox.setup = setup;
     block_confine_backing_files(options->dirs.list.items, options->dirs.list.count);
     sandbox.needs = setup_needs(setup, to_read);

@@ -147,6 +147,9 @@ int virtqueue_kick_fd(VirtQueue *vq);
 /* Replace the kick eventfd with @fd, which the queue then owns. -1: none. 0 or -errno. */
 int virtqueue_set_kick_fd(VirtQueue *vq, int fd);
 
+/* Whether its base is that of a ring that has never been used. */
+bool virtqueue_is_at_start(const VirtQueue *vq);
+
 /* The bytes of one queue's record in a vhost-user inflight region. */
 size_t virtqueue_inflight_size(bool packed, unsigned size);
 
