@@ -94,7 +94,7 @@ if libaio.found()
 endif
 if libnbd.found()
   sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c', 'nbd/journal.c',
-                   'nbd/limits.c', 'nbd/thread.c', 'nbd/witness.c')
+                   'nbd/limits.c', 'nbd/stand-in.c', 'nbd/thread.c', 'nbd/witness.c')
 endif
 if rbd
   sources += files('rbd/cluster.c', 'rbd/driver.c')

@@ -5,6 +5,9 @@
  * that goes away may lose the writes that it has not flushed, so the thread keeps those in a
  * journal, and writes them again when it has reconnected, or when a flush has failed.
  *
+ * While that thread has nothing to do, an iothread may stand in for it, which saves a request two
+ * changes of thread. "The thread" then means the stand-in.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
@@ -66,6 +69,7 @@ typedef TAILQ_HEAD(NbdCommands, NbdCommand) NbdCommands;
 /* Context: the node's thread. */
 typedef struct NbdJournal {
     NbdCommands entries; /* in the order of their completion */
+    NbdCommands spare;   /* flushed writes, whose buffers save the next ones their page faults */
     uint64_t bytes, serial;
     bool flushing;     /* a flush of its own is under way */
     bool flushed_once; /* until then, an earlier process may have left writes unflushed */
@@ -101,6 +105,7 @@ typedef struct NbdClient {
     NbdFacts facts;
     pthread_t thread;
     int wake_fd;
+    int events_fd; /* an epoll set of .wake_fd and the connections, for a stand-in */
 
     unsigned tenure; /* counts up; odd while nobody else may write. For any thread. */
 
@@ -112,7 +117,8 @@ typedef struct NbdClient {
     STAILQ_HEAD(, BlockRequest) incoming;
     bool stopping;
 
-    /* The thread's own. */
+    /* Of the rest. The node's thread has it unless it is idle; iothreads only try it. */
+    pthread_mutex_t duty;
     struct nbd_handle *handles[NBD_MAX_CONNECTIONS];
     unsigned connections, turn;
     NbdCommands waiting, sent;
@@ -123,6 +129,13 @@ typedef struct NbdClient {
     int logged_code; /* of the last failure to reconnect */
     RateLimit log;
 } NbdClient;
+
+typedef struct NbdChannel {
+    NodeChannel base;
+    bool stands_in;
+    IOWatch watch;
+    IOTimer relief;
+} NbdChannel;
 
 /* ---- driver.c ---- */
 
@@ -139,6 +152,8 @@ void nbd_client_disconnect(NbdClient *s);
 /* Sets .error if the export has no room for it. */
 NbdCommand *nbd_command_new(BlockRequest *req, uint64_t end);
 void nbd_command_free(NbdCommand *cmd);
+/* Copy a write's data into @data, which it then owns. */
+void nbd_command_fill(NbdCommand *cmd, void *data);
 /* Sets .answered and .error, at once or when libnbd has the reply. */
 void nbd_command_send(NbdCommand *cmd, struct nbd_handle *handle, bool fua);
 /* Copy the answer into the request. */
@@ -165,6 +180,9 @@ void nbd_journal_add(NbdJournal *journal, NbdCommand *cmd);
 void nbd_journal_doubt(NbdJournal *journal, int error);
 /* Forget the entries up to @serial. */
 void nbd_journal_drop(NbdJournal *journal, uint64_t serial);
+/* Give @cmd a buffer, if it is a write and there is one. */
+void nbd_journal_lend(NbdJournal *journal, NbdCommand *cmd);
+void nbd_journal_free_spare(NbdJournal *journal);
 bool nbd_journal_wants_flush(const NbdJournal *journal);
 bool nbd_journal_is_full(const NbdJournal *journal);
 bool nbd_journal_overlaps(const NbdJournal *journal, const NbdCommand *cmd);
@@ -184,10 +202,20 @@ bool nbd_witnesses_check(NbdClient *s, Error **errp);
 /* Context: control. */
 bool nbd_client_start(NbdClient *s, Error **errp);
 void nbd_client_stop(NbdClient *s);
-/* @req is within the server's limits. Context: @channel's iothread. */
-void nbd_client_submit(NbdClient *s, NodeChannel *channel, BlockRequest *req);
+/* Queue @req, which is within the server's limits. Context: any thread. */
+void nbd_client_enqueue(NbdClient *s, BlockRequest *req);
 /* The same, but waits, and uses all of @req. Context: no iothread. */
 int nbd_client_execute(NbdClient *s, BlockRequest *req);
+
+/* Context: a stand-in. These never wait, and say whether it can go on as one. */
+bool nbd_client_send(NbdClient *s, BlockRequest *req);
+bool nbd_client_receive(NbdClient *s);
+
+/* ---- stand-in.c ---- */
+
+/* @req is within the server's limits. Context: @channel's iothread. */
+void nbd_channel_submit(NodeChannel *channel, BlockRequest *req);
+void nbd_channel_close(NodeChannel *channel);
 
 /* ---- limits.c ---- */
 

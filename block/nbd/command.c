@@ -39,17 +39,23 @@ void nbd_command_free(NbdCommand *cmd)
     g_free(cmd);
 }
 
+void nbd_command_fill(NbdCommand *cmd, void *data)
+{
+    cmd->data = data;
+    cmd->owns_data = true;
+    iov_to_buf(cmd->req->iov, cmd->req->niov, 0, data, cmd->bytes);
+}
+
 /* libnbd takes no vectors, and the journal needs a copy of a write. */
 static void *buffer(NbdCommand *cmd)
 {
     const BlockRequest *req = cmd->req;
 
-    if (!cmd->data) {
-        cmd->owns_data |= cmd->op == BLOCK_OP_WRITE || req->niov != 1;
+    if (!cmd->data && cmd->op == BLOCK_OP_WRITE) {
+        nbd_command_fill(cmd, g_malloc(cmd->bytes));
+    } else if (!cmd->data) {
+        cmd->owns_data |= req->niov != 1;
         cmd->data = cmd->owns_data ? g_malloc(cmd->bytes) : req->iov->iov_base;
-        if (cmd->op == BLOCK_OP_WRITE) {
-            iov_to_buf(req->iov, req->niov, 0, cmd->data, cmd->bytes);
-        }
     }
     return cmd->data;
 }

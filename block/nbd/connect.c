@@ -5,6 +5,9 @@
  */
 #include "block/nbd/client.h"
 
+#include <sys/socket.h>
+
+#define UNIX_SEND_BYTES (2 * MiB)
 #define HANDSHAKE_NS (10 * NS_PER_S)
 /* A server at its limit of clients leaves further ones waiting. */
 #define FURTHER_HANDSHAKE_NS NS_PER_S
@@ -34,6 +37,10 @@ static bool shake_hands(NbdClient *s, struct nbd_handle *handle, Error **errp)
     sock = socket_address_connect(&s->server, NULL, errp);
     if (sock < 0) {
         return false;
+    }
+    /* Unlike TCP's, this buffer does not grow by itself, and a small one costs many wake-ups. */
+    if (s->server.type == SOCKET_ADDRESS_UNIX) {
+        setsockopt(sock, SOL_SOCKET, SO_SNDBUF, &(int){ UNIX_SEND_BYTES }, sizeof(int));
     }
     if (!s->identity) {
         g_auto(SocketAddress) resolved = { 0 };

@@ -138,7 +138,7 @@ static void nbd_node_submit(NodeChannel *channel, BlockRequest *req)
     NbdClient *s = channel->node->state;
 
     if (nbd_request_fits(s, req) && req->offset + req->bytes <= s->facts.size) {
-        nbd_client_submit(s, channel, req);
+        nbd_channel_submit(channel, req);
     } else {
         block_workers_submit(&s->workers, channel, req);
     }
@@ -169,7 +169,7 @@ static const BlockDriver block_driver_nbd = {
     .name = "nbd",
     .props = nbd_props,
     .state_size = sizeof(NbdClient),
-    .channel_size = sizeof(NodeChannel),
+    .channel_size = sizeof(NbdChannel),
     .check = nbd_node_check,
     .open = nbd_node_open,
     .close = nbd_node_close,
@@ -178,6 +178,7 @@ static const BlockDriver block_driver_nbd = {
     .resize = nbd_node_resize,
     .execute = nbd_request_execute,
     .channel_open = nbd_node_channel_open,
+    .channel_close = nbd_channel_close,
     .filename = nbd_node_filename,
     .identity = nbd_node_identity,
 };

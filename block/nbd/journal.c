@@ -32,8 +32,34 @@ void nbd_journal_drop(NbdJournal *journal, uint64_t serial)
         next = TAILQ_NEXT(cmd, link);
         TAILQ_REMOVE(&journal->entries, cmd, link);
         journal->bytes -= nbd_command_cost(cmd);
-        nbd_command_free(cmd);
+        TAILQ_INSERT_HEAD(&journal->spare, cmd, link);
     }
+}
+
+/* Those that do not fit go, until they make up for it. So the two lists together stay in bounds. */
+void nbd_journal_lend(NbdJournal *journal, NbdCommand *cmd)
+{
+    NbdCommand *spare = TAILQ_FIRST(&journal->spare), *next;
+
+    for (uint64_t freed = 0; spare && nbd_command_changes(cmd) && freed < nbd_command_cost(cmd);
+         spare = next) {
+        next = TAILQ_NEXT(spare, link);
+        TAILQ_REMOVE(&journal->spare, spare, link);
+        freed += nbd_command_cost(spare);
+        if (cmd->op == BLOCK_OP_WRITE && spare->op == cmd->op && spare->bytes == cmd->bytes) {
+            nbd_command_fill(cmd, g_steal_pointer(&spare->data));
+        }
+        nbd_command_free(spare);
+    }
+}
+
+void nbd_journal_free_spare(NbdJournal *journal)
+{
+    for (NbdCommand *spare = TAILQ_FIRST(&journal->spare), *next; spare; spare = next) {
+        next = TAILQ_NEXT(spare, link);
+        nbd_command_free(spare);
+    }
+    TAILQ_INIT(&journal->spare);
 }
 
 bool nbd_journal_wants_flush(const NbdJournal *journal)

@@ -6,9 +6,12 @@
 #include "block/nbd/client.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #define MAX_SENT_BYTES (16 * MiB)
+#define STAND_IN_BYTES (4 * IOTHREAD_TURN_BYTES)
+#define STAND_IN_ROUNDS 256
 #define FIRST_RETRY_NS (50 * NS_PER_MS)
 #define RETRY_NS (250 * NS_PER_MS)
 
@@ -105,6 +108,9 @@ static void send_command(NbdClient *s, NbdCommand *cmd)
                !s->facts.flush && !s->node->no_flush;
 
     nbd_witnesses_sending(s, cmd);
+    if (!cmd->data) {
+        nbd_journal_lend(&s->journal, cmd);
+    }
     cmd->serial = s->journal.serial;
     cmd->sent_ns = s->request_timeout_s ? clock_ns() : 0;
     s->sent_bytes += nbd_command_cost(cmd);
@@ -207,11 +213,12 @@ static int patience_ms(const NbdClient *s)
     return ms_until(oldest->sent_ns + s->request_timeout_s * NS_PER_S);
 }
 
-/* And until the journal is to be flushed. */
+/* And until the journal is to be flushed, or to give up its spare buffers. */
 static int sleep_ms(const NbdClient *s)
 {
     int patience = patience_ms(s);
-    int idle = s->journal.bytes && !s->journal.flushing ? ms_until(s->journal.flush_ns) : -1;
+    bool holds = s->journal.bytes || !TAILQ_EMPTY(&s->journal.spare);
+    int idle = holds && !s->journal.flushing ? ms_until(s->journal.flush_ns) : -1;
 
     return (int)MIN((unsigned)patience, (unsigned)idle);
 }
@@ -292,6 +299,17 @@ static bool flush_is_idle(const NbdClient *s)
     return !needs_flushes(s) || (s->journal.flushed_once && !s->journal.bytes && !s->journal.error);
 }
 
+static void take_request(NbdClient *s, BlockRequest *req)
+{
+    NbdCommand *cmd = nbd_command_new(req, s->facts.end);
+
+    if (cmd->error || (cmd->op == BLOCK_OP_FLUSH && flush_is_idle(s))) {
+        finish(s, cmd, cmd->error);
+    } else {
+        TAILQ_INSERT_TAIL(&s->waiting, cmd, link);
+    }
+}
+
 /* False if the thread is to end. */
 static bool take_incoming(NbdClient *s)
 {
@@ -304,33 +322,36 @@ static bool take_incoming(NbdClient *s)
     stopping = s->stopping;
     pthread_mutex_unlock(&s->lock);
     while ((req = STAILQ_FIRST(&batch))) {
-        NbdCommand *cmd = nbd_command_new(req, s->facts.end);
-
         STAILQ_REMOVE_HEAD(&batch, link);
-        if (cmd->error || (cmd->op == BLOCK_OP_FLUSH && flush_is_idle(s))) {
-            finish(s, cmd, cmd->error);
-        } else {
-            TAILQ_INSERT_TAIL(&s->waiting, cmd, link);
-        }
+        take_request(s, req);
     }
     return !stopping;
 }
 
-static void wait_for_events(NbdClient *s)
+/* One for each connection, and then .wake_fd. */
+static void list_descriptors(const NbdClient *s, struct pollfd *fds)
 {
-    struct pollfd fds[NBD_MAX_CONNECTIONS + 1];
-    unsigned count = s->connections;
-    eventfd_t ignored;
-
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; i < s->connections; i++) {
         unsigned direction = libnbd.nbd_aio_get_direction(s->handles[i]);
 
         fds[i] = (struct pollfd){ .fd = libnbd.nbd_aio_get_fd(s->handles[i]) };
         fds[i].events |= direction & LIBNBD_AIO_DIRECTION_READ ? POLLIN : 0;
         fds[i].events |= direction & LIBNBD_AIO_DIRECTION_WRITE ? POLLOUT : 0;
     }
-    fds[count] = (struct pollfd){ .fd = s->wake_fd, .events = POLLIN };
-    poll(fds, count + 1, count ? sleep_ms(s) : (int)(FIRST_RETRY_NS / NS_PER_MS));
+    fds[s->connections] = (struct pollfd){ .fd = s->wake_fd, .events = POLLIN };
+}
+
+/* False if there were none. */
+static bool take_events(NbdClient *s, int timeout_ms)
+{
+    struct pollfd fds[NBD_MAX_CONNECTIONS + 1];
+    unsigned count = s->connections;
+    eventfd_t ignored;
+
+    list_descriptors(s, fds);
+    if (!poll(fds, count + 1, timeout_ms)) {
+        return false;
+    }
     if (fds[count].revents) {
         eventfd_read(s->wake_fd, &ignored);
     }
@@ -341,12 +362,41 @@ static void wait_for_events(NbdClient *s)
             libnbd.nbd_aio_notify_write(s->handles[i]);
         }
     }
+    return true;
+}
+
+/* Whether the next steps neither wait nor take long. */
+static bool suits_stand_in(const NbdClient *s)
+{
+    bool suits = s->connections && !s->journal.error && s->sent_bytes <= STAND_IN_BYTES;
+
+    for (unsigned i = 0; suits && i < s->connections; i++) {
+        suits = libnbd.nbd_aio_get_direction(s->handles[i]) == LIBNBD_AIO_DIRECTION_READ;
+    }
+    return suits;
+}
+
+/* Sleep off duty. The replies to a stand-in do not wake us, but a server that hangs up does. */
+static void rest(NbdClient *s)
+{
+    struct pollfd fds[NBD_MAX_CONNECTIONS + 1];
+    unsigned count = s->connections;
+    int timeout_ms = sleep_ms(s);
+
+    list_descriptors(s, fds);
+    for (unsigned i = 0; i < count; i++) {
+        fds[i].events = POLLRDHUP;
+    }
+    pthread_mutex_unlock(&s->duty);
+    poll(fds, count + 1, timeout_ms);
+    pthread_mutex_lock(&s->duty);
 }
 
 static void *client_main(void *opaque)
 {
     NbdClient *s = opaque;
 
+    pthread_mutex_lock(&s->duty);
     while (take_incoming(s)) {
         if (!s->connections) {
             reconnect(s);
@@ -355,31 +405,80 @@ static void *client_main(void *opaque)
         do {
             take_replies(s);
         } while (s->connections && send_waiting(s));
+        if (!ms_until(s->journal.flush_ns)) {
+            nbd_journal_free_spare(&s->journal);
+        }
         if (!s->connections) {
             expire_waiting(s);
+            take_events(s, FIRST_RETRY_NS / NS_PER_MS);
+        } else if (TAILQ_EMPTY(&s->sent) && TAILQ_EMPTY(&s->waiting) && suits_stand_in(s)) {
+            rest(s);
+            take_events(s, 0);
+        } else {
+            take_events(s, sleep_ms(s));
         }
-        wait_for_events(s);
     }
     nbd_client_disconnect(s);
+    pthread_mutex_unlock(&s->duty);
     return NULL;
+}
+
+static bool advance_as_stand_in(NbdClient *s)
+{
+    do {
+        take_replies(s);
+        if (!suits_stand_in(s)) {
+            return false;
+        }
+    } while (!TAILQ_EMPTY(&s->waiting) && send_waiting(s));
+    return !nbd_journal_wants_flush(&s->journal);
+}
+
+bool nbd_client_send(NbdClient *s, BlockRequest *req)
+{
+    take_request(s, req);
+    return advance_as_stand_in(s);
+}
+
+bool nbd_client_receive(NbdClient *s)
+{
+    for (unsigned round = 0; round < STAND_IN_ROUNDS; round++) {
+        if (!take_events(s, 0)) {
+            return true;
+        }
+        if (!take_incoming(s) || !advance_as_stand_in(s)) {
+            break;
+        }
+    }
+    return false;
+}
+
+static void close_descriptors(NbdClient *s)
+{
+    close_fd(&s->wake_fd);
+    close_fd(&s->events_fd);
 }
 
 bool nbd_client_start(NbdClient *s, Error **errp)
 {
     pthread_mutex_init(&s->lock, NULL);
+    pthread_mutex_init(&s->duty, NULL);
     STAILQ_INIT(&s->incoming);
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->sent);
     TAILQ_INIT(&s->journal.entries);
+    TAILQ_INIT(&s->journal.spare);
     s->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (s->wake_fd < 0) {
-        return error_setg_errno(errp, errno, "cannot create an eventfd");
+    s->events_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (s->wake_fd < 0 || s->events_fd < 0 ||
+        epoll_ctl(s->events_fd, EPOLL_CTL_ADD, s->wake_fd,
+                  &(struct epoll_event){ .events = EPOLLIN })) {
+        error_setg_errno(errp, errno, "cannot create an event loop");
+    } else if (thread_start(&s->thread, "nbd-client", client_main, s, errp)) {
+        return true;
     }
-    if (!thread_start(&s->thread, "nbd-client", client_main, s, errp)) {
-        close(s->wake_fd);
-        return false;
-    }
-    return true;
+    close_descriptors(s);
+    return false;
 }
 
 void nbd_client_stop(NbdClient *s)
@@ -389,14 +488,15 @@ void nbd_client_stop(NbdClient *s)
     pthread_mutex_unlock(&s->lock);
     eventfd_write(s->wake_fd, 1);
     pthread_join(s->thread, NULL);
-    close(s->wake_fd);
+    close_descriptors(s);
     /* Only the journal's own flush can be left. */
     TAILQ_CONCAT(&s->waiting, &s->sent, link);
     g_free(TAILQ_FIRST(&s->waiting));
     nbd_journal_drop(&s->journal, UINT64_MAX);
+    nbd_journal_free_spare(&s->journal);
 }
 
-static void enqueue(NbdClient *s, BlockRequest *req)
+void nbd_client_enqueue(NbdClient *s, BlockRequest *req)
 {
     bool was_empty;
 
@@ -409,16 +509,9 @@ static void enqueue(NbdClient *s, BlockRequest *req)
     }
 }
 
-void nbd_client_submit(NbdClient *s, NodeChannel *channel, BlockRequest *req)
-{
-    req->at = channel;
-    iothread_count_io(channel->thread, 1);
-    enqueue(s, req);
-}
-
 int nbd_client_execute(NbdClient *s, BlockRequest *req)
 {
     block_wait_prepare(req);
-    enqueue(s, req);
+    nbd_client_enqueue(s, req);
     return block_wait(req);
 }
