@@ -4,6 +4,7 @@
 import argparse
 import contextlib
 import json
+import mmap
 import os
 import shutil
 import statistics
@@ -71,6 +72,11 @@ def escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
+def touch_memory(size: int) -> None:
+    """A hypervisor may take free pages away, and getting them back costs more than any copy."""
+    mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
 class Rig:
     """The images, the programs, and the CPUs that they run on."""
 
@@ -115,6 +121,7 @@ class Rig:
         overlay.unlink(missing_ok=True)
         subprocess.run(["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", base.name,
                         overlay], check=True)
+        touch_memory(base.stat().st_size)
         return overlay
 
     def server_command(self, workload: Workload, contender: str) -> list[str]:

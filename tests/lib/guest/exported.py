@@ -11,10 +11,14 @@ from lib.process import Process, run
 
 
 @functools.cache
+def qemu_version():
+    version = re.search(r"version (\d+)\.(\d+)", run("--version", program=QEMU).stdout)
+    return int(version[1]), int(version[2])
+
+
 def reconnect_option():
     """QEMU 9.2 renamed it, and newer ones refuse the old name."""
-    version = re.search(r"version (\d+)\.(\d+)", run("--version", program=QEMU).stdout)
-    return "reconnect-ms=1000" if (int(version[1]), int(version[2])) >= (9, 2) else "reconnect=1"
+    return "reconnect-ms=1000" if qemu_version() >= (9, 2) else "reconnect=1"
 
 
 class ExportedDisk:
