@@ -6,8 +6,11 @@ pytest_options=()
 
 # unit_tests DIRECTORY: meson counts programs, so count their TAP lines instead.
 unit_tests() {
-    local status=0
-    meson test -C "$1" --no-rebuild --print-errorlogs --quiet || status=$?
+    local status=0 slow=()
+    if [ "${pytest_options[*]}" = --full ] && [ "$1" = build ]; then
+        slow=(--test-args "-m slow" --timeout-multiplier 20)
+    fi
+    meson test -C "$1" --no-rebuild --print-errorlogs --quiet "${slow[@]}" || status=$?
     awk '/^ok .*# SKIP/ { skipped++; print; next } /^ok / { passed++ } /^not ok / { failed++ }
          END { printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped }' \
         "$1/meson-logs/testlog.txt"

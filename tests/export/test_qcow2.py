@@ -18,16 +18,17 @@ from lib.kill_run import survive_kills
 from lib.memory import KIB, MIB
 from lib.process import VIRTLANE, Process, refused, run
 from lib.qcow2 import CLUSTER, Qcow2, qemu_img
-from lib.scsi import WRITE_SAME_10, cdb10
+from lib.scsi import SYNCHRONIZE_CACHE, WRITE_SAME_10, cdb10
 from lib.storage import SmallFs, new_image
 
 
+@pytest.mark.parametrize("compat", ["1.1", "0.10"])
 @pytest.mark.parametrize("overlay", [False, True], ids=["empty", "overlay"])
 @pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.full)])
-def test_kills_lose_no_completed_write(tmp_path, overlay, kills):
+def test_kills_lose_no_completed_write(tmp_path, overlay, kills, compat):
     """The load never flushes, and most of its writes allocate."""
     size = kills * 8 * MIB
-    options = ["-o", "cluster_size=8k"]
+    options = ["-o", f"cluster_size=8k,compat={compat}"]
     if overlay:
         with open(tmp_path / "base", "wb") as base:
             base.writelines([pattern(0, MIB)] * (size // MIB))
@@ -102,6 +103,7 @@ def test_a_compressed_image_is_resized_and_used_for_long(tmp_path, lives):
                     d.resize(len(model))
                     assert d.geometry()[0] * SECTOR == len(model)
             if life % 3 == 1:
+                d.unit.good(cdb10(SYNCHRONIZE_CACHE)) if d.is_scsi else d.unit.flush()
                 d.server.kill()
         image.check(leaks=life > 0)
         assert content(image.path) == model

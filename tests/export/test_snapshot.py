@@ -217,12 +217,11 @@ def test_a_writer_finds_a_snapshot_that_a_sharing_reader_slept_through(tmp_path,
 def test_every_name_of_the_base_leads_to_the_overlay(tmp_path, fmt, overlay):
     image = Image(tmp_path, fmt)
     model = die_with_overlay(tmp_path, image, overlay)
-    assert content(overlay) == model
     (tmp_path / "symbolic").symlink_to(image.path)
     os.link(image.path, tmp_path / "hard")
     for path in image.path, tmp_path / "symbolic", tmp_path / "hard":
         assert served(tmp_path, image.node(path=path)) == model
-    assert served(tmp_path, image.node("active=off")) == model
+    assert served(tmp_path, image.node("active=off")) == content(overlay) == model
     assert str(overlay) in refused("-accel", "qtest", "-drive",
                                    f"if=virtio,format={image.fmt},file={image.path}")
 

@@ -37,7 +37,7 @@ typedef struct Client {
 } Client;
 
 static uint8_t model[DISK_BYTES], incoming[DISK_BYTES];
-static bool unknown[DISK_BYTES / BLOCK_SECTOR_SIZE]; /* sectors that were trimmed */
+static bool unknown[DISK_BYTES]; /* bytes that were trimmed */
 static int disk_fd;
 
 static bool start_server(json_t *opts, Error **errp)
@@ -216,15 +216,12 @@ static void check_reply(Client *c, const NbdRequestHeader *req)
     }
     g_assert_true(reads || !c->read_only);
     expect_bytes(c, reads ? req->length : 0);
-    for (size_t at = 0; at < req->length; at += BLOCK_SECTOR_SIZE) {
-        size_t sector = (req->offset + at) / BLOCK_SECTOR_SIZE;
-        uint8_t *wanted = model + req->offset + at;
-
+    for (size_t at = req->offset; at < req->offset + req->length; at++) {
         if (!reads) {
-            unknown[sector] = req->type == NBD_CMD_TRIM;
-            memset(wanted, req->type == NBD_CMD_WRITE ? (int)req->cookie : 0, BLOCK_SECTOR_SIZE);
-        } else if (!unknown[sector]) {
-            g_assert_cmpmem(incoming + at, BLOCK_SECTOR_SIZE, wanted, BLOCK_SECTOR_SIZE);
+            unknown[at] = req->type == NBD_CMD_TRIM;
+            model[at] = req->type == NBD_CMD_WRITE ? (uint8_t)req->cookie : 0;
+        } else if (!unknown[at]) {
+            g_assert_cmphex(incoming[at - req->offset], ==, model[at]);
         }
     }
 }

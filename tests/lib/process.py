@@ -112,6 +112,9 @@ class Process:
         self._err = tempfile.TemporaryFile("a+b")
         self._sent = set()
         popen = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err, **popen}
+        if any("dirs=" in word for word in self.argv):
+            # Landlock hides the idle workers from the leak checker, which then misses their memory.
+            popen["env"] = {**popen.get("env", os.environ), "LSAN_OPTIONS": "detect_leaks=0"}
         self.popen = subprocess.Popen(self.argv, **popen)
         self.pid = self.popen.pid
 

@@ -33,7 +33,7 @@ mtype = {
     word_store,         /* torn_entry; evictions; store_release in publish */
     sequence_store,     /* wrong_entry; evictions; store_release in publish */
     /* A reader that does not see the tag go uses the old entry, which keeps its reference. */
-    untag_store,        /* nothing; evictions; store_release in qcow2_entries_set */
+    untag_store,        /* nothing; evictions; store_release in set_entries */
     l1_load,            /* stale_table; worker_status; load_acquire in l1_entry */
     l1_store,           /* stale_table; worker_status; store_release in replace_table */
     users_add,          /* freed_cluster; flushes; atomic_add in qcow2_submit */

@@ -51,6 +51,7 @@ ALL = [
     ),
     Model("post", ["util/iothread-loop.c"], "-DPOSTS=2"),
     Model("qcow2", ["block/qcow2/*.c"], "-DTOGETHER"),
+    Model("waiting", ["block/qcow2/waiting.c"], "-DCHANGES=4"),
 ]
 
 BARRIER = re.compile(
@@ -66,6 +67,8 @@ UNRELATED = {
     "&s->header.unclean",  # the same
     "&ring->vq->vdev->has_put_off",  # these two pick who retries a recalled request
     "&ring->vq->vdev->draining",
+    "&s->changes_at_workers",  # says whether to settle again
+    "&bytes_under_way",  # a bound on memory
     "word",  # sets a bit of a dirty bitmap, which is read after a drain
 }
 

@@ -26,6 +26,7 @@ void harness_init(int *argc, char ***argv)
     }
     directory = g_dir_make_tmp("block-test-XXXXXX", NULL);
     g_assert_cmpint(chdir(directory), ==, 0);
+    g_setenv("VIRTLANE_STATE_DIR", directory, true);
 }
 
 int harness_run(void)

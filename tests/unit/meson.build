@@ -26,8 +26,8 @@ foreach name : ['machine-types'] + (libxml2.found() ? ['domain'] : [])
 endforeach
 
 # The block layer's tests share a harness, and watch its system calls.
-block_harness = static_library('block-harness', 'block-harness.c', 'syscall-spy.c',
-                               include_directories: includes, dependencies: deps)
+block_harness = static_library('block-harness', 'block-harness.c', 'qcow2-judge.c',
+                               'syscall-spy.c', include_directories: includes, dependencies: deps)
 spied = []
 foreach call : ['pread64', 'pwrite64', 'preadv64', 'pwritev64', 'fdatasync', 'fallocate64',
                 'ftruncate64', 'statx']

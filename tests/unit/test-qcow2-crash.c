@@ -3,12 +3,14 @@
  *
  * A load runs while every write and sync of the image's file is recorded. A crash state is the
  * file after some moment: with all that a finished sync covered, and any sectors of the rest.
- * qemu-img has to find no corruption in it, and each sector of the disk has to hold what was last
- * flushed there, or something that was written later.
+ * It has to be free of corruption, and each sector of the disk has to hold what was last flushed
+ * there, or something that was written later. For the first states of each load, qemu-img has to
+ * agree with the quicker judge of the rest.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tests/unit/block-harness.h"
+#include "tests/unit/qcow2-judge.h"
 #include "tests/unit/syscall-spy.h"
 
 #include <fcntl.h>
@@ -19,6 +21,9 @@
 #define HEADER_REFTABLE_OFFSET 48
 #define NEVER UINT_MAX
 #define CHECK_LEAKS 3 /* qemu-img check's exit status */
+#define STATES_PER_LOAD 200
+#define STATES_FOR_QEMU 6
+#define SLOW_LOADS 42 /* of each kind, with and without a record */
 
 /* Time is the number of changes to the file so far. */
 typedef struct Change {
@@ -48,6 +53,7 @@ static struct {
 } record = { PTHREAD_MUTEX_INITIALIZER };
 
 static __thread unsigned sync_began;
+static GBytes *backing;
 
 static unsigned now(void)
 {
@@ -213,9 +219,9 @@ static const Change *change_at(unsigned time)
     return &g_array_index(record.changes, Change, time);
 }
 
-static void write_state(GBytes *original, Crash crash, GRand *rand)
+static GByteArray *make_state(GBytes *original, Crash crash, GRand *rand)
 {
-    g_autoptr(GByteArray) file = g_bytes_unref_to_array(g_bytes_ref(original));
+    GByteArray *file = g_bytes_unref_to_array(g_bytes_ref(original));
     unsigned stable = 0;
 
     for (unsigned i = 0; i < crash.time; i++) {
@@ -226,8 +232,7 @@ static void write_state(GBytes *original, Crash crash, GRand *rand)
 
         apply(file, change_at(i), rand, i < stable ? 1 : chance);
     }
-    g_assert_true(g_file_set_contents_full("state", (char *)file->data, file->len,
-                                           G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+    return file;
 }
 
 static bool may_hold(const GArray *versions, uint64_t word, unsigned flushed, unsigned time)
@@ -245,34 +250,48 @@ static bool may_hold(const GArray *versions, uint64_t word, unsigned flushed, un
     return false;
 }
 
-/* What is wrong with the file "state", or NULL. */
-static char *judge_state(unsigned time)
+static bool qemu_agrees(const GByteArray *file, const GArray *words)
 {
     g_autofree uint8_t *content = NULL;
-    unsigned flushed = 0;
     size_t length;
 
+    g_assert_true(g_file_set_contents_full("state", (char *)file->data, file->len,
+                                           G_FILE_SET_CONTENTS_NONE, 0600, NULL));
     if (test_shell(record.lose_own_syncs, "qemu-img check -f qcow2 state || test $? = %d",
-                   CHECK_LEAKS)) {
-        return g_strdup("qemu-img finds corruption");
+                   CHECK_LEAKS) ||
+        !(content = read_disk("state", &length))) {
+        return false;
+    }
+    g_assert_cmpuint(length, ==, words->len * SECTOR);
+    for (size_t i = 0; i < words->len; i++) {
+        g_assert_cmphex(*(uint64_t *)(content + i * SECTOR), ==, g_array_index(words, uint64_t, i));
+    }
+    return true;
+}
+
+/* What is wrong with @file, or NULL. */
+static char *judge_state(const GByteArray *file, unsigned time, bool ask_qemu)
+{
+    g_autoptr(GArray) words = qcow2_judge(file, backing);
+    unsigned flushed = 0;
+
+    if (!words || (ask_qemu && !qemu_agrees(file, words))) {
+        return g_strdup(words ? "qemu-img finds corruption" : "the image is corrupt");
     }
     for (unsigned i = 0; i < record.flushes->len; i++) {
         Flush flush = g_array_index(record.flushes, Flush, i);
 
         flushed = flush.ended <= time ? MAX(flushed, flush.began) : flushed;
     }
-    content = read_disk("state", &length);
-    if (!content) {
-        return g_strdup("qemu-img cannot read the disk");
-    }
-    for (size_t i = 0; i < SIZE / SECTOR; i++) {
-        if (!may_hold(record.versions[i], *(uint64_t *)(content + i * SECTOR), flushed, time)) {
-            return g_strdup_printf("sector %zu has lost what was flushed", i);
-        }
-    }
-    for (size_t at = SIZE; at < length; at += SECTOR) {
-        if (content[at]) {
+    g_assert_cmpuint(words->len, >=, SIZE / SECTOR);
+    for (size_t i = 0; i < words->len; i++) {
+        uint64_t word = g_array_index(words, uint64_t, i);
+
+        if (i >= SIZE / SECTOR && word) {
             return g_strdup("the disk has grown, and its new part is not empty");
+        }
+        if (i < SIZE / SECTOR && !may_hold(record.versions[i], word, flushed, time)) {
+            return g_strdup_printf("sector %zu has lost what was flushed", i);
         }
     }
     return NULL;
@@ -341,8 +360,8 @@ static Crash choose_crash(GBytes *original, unsigned number, GRand *rand)
     return crash;
 }
 
-/* The first fault in @states crash states, or NULL. */
-static char *find_fault(const char *make, unsigned states)
+/* The first fault in the crash states of one load, or NULL. */
+static char *find_fault(const char *make)
 {
     uint32_t seed = g_str_hash(make) + (g_test_slow() ? g_test_rand_int() : 0);
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
@@ -354,11 +373,11 @@ static char *find_fault(const char *make, unsigned states)
     g_assert_true(g_file_get_contents("image", &bytes, &length, NULL));
     original = g_bytes_new_take(bytes, length);
     record_load(seed);
-    for (unsigned i = 0; i < states && !fault; i++) {
+    for (unsigned i = 0; i < STATES_PER_LOAD && !fault; i++) {
         Crash crash = choose_crash(original, i, rand);
+        g_autoptr(GByteArray) file = make_state(original, crash, rand);
 
-        write_state(original, crash, rand);
-        fault = judge_state(crash.time);
+        fault = judge_state(file, crash.time, i < STATES_FOR_QEMU);
     }
     forget_load();
     return fault;
@@ -366,9 +385,18 @@ static char *find_fault(const char *make, unsigned states)
 
 static void test_crashes(const void *make)
 {
-    g_autofree char *fault = find_fault(make, g_test_slow() ? 200 : 20);
+    for (unsigned i = 0; i < (g_test_slow() ? SLOW_LOADS : 1); i++) {
+        g_autofree char *fault = find_fault(make);
 
-    g_assert_cmpstr(fault, ==, NULL);
+        g_assert_cmpstr(fault, ==, NULL);
+    }
+}
+
+/* There is no way back from this, so these tests come last. */
+static void test_crashes_with_record(const void *make)
+{
+    block_expect_exports();
+    test_crashes(make);
 }
 
 /* The test can fail: it does when the syncs that the driver adds have no effect. */
@@ -377,7 +405,7 @@ static void test_needs_syncs(const void *make)
     g_autofree char *fault = NULL;
 
     record.lose_own_syncs = true;
-    fault = find_fault(make, 200);
+    fault = find_fault(make);
     record.lose_own_syncs = false;
     g_assert_nonnull(fault);
 }
@@ -400,14 +428,21 @@ static const struct {
 
 int main(int argc, char **argv)
 {
+    char *bytes;
+    size_t length;
+
     harness_init(&argc, &argv);
     SHELL("seq 1000000 | head -c %" PRIu64 " > source && cat source source > longer", SIZE);
+    g_assert_true(g_file_get_contents("longer", &bytes, &length, NULL));
+    backing = g_bytes_new_take(bytes, length);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
         g_autofree char *path = g_strconcat("/qcow2/crash/", kinds[i].name, NULL);
         g_autofree char *control = g_strconcat("/qcow2/needs-syncs/", kinds[i].name, NULL);
+        g_autofree char *exported = g_strconcat("/qcow2/with-record/", kinds[i].name, NULL);
 
         g_test_add_data_func(path, kinds[i].make, test_crashes);
         g_test_add_data_func(control, kinds[i].make, test_needs_syncs);
+        g_test_add_data_func(exported, kinds[i].make, test_crashes_with_record);
     }
     return harness_run();
 }
