@@ -34,7 +34,8 @@ static void get_record(Qcow2 *s)
 
 void qcow2_waiting_init(Qcow2 *s)
 {
-    if (block_writes_outlive_us() && !s->node->read_only && can_have_record(s)) {
+    if (block_writes_outlive_us() && !s->node->read_only && can_have_record(s) &&
+        record_pages_are_ours()) {
         get_record(s);
     }
 }

@@ -41,6 +41,13 @@ const char *record_pages_directory(void)
     return g_getenv("VIRTLANE_RUN_DIR") ?: is_roots ? RUN_DIRECTORY : record_directory();
 }
 
+bool record_pages_are_ours(void)
+{
+    struct stat st;
+
+    return stat(record_pages_directory(), &st) || st.st_uid == geteuid();
+}
+
 static char *path_of(const RecordPagesId *id)
 {
     return g_strdup_printf("%s/%016" PRIx64 "%016" PRIx64 SUFFIX, record_pages_directory(),

@@ -49,6 +49,8 @@ typedef struct RecordPagesId {
 } RecordPagesId;
 
 const char *record_pages_directory(void);
+/* False in a unit until it has become its user, who could not read what root makes now. */
+bool record_pages_are_ours(void);
 /* @size bytes of zeroes. NULL after a warning. */
 RecordPages *record_pages_new(size_t size);
 /* They stay on the host for as long as they are needed. */

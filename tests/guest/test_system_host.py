@@ -315,6 +315,8 @@ def test_daily_work_on_the_confined_unit(host):
         check_confined(host, vm.unit)
         vm.tool("backup", "--to", vm.directory / "backups")
         write(guest, "one")
+        assert host("find", "/run/virtlane-pages", "-type", "f", "-user", "virtlane",
+                    "-path", f"*/{vm.unit.removesuffix('.service')}/*").strip()
         host("systemctl", "kill", "--signal=KILL", vm.unit)
         assert read(guest) == "one"
         increment = vm.tool("backup", "--to", vm.directory / "backups").strip()
