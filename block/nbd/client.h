@@ -213,9 +213,10 @@ bool nbd_client_receive(NbdClient *s);
 
 /* ---- stand-in.c ---- */
 
-/* @req is within the server's limits. Context: @channel's iothread. */
-void nbd_channel_submit(NodeChannel *channel, BlockRequest *req);
-void nbd_channel_close(NodeChannel *channel);
+/* @req is within the server's limits. Context: @base's iothread. */
+void nbd_channel_submit(NodeChannel *base, BlockRequest *req);
+/* Context: that, or control. */
+void nbd_channel_close(NodeChannel *base);
 
 /* ---- limits.c ---- */
 

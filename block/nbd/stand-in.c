@@ -28,8 +28,10 @@ static void relieved(IOTimer *timer)
     stand_down(container_of(timer, NbdChannel, relief));
 }
 
-static void stand_down_early(NbdChannel *channel)
+static void stand_down_early(void *opaque)
 {
+    NbdChannel *channel = opaque;
+
     if (channel->stands_in) {
         iothread_timer_cancel(channel->base.thread, &channel->relief);
         stand_down(channel);
@@ -97,5 +99,11 @@ void nbd_channel_submit(NodeChannel *base, BlockRequest *req)
 
 void nbd_channel_close(NodeChannel *base)
 {
-    stand_down_early(container_of(base, NbdChannel, base));
+    NbdChannel *channel = container_of(base, NbdChannel, base);
+
+    if (gettid() == iothread_tid(base->thread)) {
+        stand_down_early(channel);
+    } else {
+        iothread_call(base->thread, stand_down_early, channel);
+    }
 }
