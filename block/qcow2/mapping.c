@@ -277,6 +277,9 @@ int qcow2_map(Qcow2 *s, uint64_t offset, uint64_t bytes, bool wait, Qcow2Run *ru
         run->bytes += next.bytes;
     }
     run->bytes = MIN(run->bytes, bytes);
+    if (unlikely(load_relaxed(&s->waiting.in_doubt)) && !ret) {
+        return !wait ? -EAGAIN : qcow2_log_doubts(s, offset, run->bytes) ? -EIO : 0;
+    }
     return ret;
 }
 

@@ -145,6 +145,7 @@ typedef struct Qcow2Waiting {
     bool has_token;      /* the header's is ours */
     uint64_t count;      /* of the log's entries; for any thread */
     pthread_mutex_t token_lock, write_lock, log_lock;
+    bool in_doubt; /* a sync has failed, and may have lost their data; for any thread */
 } Qcow2Waiting;
 
 typedef struct Qcow2Inflated {
@@ -361,6 +362,8 @@ bool qcow2_log_apply(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t head)
 /* Take those from @end on back out. */
 void qcow2_log_undo(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t end);
 uint64_t qcow2_log_head(Qcow2 *s);
+/* Whether the range has an entry that leads to neither old nor new data, if those are lost. */
+bool qcow2_log_doubts(Qcow2 *s, uint64_t offset, uint64_t bytes);
 /* Bring the entries that wait into the file. They need a sync after that. */
 int qcow2_write_out(Qcow2 *s);
 

@@ -122,6 +122,7 @@ void qcow2_waiting_drop(Qcow2 *s)
         waiting->log->head = waiting->log->tail;
     }
     waiting->allowed = waiting->has_token = waiting->refused = false;
+    waiting->in_doubt = false;
     waiting->count = 0;
 }
 

@@ -82,6 +82,21 @@ void qcow2_log_undo(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t end)
     }
 }
 
+bool qcow2_log_doubts(Qcow2 *s, uint64_t offset, uint64_t bytes)
+{
+    QCOW2_GUARD(&s->waiting.log_lock);
+    uint64_t first = offset >> s->cluster_bits, end = qcow2_clusters(s, offset + bytes);
+
+    for (uint64_t i = 0; i < s->waiting.count; i++) {
+        const Qcow2Change *change = change_at(s, s->waiting.log->head + i);
+
+        if (change->needs_sync && change->cluster >= first && change->cluster < end) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static int compare_numbers(const void *left, const void *right)
 {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
@@ -101,7 +116,7 @@ static int write_slices(Qcow2 *s, uint64_t head, uint64_t end)
         needs_sync |= change_at(s, at)->needs_sync;
     }
     ret = needs_sync ? qcow2_sync(s) : 0;
-    if (ret && !(block_protocol(s->node)->direct && (ret == -ENOSPC || ret == -EDQUOT))) {
+    if (ret && load_relaxed(&s->waiting.in_doubt)) {
         s->waiting.log->serial = 0;
     }
     qsort(slices, end - head, sizeof(*slices), compare_numbers);

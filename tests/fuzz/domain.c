@@ -64,7 +64,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     translate_to_run(&(ConfigEntry){ file }, no_options);
     if (offload(data, size, false, &moved)) {
         g_assert(json_array_size(moved.exports) == moved.sockets->len);
-        g_assert(offload(moved.domain->str, moved.domain->len, true, &undone));
+        /* Metadata that were there before may be damaged, which only the way back notices. */
+        g_assert(offload(moved.domain->str, moved.domain->len, true, &undone) ||
+                 memmem(data, size, "urn:virtlane", strlen("urn:virtlane")));
     } else {
         offload(data, size, true, &undone);
     }
