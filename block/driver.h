@@ -261,6 +261,12 @@ static inline int block_descriptor(const BlockNode *node)
     return node->driver->descriptor ? node->driver->descriptor(node) : -1;
 }
 
+/* Of a file's sync that ended with the errno @code. O_DIRECT leaves no pages for ENOSPC to lose. */
+static inline bool block_sync_loses_writes(const BlockNode *file, int code)
+{
+    return code && !(file->direct && (code == ENOSPC || code == EDQUOT));
+}
+
 static inline uint64_t block_node_size(const BlockNode *node)
 {
     return node->driver->size(node);

@@ -269,15 +269,10 @@ uint64_t file_sync_ticket(FileState *s)
 /*
  * The kernel reports a failed write-back once, to whichever sync looks first, and then calls the
  * pages clean. So syncs take turns, nothing else here syncs (no O_DSYNC or RWF_DSYNC), and after
- * one has failed none may succeed. With O_DIRECT there are no such pages, so a lack of space
- * passes.
+ * one has failed none may succeed.
+ *
+ * Drops the lock meanwhile, so that those whom the last sync has served can leave.
  */
-static bool loses_writes(const BlockNode *node, int code)
-{
-    return code && !(node->direct && (code == ENOSPC || code == EDQUOT));
-}
-
-/* Drops the lock meanwhile, so that those whom the last sync has served can leave. */
 static void run_sync(const BlockNode *node, int (*call)(int fd))
 {
     FileState *s = node->state;
@@ -287,13 +282,13 @@ static void run_sync(const BlockNode *node, int (*call)(int fd))
     atomic_add(&sync->started, 1);
     pthread_mutex_unlock(&sync->lock);
     code = TEMP_FAILURE_RETRY(call(s->fd)) < 0 ? errno : 0;
-    if (loses_writes(node, code)) {
+    if (block_sync_loses_writes(node, code)) {
         error_report("cannot sync '%s': %s; writes may be lost, so every flush fails until the "
                      "image is opened again",
                      s->filename, strerror(code));
     }
     pthread_mutex_lock(&sync->lock);
-    sync->error = loses_writes(node, sync->error) ? sync->error : code;
+    sync->error = block_sync_loses_writes(node, sync->error) ? sync->error : code;
     sync->ended++;
     pthread_cond_broadcast(&sync->changed);
 }
@@ -308,7 +303,7 @@ int file_sync(BlockNode *node, uint64_t ticket)
     }
     MUTEX_GUARD(&sync->lock);
 
-    while (!loses_writes(node, sync->error) && sync->ended < ticket) {
+    while (!block_sync_loses_writes(node, sync->error) && sync->ended < ticket) {
         if (load_relaxed(&sync->started) == sync->ended) {
             run_sync(node, fdatasync);
         } else {

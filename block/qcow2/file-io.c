@@ -101,7 +101,7 @@ int qcow2_sync(Qcow2 *s)
     /* A slower sync may take this back, which only costs another. */
     if (!ret) {
         store_relaxed(&s->reserve.stable_fills, fills);
-    } else if (!block_protocol(s->node)->direct || (ret != -ENOSPC && ret != -EDQUOT)) {
+    } else if (block_sync_loses_writes(block_protocol(s->node), -ret)) {
         store_relaxed(&s->waiting.in_doubt, true);
     }
     return ret;
