@@ -101,7 +101,9 @@ int qcow2_sync(Qcow2 *s)
     /* A slower sync may take this back, which only costs another. */
     if (!ret) {
         store_relaxed(&s->reserve.stable_fills, fills);
-    } else if (block_sync_loses_writes(block_protocol(s->node), -ret)) {
+    } else if (block_descriptor(s->file) >= 0 &&
+               block_sync_loses_writes(block_protocol(s->node), -ret)) {
+        /* A network client repeats its unflushed writes, or has no cache. */
         store_relaxed(&s->waiting.in_doubt, true);
     }
     return ret;

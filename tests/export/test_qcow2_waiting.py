@@ -2,6 +2,7 @@
 """New L2 entries wait for a flush, and yet a guest that outlives its server loses no write."""
 
 import contextlib
+import errno
 import json
 import shutil
 import time
@@ -13,7 +14,9 @@ from lib import blk
 from lib.backup import commit, content, snapshot
 from lib.blk import SECTOR, pattern
 from lib.blk_export import BlkServer, connected_disk, forget_guests
+from lib.blk_machine import BlkMachine
 from lib.memory import KIB, MIB
+from lib.nbd_mock import FLUSH, NbdMock
 from lib.process import wait_until
 from lib.qcow2 import CLUSTER, Qcow2, qemu_img
 
@@ -222,3 +225,20 @@ def test_version_2_has_each_write_in_the_file(tmp_path, state_dir):
         write(disk.start())
         server.kill()
     assert content(image.path) == WRITTEN and not records(state_dir)
+
+
+def test_a_flush_that_an_nbd_server_fails_once_leaves_no_cluster_in_doubt(tmp_path, image):
+    """The client's journal writes again what the server may have lost."""
+    with NbdMock(tmp_path / "nbd", 16 * MIB) as mock:
+        mock.content[:image.path.stat().st_size] = image.path.read_bytes()
+        node = ("qcow2,node-name=d0,file.driver=nbd,file.server.type=unix,"
+                f"file.server.path={mock.path},backing.driver=file,"
+                f"backing.filename={tmp_path / 'base'}")
+        with BlkMachine(None, "-blockdev", node, device="werror=report") as vm:
+            vm.disk.start().write(0, DATA)
+            mock.errors[FLUSH] = errno.EIO
+            assert vm.disk.status_of(blk.T_FLUSH) == blk.S_IOERR
+            mock.errors.clear()
+            vm.disk.flush()
+            write(vm.disk)
+            assert vm.disk.read(CLUSTER // SECTOR, len(DATA)) == DATA
