@@ -13,18 +13,18 @@ sources += files(
   'nbd/server.c',
   'nbd/status.c',
   'nbd/write.c',
-  'vduse-blk.c',
-  'vduse-transport.c',
-  'vduse.c',
-  'vhost-user-blk.c',
-  'vhost-user-memory.c',
-  'vhost-user-messages.c',
-  'vhost-user-rings.c',
-  'vhost-user-scsi.c',
-  'vhost-user-session.c',
-  'vhost-user.c',
+  'vduse/blk.c',
+  'vduse/device.c',
+  'vduse/transport.c',
+  'vhost-user/blk.c',
+  'vhost-user/export.c',
+  'vhost-user/memory.c',
+  'vhost-user/messages.c',
+  'vhost-user/rings.c',
+  'vhost-user/scsi.c',
+  'vhost-user/session.c',
 )
 
 if ublk
-  sources += files('ublk-control.c', 'ublk-queue.c', 'ublk.c')
+  sources += files('ublk/control.c', 'ublk/queue.c', 'ublk/export.c')
 endif

@@ -14,7 +14,6 @@
 #include "system/migration.h"
 #include "system/objects.h"
 #include "system/process.h"
-#include "system/qmp-fds.h"
 #include "system/qmp.h"
 #include "system/run-state.h"
 #include "util/chardev.h"

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "system/config.h"
 #include "util/props.h"
 
 typedef struct QmpCommand {
@@ -59,3 +60,6 @@ void qmp_on_disconnect(void (*fn)(void *opaque), void *opaque);
 bool qmp_monitor_add(const char *chardev, bool pretty, Error **errp);
 /* Send what is queued, and end every monitor. Releases the BQL while it waits. */
 void qmp_monitor_close_all(void);
+
+/* Carry out -add-fd. Context: control. */
+bool fdsets_add_inherited(const Config *config, Error **errp);

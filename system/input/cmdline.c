@@ -9,8 +9,8 @@
 #include "hw/pci/bus.h"
 #include "system/input/import.h"
 #include "system/input/words.h"
-#include "system/keyval.h"
-#include "system/option-table.h"
+#include "system/options/keyval.h"
+#include "system/options/table.h"
 
 typedef struct Cmdline {
     const Import *import;

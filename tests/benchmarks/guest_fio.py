@@ -1,4 +1,4 @@
-# A benchmark, which no test run collects: scripts/benchmark-guest
+# A benchmark, which no test run collects: benchmarks/guest
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The same guest and fio jobs on virtlane and on QEMU, for each number of vCPUs.
 
@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark_chart import Bars, draw, short
+from chart import Bars, draw, short
 from kvm_figures import BOOT_TIMEOUT, QemuKvmGuest
 from lib.guest import QemuGuest, VirtlaneGuest
 from lib.guest.exported import ExportedDisk, qemu_version
@@ -132,7 +132,7 @@ def report(rows, chart):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-guest", description=__doc__)
+    parser = argparse.ArgumentParser(prog="benchmarks/guest", description=__doc__)
     add = parser.add_argument
     add("--vcpus", type=int, nargs="+", help="(powers of two, up to half of the CPUs)",
         default=[1 << n for n in range(8) if 2 << n <= max(os.cpu_count(), 2)])

@@ -9,8 +9,8 @@
  */
 #include "block/drive.h"
 #include "export/export.h"
-#include "system/json-stream.h"
 #include "system/options.h"
+#include "system/qmp/json-stream.h"
 #include "system/vm.h"
 #include "util/chardev.h"
 #include "util/main-loop.h"

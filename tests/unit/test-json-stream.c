@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "system/json-stream.h"
+#include "system/qmp/json-stream.h"
 
 typedef struct Case {
     const char *name, *input;

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "system/keyval.h"
+#include "system/options/keyval.h"
 
 static void test_good(void)
 {

@@ -1,0 +1,143 @@
+/*
+ * The options, in the order of --help.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "system/options/table.h"
+
+#define HEADING(text)                                                                              \
+    {                                                                                              \
+        .help = (text)                                                                             \
+    }
+/* The argument is a list of parameters. */
+#define LIST(section_, implied) option_add_list, (section_), (implied)
+/* The whole argument is the value of one parameter. */
+#define VALUE(section_, key_) option_add_value, (section_), (key_)
+#define FLAG(section_, key_) option_add_value, (section_), (key_), "on"
+
+static const Prop rtc_props[] = {
+    PROP_FIXED("base", "utc", "the guest's clock runs in UTC"),
+    PROP_FIXED("clock", "host", "the guest's clock follows the host's"),
+    {},
+};
+
+static const Prop boot_props[] = {
+    PROP_FIXED("strict", "on", "only the -kernel is booted"),
+    PROP_FIXED("menu", "off", "there is no firmware"),
+    PROP_FIXED("order", NULL, "there is no firmware, so boot with -kernel"),
+    {},
+};
+
+static const Prop overcommit_props[] = {
+    PROP_FIXED("mem-lock", "off", "memory is never locked"),
+    PROP_FIXED("cpu-pm", "off", "the host manages the power of its CPUs"),
+    {},
+};
+
+const Option option_table[] = {
+    HEADING("Machine"),
+    { "machine", "TYPE[,...]", "the machine type; 'help' lists them", option_add_machine,
+      SECTION_MACHINE, "type", .print_help = help_machines },
+    { "M", "TYPE[,...]", NULL, option_add_machine, SECTION_MACHINE, "type",
+      .print_help = help_machines },
+    { "accel", "kvm|qtest", "what runs the guest [kvm]", option_add_accel, SECTION_MACHINE, "accel",
+      .print_help = help_accels },
+    { "enable-kvm", NULL, "the same as -accel kvm", VALUE(SECTION_MACHINE, "accel"), "kvm" },
+    { "cpu", "host|max[,pmu=off]", "the guest's CPU", LIST(SECTION_CPU, "model"),
+      .print_help = help_cpus },
+    { "smp", "N[,maxcpus=,sockets=,dies=,cores=,threads=]", "vCPUs, and so queues for each disk",
+      LIST(SECTION_SMP, "cpus") },
+    { "m", "SIZE", "RAM, in MiB unless it has a suffix [128M]", LIST(SECTION_MEMORY, "size") },
+    { "numa", "node,memdev=ID", "one node, whose RAM is a memory backend",
+      LIST(SECTION_NUMA, "type") },
+    { "kernel", "FILE", "a bzImage, or a vmlinux with a PVH entry",
+      VALUE(SECTION_MACHINE, "kernel") },
+    { "initrd", "FILE", "its initial RAM disk", VALUE(SECTION_MACHINE, "initrd") },
+    { "append", "TEXT", "its command line", VALUE(SECTION_MACHINE, "append") },
+    { "name", "NAME", "the guest's name", option_add_name, SECTION_PROCESS, "guest",
+      .daemon_too = true },
+    { "uuid", "UUID", "the guest's UUID", VALUE(SECTION_PROCESS, "uuid") },
+    { "S", NULL, "stay paused until QMP's 'cont'", FLAG(SECTION_PROCESS, "S") },
+    { "incoming", "unix:PATH|tcp:HOST:PORT|file:PATH|fd:FD|defer", "wait for a migrating guest",
+      VALUE(SECTION_PROCESS, "incoming") },
+    { "no-reboot", NULL, "exit when the guest resets", FLAG(SECTION_PROCESS, "no-reboot") },
+    { "no-shutdown", NULL, "pause when the guest powers off",
+      FLAG(SECTION_PROCESS, "no-shutdown") },
+
+    HEADING("libvirt"),
+    { "domain", "FILE", "the guest of libvirt's XML; - is standard input",
+      VALUE(SECTION_INPUT, "domain") },
+    { "skip-unsupported", NULL, "run it without what virtlane lacks",
+      FLAG(SECTION_PROCESS, "skip-unsupported") },
+    { "cmdline", "FILE", NULL, VALUE(SECTION_INPUT, "cmdline") },
+
+    HEADING("Disks"),
+    { "drive", "file=FILE,format=FMT,if=none|virtio[,...]", "an image, and maybe its disk",
+      option_add_drive, SECTION_DRIVE },
+    { "snapshot", NULL, "snapshot=on for every -drive: no image is written",
+      FLAG(SECTION_PROCESS, "snapshot") },
+    { "blockdev", "DRIVER,node-name=NAME[,...]", "a block node", LIST(SECTION_BLOCKDEV, "driver"),
+      .daemon_too = true },
+    { "nbd-server", "addr.type=unix,addr.path=PATH[,...]", "listen for the clients of nbd exports",
+      LIST(SECTION_NBD_SERVER, NULL), .daemon_too = true },
+    { "export", "TYPE,id=ID,node-name=NAME[,...]",
+      "serve a node to another process; 'help' says more", LIST(SECTION_EXPORT, "type"),
+      .print_help = help_exports, .daemon_too = true },
+    { "device", "TYPE[,...]", "a device; 'help' and 'TYPE,help' say more", option_add_device,
+      SECTION_DEVICE, "driver", .print_help = help_devices },
+    { "global", "TYPE.PROPERTY=VALUE", "a default for every device of a type", option_add_global,
+      SECTION_GLOBAL },
+    { "object", "TYPE,id=ID[,...]", "an iothread, memory, a secret or limits; 'help' lists them",
+      LIST(SECTION_OBJECT, "qom-type"), .daemon_too = true, .print_help = help_objects },
+
+    HEADING("Console and monitors"),
+    { "nographic", NULL, "the serial console on stdio", FLAG(SECTION_PROCESS, "nographic") },
+    { "serial", "stdio|file:FILE|unix:PATH|chardev:ID|none", "the serial console", option_add_port,
+      SECTION_PROCESS, "serial" },
+    { "nodefaults", NULL, "no console unless -serial gives one",
+      FLAG(SECTION_PROCESS, "nodefaults") },
+    { "chardev", "socket|stdio|file|null,id=ID[,...]", "a character device",
+      LIST(SECTION_CHARDEV, "backend"), .daemon_too = true },
+    { "qmp", "unix:PATH[,server=on,wait=off]|stdio", "a QMP monitor", option_add_qmp,
+      .daemon_too = true },
+    { "qmp-pretty", "...", NULL, option_add_qmp, .value = "on", .daemon_too = true },
+    { "monitor", "chardev=ID[,pretty=on]", "a QMP monitor on a -chardev", option_add_monitor,
+      SECTION_MONITOR, "chardev", .daemon_too = true },
+    { "mon", "chardev=ID,mode=control", "the same", option_add_monitor, SECTION_MONITOR, "chardev",
+      "readline", .daemon_too = true },
+    { "qtest", "unix:PATH|stdio", "QEMU's qtest protocol, for -accel qtest", option_add_port,
+      SECTION_PROCESS, "qtest" },
+    { "qtest-log", "FILE|none", "where that traffic is logged [none]",
+      VALUE(SECTION_PROCESS, "qtest-log") },
+
+    HEADING("Process"),
+    { "pidfile", "FILE", "write the process's id there once it is ready",
+      VALUE(SECTION_PROCESS, "pidfile"), .daemon_too = true },
+    { "daemonize", NULL, "go to the background once it is ready",
+      FLAG(SECTION_PROCESS, "daemonize"), .daemon_too = true },
+    { "keep-going", NULL, "serve the disks that open, and try the others again",
+      FLAG(SECTION_PROCESS, "keep-going"), .daemon_too = true },
+    { "add-fd", "fd=FD,set=N[,opaque=TEXT]", "let /dev/fdset/N open an inherited descriptor",
+      LIST(SECTION_ADD_FD, NULL), .daemon_too = true },
+    { "sandbox", "on|off[,dirs=DIR[:DIR]...]", "confine the process; what a monitor may reach [on]",
+      LIST(SECTION_SANDBOX, "enable"), .daemon_too = true },
+    { "run-with", "user=NAME|UID:GID[,state=DIR]", "give root up once everything is open",
+      LIST(SECTION_RUN_WITH, NULL), .daemon_too = true },
+    { "runas", "USER", NULL, VALUE(SECTION_RUN_WITH, "user"), .daemon_too = true },
+    { "quit-timeout", "SECONDS", "how long a quit waits for storage; 0 is for ever [600]",
+      VALUE(SECTION_PROCESS, "quit-timeout"), .daemon_too = true },
+
+    /* These ask for what is so anyway. */
+    { "display", "none", NULL, option_check_none, .value = "a display" },
+    { "vga", "none", NULL, option_check_none, .value = "a display" },
+    { "nic", "none", NULL, option_check_none, .value = "a network card" },
+    { "net", "none", NULL, option_check_none, .value = "a network card" },
+    { "parallel", "none", NULL, option_check_none, .value = "a parallel port" },
+    { "audio", "none", NULL, option_check_none, .value = "sound" },
+    { "no-user-config", NULL, NULL, option_check_none },
+    { "no-hpet", NULL, NULL, option_check_none },
+    { "rtc", "base=utc", NULL, option_check_fixed, .fixed = rtc_props },
+    { "boot", "strict=on", NULL, option_check_fixed, .key = "order", .fixed = boot_props },
+    { "overcommit", "mem-lock=off", NULL, option_check_fixed, .fixed = overcommit_props },
+    {},
+};
