@@ -95,7 +95,7 @@ void bits_revoke(Bits *bits)
 
 void bits_free(Bits *bits)
 {
-    if (!bits->bequeathed) {
+    if (!bits->handed_over) {
         bits_revoke(bits);
     }
     if (bits->header) {

@@ -18,9 +18,9 @@ typedef struct Bits {
     uint64_t *summary; /* a bit for each word that has ever been set since bits_reset() */
     uint64_t size;
     unsigned shift;
-    int fd;          /* a memfd, or -1 */
-    void *header;    /* the start of its mapping */
-    bool bequeathed; /* to the next process, so bits_free() leaves the header as it is */
+    int fd;           /* a memfd, or -1 */
+    void *header;     /* the start of its mapping */
+    bool handed_over; /* to the next process, so bits_free() leaves the header as it is */
 } Bits;
 
 /* Whether it would take 512 MiB at most. */

@@ -133,11 +133,11 @@ void block_complete_remote(BlockRequest *req, int ret)
 
 static void set_pace(BlockChannel *channel, BlockPace pace)
 {
-    bool was_hurried = channel->pace == BLOCK_PACE_HURRY;
+    bool was_bypassed = channel->pace == BLOCK_PACE_BYPASS;
 
     channel->pace = pace;
-    if (was_hurried != (pace == BLOCK_PACE_HURRY)) {
-        throttle_hurry(channel->top, !was_hurried);
+    if (was_bypassed != (pace == BLOCK_PACE_BYPASS)) {
+        throttle_bypass(channel->top, !was_bypassed);
     }
     if (pace == BLOCK_PACE_RECALL) {
         throttle_recall(channel->top, channel);
@@ -167,7 +167,7 @@ bool block_channel_bind(BlockChannel *channel, Error **errp)
     return top;
 }
 
-static void end_hurry(void *channel)
+static void end_bypass(void *channel)
 {
     set_pace(channel, BLOCK_PACE_KEEP);
 }
@@ -176,7 +176,7 @@ void block_channel_unbind(BlockChannel *channel)
 {
     NodeChannel *top = channel->top;
 
-    iothread_call(channel->thread, end_hurry, channel);
+    iothread_call(channel->thread, end_bypass, channel);
     if (channel->blk->throttle) {
         top = top->file;
         g_aligned_free(channel->top);
@@ -243,7 +243,7 @@ static void close_on_thread(void *opaque)
     channel->open = false;
     channel->fast_limit[BLOCK_OP_READ] = channel->fast_limit[BLOCK_OP_WRITE] = 0;
     block_channel_time_settling(channel);
-    set_pace(channel, BLOCK_PACE_HURRY);
+    set_pace(channel, BLOCK_PACE_BYPASS);
     if (--channel->busy == 0) {
         sem_post(&channel->drained);
     }

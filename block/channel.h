@@ -37,7 +37,7 @@ struct BlockChannel {
     uint64_t size;
     bool open, active, discard;
     bool closing;   /* control: .drained has yet to be waited for */
-    BlockPace pace; /* the backend's; or while it is closed, hurried */
+    BlockPace pace; /* the backend's; or while it is closed, bypassed */
     STAILQ_HEAD(, BlockRequest) parked;
     STAILQ_HEAD(, BlockRequest) large; /* whose pieces have not all started */
     unsigned pieces;                   /* in flight */

@@ -110,7 +110,7 @@ void block_bitmap_doubt(BlockBitmap *bitmap, const char *why)
     bitmap->doubt = bitmap->doubt ?: g_strdup(why);
 }
 
-void block_bitmap_rehouse(BlockBitmap *bitmap, Bits *bits)
+void block_bitmap_set_bits(BlockBitmap *bitmap, Bits *bits)
 {
     g_autoptr(Bits) old = bitmap->bits;
 
@@ -149,7 +149,7 @@ void block_bitmaps_resize(BlockNode *node)
         unsigned shift = bitmap->bits->shift;
 
         if (bitmap->bits->size != size && !bitmap->busy) {
-            block_bitmap_rehouse(
+            block_bitmap_set_bits(
                 bitmap,
                 bits_new(size, bits_fit(size, shift) ? shift : bits_modest_shift(size, shift)));
         }

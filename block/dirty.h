@@ -45,7 +45,7 @@ bool block_bitmap_check_idle(const BlockBitmap *bitmap, Error **errp);
 /* Unless @why is NULL, it is inconsistent from now on. */
 void block_bitmap_doubt(BlockBitmap *bitmap, const char *why);
 /* Give it the memory @bits, which it takes, with what is set now. */
-void block_bitmap_rehouse(BlockBitmap *bitmap, Bits *bits);
+void block_bitmap_set_bits(BlockBitmap *bitmap, Bits *bits);
 
 /* Whether every bitmap of @node could follow it to @size; and making them. New parts are dirty. */
 bool block_bitmaps_check_resize(const BlockNode *node, uint64_t size, Error **errp);

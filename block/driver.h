@@ -117,7 +117,7 @@ struct BlockNode {
     bool opened_read_only;   /* and not just made so since */
     bool backing_given;      /* or that it has none: its header has no say */
     bool temporary;          /* no other process could open its image */
-    bool is_view, spoiled;   /* see block_set_view() */
+    bool is_view, invalid;   /* see block_set_view() */
     unsigned height;         /* the most nodes that there have been on one way down from it */
     BlockDetectZeroes detect_zeroes;
     struct BlockScope *scope;   /* that has claimed it, or NULL */

@@ -237,7 +237,7 @@ bool block_node_intercepts(const BlockNode *node);
 /* Put what the node's present settings need in front of the driver's .submit; also again. */
 void block_node_route(NodeChannel *channel);
 /*
- * The drained @node is a view: it shows a past state of its backing file, until its .spoiled is
+ * The drained @node is a view: it shows a past state of its backing file, until its .invalid is
  * set. From then on its reads fail.
  */
 void block_set_view(BlockNode *node);

@@ -18,8 +18,8 @@ static int check_view(const BlockNode *node, const BlockRequest *req, int ret)
 {
     bool looks = req->op == BLOCK_OP_READ || req->op == BLOCK_OP_STATUS;
 
-    /* Afterwards: the node is spoiled before its backing file changes. */
-    return unlikely(node->is_view) && looks && load_acquire(&node->spoiled) ? -EIO : ret;
+    /* Afterwards: the node is invalid before its backing file changes. */
+    return unlikely(node->is_view) && looks && load_acquire(&node->invalid) ? -EIO : ret;
 }
 
 static int find_depth(BlockNode *node, BlockRequest *req)
@@ -159,6 +159,6 @@ void block_set_view(BlockNode *node)
     BlockRewiring *rewiring = block_rewire_begin(node);
 
     node->is_view = true;
-    store_relaxed(&node->spoiled, false);
+    store_relaxed(&node->invalid, false);
     block_rewire_end(rewiring);
 }

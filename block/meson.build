@@ -23,7 +23,7 @@ sources += files(
   'job/commit.c',
   'job/copy.c',
   'job/create.c',
-  'job/errands.c',
+  'job/copy-pool.c',
   'job/job-info.c',
   'job/job.c',
   'job/lease.c',
@@ -94,7 +94,7 @@ if libaio.found()
 endif
 if libnbd.found()
   sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c', 'nbd/journal.c',
-                   'nbd/limits.c', 'nbd/stand-in.c', 'nbd/thread.c', 'nbd/witness.c')
+                   'nbd/limits.c', 'nbd/stand-in.c', 'nbd/thread.c', 'nbd/samples.c')
 endif
 if rbd
   sources += files('rbd/cluster.c', 'rbd/driver.c')

@@ -184,7 +184,7 @@ bool export_add(json_t *opts, Error **errp)
 static void request_stop(Export *export)
 {
     export->stopping = true;
-    block_pace(export, BLOCK_PACE_HURRY);
+    block_pace(export, BLOCK_PACE_BYPASS);
     if (export->type->request_stop) {
         export->type->request_stop(export);
     }

@@ -16,7 +16,7 @@ typedef struct Table {
 } Table;
 
 /* Names come from files that others wrote, and must not reach the terminal as control codes. */
-static char *defuse(char *text)
+static char *sanitize(char *text)
 {
     for (char *c = text; *c; c++) {
         *c = g_ascii_iscntrl(*c) ? '?' : *c;
@@ -32,12 +32,12 @@ static void G_GNUC_PRINTF(1, 2) print_line(const char *fmt, ...)
     va_start(args, fmt);
     line = g_strdup_vprintf(fmt, args);
     va_end(args);
-    puts(defuse(line));
+    puts(sanitize(line));
 }
 
 static void add_text(Table *table, const char *text)
 {
-    g_ptr_array_add(table->cells, defuse(g_strdup(text ?: "-")));
+    g_ptr_array_add(table->cells, sanitize(g_strdup(text ?: "-")));
 }
 
 static void add_number(Table *table, json_t *object, const char *key)

@@ -255,26 +255,26 @@ void iothread_reserve_rings(bool for_later_files)
     }
 }
 
-typedef struct RingGift {
+typedef struct RingTransfer {
     IOThread *thread;
     const Uring *ring;
     int ret;
-} RingGift;
+} RingTransfer;
 
 static void take_ring(void *opaque)
 {
-    RingGift *gift = opaque;
+    RingTransfer *transfer = opaque;
 
-    gift->ret = iothread_watch(gift->thread, NULL, gift->ring->ring.ring_fd);
-    if (!gift->ret) {
-        gift->thread->uring = *gift->ring;
+    transfer->ret = iothread_watch(transfer->thread, NULL, transfer->ring->ring.ring_fd);
+    if (!transfer->ret) {
+        transfer->thread->uring = *transfer->ring;
     }
 }
 
 bool iothread_use_uring(IOThread *thread, Error **errp)
 {
     Uring own = { 0 }, *spare = spare_rings ? spare_rings->data : NULL;
-    RingGift gift = { thread, &own };
+    RingTransfer transfer = { thread, &own };
 
     if (thread->uring.ready) {
         return true;
@@ -286,9 +286,9 @@ bool iothread_use_uring(IOThread *thread, Error **errp)
     } else if (!uring_init(&own, errp)) {
         return false;
     }
-    iothread_call(thread, take_ring, &gift);
-    if (gift.ret) {
+    iothread_call(thread, take_ring, &transfer);
+    if (transfer.ret) {
         uring_exit(&own);
     }
-    return !gift.ret || error_setg_errno(errp, -gift.ret, "cannot watch an io_uring");
+    return !transfer.ret || error_setg_errno(errp, -transfer.ret, "cannot watch an io_uring");
 }

@@ -18,7 +18,7 @@
 
 /* Debuggers pass this one on without stopping. */
 #define ALARM_SIGNAL SIGURG
-/* The period varies, or a peer could jam the write and free it again just in time. */
+/* The period varies, or a peer could block the write and free it again just in time. */
 #define PERIOD_MIN_NS (2 * NS_PER_MS)
 #define PERIOD_MAX_NS (20 * NS_PER_MS)
 
@@ -97,13 +97,13 @@ bool peer_event_signal_fast(int fd)
         set_alarm();
     }
     /* Only a write that waits can be interrupted. */
-    bool jammed = eventfd_write(fd, 1) < 0 && errno == EINTR;
+    bool blocked = eventfd_write(fd, 1) < 0 && errno == EINTR;
 
     own.writing = false;
-    if (unlikely(jammed)) {
+    if (unlikely(blocked)) {
         g_unix_set_fd_nonblocking(fd, true, NULL);
     }
-    return !jammed;
+    return !blocked;
 }
 
 bool peer_event_signal(int fd)

@@ -98,7 +98,7 @@ static int backup_run(Job *job)
     }
     ret = copy_sweep(target_copy(backup), backup->pending, job->total, copy_step);
     if (!ret) {
-        errands_settle(backup->past.errands);
+        copy_pool_settle(backup->past.pool);
     }
     return ret ?: job_failure(job) ?: copy_flush(target_copy(backup), job->target);
 }
@@ -348,7 +348,7 @@ static const Prop backup_args[] = {
          "a node of the same size that takes old data, so that the guest never waits for the "
          "target"),
     PROP(BOOL, "target-is-zero", BackupArgs, target_is_blank, "off", "the target needs no zeroes"),
-    PROP(UINT, "cbw-timeout", BackupArgs, timeout_s, G_STRINGIFY(ERRAND_TIMEOUT_S),
+    PROP(UINT, "cbw-timeout", BackupArgs, timeout_s, G_STRINGIFY(COPY_TIMEOUT_S),
          "seconds for which a write waits for its old data to be copied; 0 for ever"),
     PROP_FIXED("on-cbw-error", "break-snapshot", "a failed copy never fails the guest's write"),
     PROP_FIXED("compress", "off", "compress the copy afterwards, with 'qemu-img convert -c'"),

@@ -8,26 +8,26 @@
  */
 #include "block/job/job-internal.h"
 
-/* An errand may fail while its job lets go of the view. */
+/* A task may fail while its job lets go of the view. */
 static pthread_mutex_t view_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void spoil_view(Past *past)
+static void invalidate_view(Past *past)
 {
     MUTEX_GUARD(&view_lock);
 
-    if (past->view && !past->view_spoiled) {
-        store_release(&past->view->spoiled, true);
+    if (past->view && !past->view_invalid) {
+        store_release(&past->view->invalid, true);
     }
-    past->view_spoiled = true;
+    past->view_invalid = true;
 }
 
 void past_break(Past *past)
 {
     /* Before any write goes on; readers look after they have read. */
     store_release(&past->broken, true);
-    spoil_view(past);
-    if (past->errands) {
-        errands_cancel(past->errands);
+    invalidate_view(past);
+    if (past->pool) {
+        copy_pool_cancel(past->pool);
     }
 }
 
@@ -65,7 +65,7 @@ static bool is_final(const Past *past)
 }
 
 /* Save the first run of @range that needs it, and move .start past that. */
-static int save_run(Past *past, Errand *errand, LockedRange *range, void *buf)
+static int save_run(Past *past, CopyTask *task, LockedRange *range, void *buf)
 {
     CopyPiece piece = { .buf = buf };
     int ret = 0;
@@ -90,7 +90,7 @@ static int save_run(Past *past, Errand *errand, LockedRange *range, void *buf)
     }
     if (is_final(past)) {
         if (!bits_any(past->exposed, range->start, range->end - range->start)) {
-            errand_release(errand);
+            copy_task_release(task);
         }
         ret = copy_write(&past->aside, &piece);
     }
@@ -100,14 +100,14 @@ static int save_run(Past *past, Errand *errand, LockedRange *range, void *buf)
     return ret;
 }
 
-static void run_errand(void *opaque, Errand *errand, uint64_t offset, uint64_t bytes, void *buf)
+static void run_task(void *opaque, CopyTask *task, uint64_t offset, uint64_t bytes, void *buf)
 {
     Past *past = opaque;
     LockedRange range = whole_granules(past, offset, bytes);
     int ret = 0;
 
     while (range.start < range.end && !ret && !load_acquire(&past->broken)) {
-        ret = save_run(past, errand, &range, buf);
+        ret = save_run(past, task, &range, buf);
     }
     if (ret) {
         fail(past, ret, NULL);
@@ -127,19 +127,19 @@ static void pass_on(NodeChannel *channel, BlockRequest *req)
 
 bool past_start(Past *past, uint32_t timeout_s, Error **errp)
 {
-    static const ErrandOps ops = { run_errand, expired, pass_on };
+    static const CopyPoolOps ops = { run_task, expired, pass_on };
 
     range_lock_init(&past->ranges);
-    past->errands = errands_new(&ops, past, past->aside.granule, timeout_s, errp);
-    return past->errands;
+    past->pool = copy_pool_new(&ops, past, past->aside.granule, timeout_s, errp);
+    return past->pool;
 }
 
 void past_free(Past *past)
 {
     /* They use the pointer until they have ended. */
-    if (past->errands) {
-        errands_free(past->errands);
-        past->errands = NULL;
+    if (past->pool) {
+        copy_pool_free(past->pool);
+        past->pool = NULL;
     }
     g_clear_pointer(&past->exposed, bits_free);
     g_clear_pointer(&past->saved, bits_free);
@@ -159,7 +159,7 @@ static void submit(NodeChannel *channel, BlockRequest *req)
     const Past *past = container_of(channel, PastChannel, base)->past;
 
     if (has_to_wait(past, req)) {
-        errands_submit(past->errands, channel, req);
+        copy_pool_submit(past->pool, channel, req);
     } else {
         pass_on(channel, req);
     }
@@ -174,7 +174,7 @@ void past_channel_open(NodeChannel *channel, Past *past)
 int past_execute(Past *past, BlockNode *filter, BlockRequest *req)
 {
     if (has_to_wait(past, req)) {
-        errands_execute(past->errands, req);
+        copy_pool_execute(past->pool, req);
     }
     return block_execute(block_file_child(filter), req);
 }

@@ -57,10 +57,10 @@ bool chain_write_backing(BlockNode *overlay, const BlockNode *base, const char *
     return overlay->driver->set_backing_name(overlay, base ? name ?: own_name : NULL, format, errp);
 }
 
-void chain_drop(BlockNode *first, const BlockNode *base, BlockNode *heir)
+void chain_drop(BlockNode *first, const BlockNode *base, BlockNode *successor)
 {
     for (BlockNode *node = first; node && node != base; node = block_backing_child(node)) {
-        record_drop(node, heir);
+        record_drop(node, successor);
         node->owned &= !node->unasked;
         block_node_apply_perm(node, NULL);
     }

@@ -223,38 +223,38 @@ typedef int CopyStep(Job *job, CopyPiece *piece);
 /* One pass over @todo, on several threads if it has about the @cost of so many bytes. */
 int copy_sweep(const Copy *copy, const Bits *todo, uint64_t cost, CopyStep *step);
 
-/* ---- errands.c: copies that a guest's request waits for, but not for ever ---- */
+/* ---- copy-pool.c: copies that a guest's request waits for, but not for ever ---- */
 
 /* Well below the 30 s after which a guest gives a command up. */
-#define ERRAND_TIMEOUT_S 10
+#define COPY_TIMEOUT_S 10
 
-typedef struct Errands Errands;
-typedef struct Errand Errand;
+typedef struct CopyPool CopyPool;
+typedef struct CopyTask CopyTask;
 
-typedef struct ErrandOps {
+typedef struct CopyPoolOps {
     /* Do what is needed for the range. Context: a worker, whose buffer is @buf. */
-    void (*run)(void *opaque, Errand *errand, uint64_t offset, uint64_t bytes, void *buf);
-    /* One has waited too long. It has to call errands_cancel(). Context: no iothread. */
+    void (*run)(void *opaque, CopyTask *task, uint64_t offset, uint64_t bytes, void *buf);
+    /* One has waited too long. It has to call copy_pool_cancel(). Context: no iothread. */
     void (*expired)(void *opaque);
     /* The request may go on. Context: its iothread. */
     void (*resume)(NodeChannel *channel, BlockRequest *req);
-} ErrandOps;
+} CopyPoolOps;
 
 /* A @timeout_s of 0 is none. */
-Errands *errands_new(const ErrandOps *ops, void *opaque, uint64_t granule, uint32_t timeout_s,
-                     Error **errp);
+CopyPool *copy_pool_new(const CopyPoolOps *ops, void *opaque, uint64_t granule, uint32_t timeout_s,
+                        Error **errp);
 /* Waits for the workers. Context: without the BQL. */
-void errands_free(Errands *errands);
+void copy_pool_free(CopyPool *pool);
 /* Context: @channel's iothread. */
-void errands_submit(Errands *errands, NodeChannel *channel, BlockRequest *req);
+void copy_pool_submit(CopyPool *pool, NodeChannel *channel, BlockRequest *req);
 /* The same for a caller who blocks. Context: any other thread, as for the rest. */
-void errands_execute(Errands *errands, const BlockRequest *req);
-/* For .run: let the request go on before the errand is done. */
-void errand_release(Errand *errand);
+void copy_pool_execute(CopyPool *pool, const BlockRequest *req);
+/* For .run: let the request go on before the task is done. */
+void copy_task_release(CopyTask *task);
 /* Let every request go on, now and from now on. */
-void errands_cancel(Errands *errands);
+void copy_pool_cancel(CopyPool *pool);
 /* Wait until none is queued or running. */
-void errands_settle(Errands *errands);
+void copy_pool_settle(CopyPool *pool);
 
 /* ---- before-write.c: keeps a past state of a node, while that is written ---- */
 
@@ -264,13 +264,13 @@ struct Past {
     Bits *exposed;     /* what only the node has, and is still needed */
     Bits *saved;       /* what can be read back from there; NULL if nobody will */
     BlockNode *view;   /* that image, if others read the past through it; else NULL */
-    bool view_spoiled; /* and so may be gone */
+    bool view_invalid; /* and so may be gone */
     /* Context: no iothread. */
     void (*delivered)(Past *past, const CopyPiece *piece); /* it needs nothing more; may be NULL */
     void (*broke)(Past *past, int ret, const char *why);
 
     RangeLock ranges;
-    Errands *errands;
+    CopyPool *pool;
     bool broken; /* atomic */
 };
 
@@ -304,7 +304,7 @@ typedef struct Mirror {
     Copy copy;
     Bits *dirty;
     RangeLock ranges;
-    Errands *errands;
+    CopyPool *pool;
     /* What writes have left to the next pass, and how much they may. As costs, and atomic. */
     uint64_t debt, allowance;
 } Mirror;
@@ -331,7 +331,7 @@ bool chain_pin(Job *job, BlockNode *top, const BlockNode *base, Error **errp);
  */
 bool chain_write_backing(BlockNode *overlay, const BlockNode *base, const char *name,
                          bool mask_protocol, Error **errp);
-/* The images from @first down to @base are no longer part of the disk in @heir. */
-void chain_drop(BlockNode *first, const BlockNode *base, BlockNode *heir);
+/* The images from @first down to @base are no longer part of the disk in @successor. */
+void chain_drop(BlockNode *first, const BlockNode *base, BlockNode *successor);
 /* Make @node read-only again, and say so if that fails. */
 void chain_refreeze(BlockNode *node);

@@ -117,8 +117,8 @@ int mirror_run(Job *job)
 
 void mirror_failed(Job *job)
 {
-    if (mirror_of(job)->errands) {
-        errands_cancel(mirror_of(job)->errands);
+    if (mirror_of(job)->pool) {
+        copy_pool_cancel(mirror_of(job)->pool);
     }
 }
 
@@ -126,7 +126,7 @@ void mirror_free(Job *job)
 {
     Mirror *mirror = mirror_of(job);
 
-    g_clear_pointer(&mirror->errands, errands_free);
+    g_clear_pointer(&mirror->pool, copy_pool_free);
     g_clear_pointer(&mirror->dirty, bits_free);
     copy_clear(&mirror->copy);
 }
@@ -144,7 +144,7 @@ typedef struct MirroredWrite {
     MirrorChannel *channel;
 } MirroredWrite;
 
-static void run_errand(void *opaque, Errand *errand, uint64_t offset, uint64_t bytes, void *buf)
+static void run_task(void *opaque, CopyTask *task, uint64_t offset, uint64_t bytes, void *buf)
 {
     Mirror *mirror = opaque;
     uint64_t start = ALIGN_DOWN(offset, mirror->copy.granule);
@@ -188,7 +188,7 @@ static void write_done(BlockRequest *child, int ret)
     req->ret = ret;
     smp_mb(); /* the data before the look at the bits; pairs with bits_clear() in copy_run() */
     if (note_write(mirror, req)) {
-        errands_submit(mirror->errands, channel, req);
+        copy_pool_submit(mirror->pool, channel, req);
     } else {
         complete(channel, req);
     }
@@ -217,7 +217,7 @@ static int filter_execute(BlockNode *node, BlockRequest *req)
     int ret = block_execute(block_file_child(node), req);
 
     if (block_op_changes(req->op) && note_write(mirror, req)) {
-        errands_execute(mirror->errands, req);
+        copy_pool_execute(mirror->pool, req);
     }
     return ret;
 }
@@ -245,7 +245,7 @@ static const BlockDriver mirror_filter = {
 bool mirror_set_up(Mirror *mirror, BlockNode *source, BlockNode *target, const BlockNode *base,
                    unsigned shift, const char *filter_name, Error **errp)
 {
-    static const ErrandOps ops = { run_errand, expired, complete };
+    static const CopyPoolOps ops = { run_task, expired, complete };
     uint64_t size = block_node_size(source);
     Job *job = &mirror->job;
 
@@ -259,8 +259,8 @@ bool mirror_set_up(Mirror *mirror, BlockNode *source, BlockNode *target, const B
     job->total = bits_set(mirror->dirty, 0, size);
     mirror->allowance = UINT64_MAX;
     range_lock_init(&mirror->ranges);
-    mirror->errands = errands_new(&ops, mirror, BIT(shift), ERRAND_TIMEOUT_S, errp);
-    return mirror->errands;
+    mirror->pool = copy_pool_new(&ops, mirror, BIT(shift), COPY_TIMEOUT_S, errp);
+    return mirror->pool;
 }
 
 /* ---- The pivot ---- */

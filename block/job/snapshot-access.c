@@ -23,7 +23,7 @@ static const Prop cbw_props[] = {
          .required = true),
     PROP_POINTER(STRUCT, "bitmap", CbwState, bitmap, "keep only what is dirty in it now",
                  .type = &block_bitmap_name_type),
-    PROP(UINT, "cbw-timeout", CbwState, timeout_s, G_STRINGIFY(ERRAND_TIMEOUT_S),
+    PROP(UINT, "cbw-timeout", CbwState, timeout_s, G_STRINGIFY(COPY_TIMEOUT_S),
          "seconds for which a write waits for that; 0 for ever"),
     PROP(SIZE, "min-cluster-size", CbwState, min_cluster_size, "64k", "the least that is copied",
          .max = 64 * MiB),

@@ -21,7 +21,7 @@
 #include <libnbd.h>
 
 #define NBD_MAX_CONNECTIONS 16
-#define NBD_WITNESSES 16
+#define NBD_SAMPLES 16
 
 /* clang-format off */
 #define LIBNBD_FUNCTIONS(X) \
@@ -78,20 +78,20 @@ typedef struct NbdJournal {
 } NbdJournal;
 
 /* A sector whose content we know. */
-typedef struct NbdWitness {
+typedef struct NbdSample {
     uint64_t offset;
     const NbdCommand *cmd; /* that is under way to read or write it, or NULL */
     bool known;
     uint64_t serial; /* it is stable once the journal is flushed up to here */
     uint8_t data[BLOCK_SECTOR_SIZE];
-} NbdWitness;
+} NbdSample;
 
 /* Context: the node's thread. */
-typedef struct NbdWitnesses {
-    NbdWitness all[NBD_WITNESSES];
+typedef struct NbdSamples {
+    NbdSample all[NBD_SAMPLES];
     unsigned commands, next;
-    unsigned tenure; /* in which they were taken */
-} NbdWitnesses;
+    unsigned epoch; /* in which they were taken */
+} NbdSamples;
 
 typedef struct NbdClient {
     SocketAddress server;
@@ -107,7 +107,7 @@ typedef struct NbdClient {
     int wake_fd;
     int events_fd; /* an epoll set of .wake_fd and the connections, for a stand-in */
 
-    unsigned tenure; /* counts up; odd while nobody else may write. For any thread. */
+    unsigned epoch; /* counts up; odd while nobody else may write. For any thread. */
 
     /* For requests outside the server's limits. */
     BlockWorkers workers;
@@ -124,7 +124,7 @@ typedef struct NbdClient {
     NbdCommands waiting, sent;
     uint64_t sent_bytes;
     NbdJournal journal;
-    NbdWitnesses witnesses;
+    NbdSamples samples;
     uint64_t outage_ends_ns, retry_ns;
     int logged_code; /* of the last failure to reconnect */
     RateLimit log;
@@ -134,7 +134,7 @@ typedef struct NbdChannel {
     NodeChannel base;
     bool stands_in;
     IOWatch watch;
-    IOTimer relief;
+    IOTimer handback;
 } NbdChannel;
 
 /* ---- driver.c ---- */
@@ -188,14 +188,14 @@ bool nbd_journal_is_full(const NbdJournal *journal);
 bool nbd_journal_overlaps(const NbdJournal *journal, const NbdCommand *cmd);
 bool nbd_journal_replay(NbdJournal *journal, struct nbd_handle *handle, Error **errp);
 
-/* ---- witness.c. Context: the thread. ---- */
+/* ---- samples.c. Context: the thread. ---- */
 
 /* @cmd is about to be sent for the first time, or again. */
-void nbd_witnesses_sending(NbdClient *s, NbdCommand *cmd);
+void nbd_samples_sending(NbdClient *s, NbdCommand *cmd);
 /* It has ended, and the journal has it if it needs to. */
-void nbd_witnesses_ended(NbdClient *s, const NbdCommand *cmd, bool ok);
+void nbd_samples_ended(NbdClient *s, const NbdCommand *cmd, bool ok);
 /* Whether the export that we have connected to again has what the last one had. */
-bool nbd_witnesses_check(NbdClient *s, Error **errp);
+bool nbd_samples_check(NbdClient *s, Error **errp);
 
 /* ---- thread.c ---- */
 

@@ -114,7 +114,7 @@ static bool nbd_node_set_perm(BlockNode *node, BlockPerm perm, Error **errp)
     NbdClient *s = node->state;
     bool alone = perm.forbid & BLOCK_PERM_WRITE;
 
-    store_relaxed(&s->tenure, s->tenure + (s->tenure % 2 != alone));
+    store_relaxed(&s->epoch, s->epoch + (s->epoch % 2 != alone));
     return true;
 }
 

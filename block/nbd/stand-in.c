@@ -11,7 +11,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#define RELIEF_NS (20 * NS_PER_MS)
+#define HANDBACK_NS (20 * NS_PER_MS)
 
 static void stand_down(NbdChannel *channel)
 {
@@ -23,9 +23,9 @@ static void stand_down(NbdChannel *channel)
     eventfd_write(s->wake_fd, 1);
 }
 
-static void relieved(IOTimer *timer)
+static void handback_due(IOTimer *timer)
 {
-    stand_down(container_of(timer, NbdChannel, relief));
+    stand_down(container_of(timer, NbdChannel, handback));
 }
 
 static void stand_down_early(void *opaque)
@@ -33,7 +33,7 @@ static void stand_down_early(void *opaque)
     NbdChannel *channel = opaque;
 
     if (channel->stands_in) {
-        iothread_timer_cancel(channel->base.thread, &channel->relief);
+        iothread_timer_cancel(channel->base.thread, &channel->handback);
         stand_down(channel);
     }
 }
@@ -69,12 +69,12 @@ static bool stand_in(NbdClient *s, NbdChannel *channel)
         return false;
     }
     channel->watch.fn = events_ready;
-    channel->relief.fn = relieved;
+    channel->handback.fn = handback_due;
     /* The last stand-in may have left work that the node's thread has not seen yet. */
     channel->stands_in = TAILQ_EMPTY(&s->sent) && TAILQ_EMPTY(&s->waiting) && gather_sockets(s) &&
                          !iothread_watch(thread, &channel->watch, s->events_fd);
     if (channel->stands_in) {
-        iothread_timer_start(thread, &channel->relief, iothread_turn_ns(thread) + RELIEF_NS);
+        iothread_timer_start(thread, &channel->handback, iothread_turn_ns(thread) + HANDBACK_NS);
     } else {
         pthread_mutex_unlock(&s->duty);
     }

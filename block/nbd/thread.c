@@ -31,7 +31,7 @@ static void answer(NbdCommand *cmd, int error)
 
 static void finish(NbdClient *s, NbdCommand *cmd, int error)
 {
-    nbd_witnesses_ended(s, cmd, !error);
+    nbd_samples_ended(s, cmd, !error);
     answer(cmd, error);
     nbd_command_free(cmd);
 }
@@ -92,7 +92,7 @@ static void command_answered(NbdClient *s, NbdCommand *cmd)
         }
         answer(cmd, 0);
         nbd_journal_add(&s->journal, cmd);
-        nbd_witnesses_ended(s, cmd, true);
+        nbd_samples_ended(s, cmd, true);
     }
 }
 
@@ -107,7 +107,7 @@ static void send_command(NbdClient *s, NbdCommand *cmd)
     bool fua = nbd_command_changes(cmd) && (cmd->flags & BLOCK_FUA) && s->facts.fua &&
                !s->facts.flush && !s->node->no_flush;
 
-    nbd_witnesses_sending(s, cmd);
+    nbd_samples_sending(s, cmd);
     if (!cmd->data) {
         nbd_journal_lend(&s->journal, cmd);
     }
@@ -203,7 +203,7 @@ static int ms_until(uint64_t due_ns)
 }
 
 /* Until the oldest command is overdue, as poll() takes it. */
-static int patience_ms(const NbdClient *s)
+static int time_left_ms(const NbdClient *s)
 {
     const NbdCommand *oldest = TAILQ_FIRST(&s->sent);
 
@@ -216,11 +216,11 @@ static int patience_ms(const NbdClient *s)
 /* And until the journal is to be flushed, or to give up its spare buffers. */
 static int sleep_ms(const NbdClient *s)
 {
-    int patience = patience_ms(s);
+    int time_left = time_left_ms(s);
     bool holds = s->journal.bytes || !TAILQ_EMPTY(&s->journal.spare);
     int idle = holds && !s->journal.flushing ? ms_until(s->journal.flush_ns) : -1;
 
-    return (int)MIN((unsigned)patience, (unsigned)idle);
+    return (int)MIN((unsigned)time_left, (unsigned)idle);
 }
 
 static void take_replies(NbdClient *s)
@@ -237,7 +237,7 @@ static void take_replies(NbdClient *s)
             command_answered(s, cmd);
         }
     }
-    if (!lost && !patience_ms(s)) {
+    if (!lost && !time_left_ms(s)) {
         lost = true;
         if (rate_limit_allow(&s->log)) {
             warn_report("%s: no answer within %u s (request-timeout)", s->uri,
@@ -275,7 +275,7 @@ static void reconnect(NbdClient *s)
     if (s->server.type == SOCKET_ADDRESS_FD || clock_ns() < s->retry_ns) {
         return;
     }
-    if (nbd_client_connect(s, &err) && nbd_witnesses_check(s, &err) &&
+    if (nbd_client_connect(s, &err) && nbd_samples_check(s, &err) &&
         nbd_journal_replay(&s->journal, s->handles[0], &err)) {
         if (rate_limit_allow(&s->log)) {
             note_report("%s: connected again", s->uri);

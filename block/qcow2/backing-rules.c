@@ -121,7 +121,8 @@ static bool is_public(const BlockNode *node, const char *real, const struct stat
 }
 
 /* NULL if it is an ordinary member of a chain. */
-static const char *objection(const BlockNode *node, int fd, const char *real, const struct stat *st)
+static const char *refusal_reason(const BlockNode *node, int fd, const char *real,
+                                  const struct stat *st)
 {
     if (is_beside(node, real)) {
         return (st->st_size >= (off_t)LEAST_RAW_BYTES && !(st->st_size % BLOCK_SECTOR_SIZE)) ||
@@ -196,7 +197,7 @@ int qcow2_admit_backing(const BlockNode *node, const char *path, Error **errp)
     }
     why = !file_is_same(fd, &st) ? "is being replaced"
           : allowed              ? NULL
-                                 : objection(node, fd, real, &st);
+                                 : refusal_reason(node, fd, real, &st);
     if (!why && !allowed && !own_files_follow(block_node_filename(node), real, false, NULL)) {
         why = "this server has not had before";
     }

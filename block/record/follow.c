@@ -44,10 +44,11 @@ BlockNode *follow_resolve(BlockNode *node, const BlockUser *user, Error **errp)
         return NULL;
     }
     /* Nodes can be given each other's names, and so lead in a circle. */
-    for (unsigned hops = 0; note->overlaid || note->heir; note = note_peek(node)) {
-        BlockNode *next = note->heir ? block_node_find(note->heir, NULL) : block_overlay_of(node);
+    for (unsigned hops = 0; note->overlaid || note->successor; note = note_peek(node)) {
+        BlockNode *next =
+            note->successor ? block_node_find(note->successor, NULL) : block_overlay_of(node);
 
-        if (!next && note->heir) {
+        if (!next && note->successor) {
             break; /* its marker will tell */
         }
         if (!next || hops++ == BLOCK_MAX_DEPTH) {
@@ -172,7 +173,7 @@ static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error *
     bool moved = marker->state == MARKER_MOVED;
     BlockNode *peer = block_backing_child(node);
 
-    /* A committed overlay has its heir open already, and locked against a second node. */
+    /* A committed overlay has its successor open already, and locked against a second node. */
     for (; moved && peer; peer = block_backing_child(peer)) {
         if (marker_leads_to(marker, peer)) {
             return peer;
@@ -193,33 +194,35 @@ static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error *
                : NULL;
 }
 
-/* The same as block_replace_node(), for an @heir in the chain of @old. */
-static bool move_down(BlockNode *old, BlockNode *heir, Error **errp)
+/* The same as block_replace_node(), for a @successor in the chain of @old. */
+static bool move_down(BlockNode *old, BlockNode *successor, Error **errp)
 {
-    BlockNode *above = block_image_above(old, heir);
+    BlockNode *above = block_image_above(old, successor);
 
     block_set_backing(above, NULL);
-    heir->discard &= old->discard;
-    heir->detect_zeroes = old->detect_zeroes;
-    if (block_set_read_only(heir, old->read_only, errp) && block_replace_node(old, heir, errp)) {
+    successor->discard &= old->discard;
+    successor->detect_zeroes = old->detect_zeroes;
+    if (block_set_read_only(successor, old->read_only, errp) &&
+        block_replace_node(old, successor, errp)) {
         return true;
     }
-    block_set_read_only(heir, true, NULL);
-    block_set_backing(above, heir);
+    block_set_read_only(successor, true, NULL);
+    block_set_backing(above, successor);
     block_node_apply_perm(above, NULL);
     return false;
 }
 
-static bool move_to(BlockNode *old, BlockNode *heir, Error **errp)
+static bool move_to(BlockNode *old, BlockNode *successor, Error **errp)
 {
-    BLOCK_DRAIN(old, heir);
+    BLOCK_DRAIN(old, successor);
 
     if (!block_check_movable(old, errp) ||
-        !(block_chain_contains(old, heir) ? move_down : block_replace_node)(old, heir, errp)) {
+        !(block_chain_contains(old, successor) ? move_down : block_replace_node)(old, successor,
+                                                                                 errp)) {
         return false;
     }
-    block_node_swap_names(old, heir);
-    heir->owned |= old->owned;
+    block_node_swap_names(old, successor);
+    successor->owned |= old->owned;
     old->owned = false;
     return true;
 }

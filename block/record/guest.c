@@ -160,7 +160,7 @@ static bool is_among(json_t *files, const char *id)
 }
 
 /* The first image of the chain that the guest cannot have had, or NULL. */
-static const BlockNode *find_stranger(json_t *files, const BlockNode *top)
+static const BlockNode *find_unlisted(json_t *files, const BlockNode *top)
 {
     for (const BlockNode *node = top; files && node; node = below(node)) {
         g_autofree char *id = local_id(node), *key = key_of(node);
@@ -194,12 +194,12 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
 {
     BLOCK_SCOPE();
     BlockNode *top = blk_claim(blk);
-    const BlockNode *stranger = find_stranger(files, top);
+    const BlockNode *unlisted = find_unlisted(files, top);
     g_autofree char *quoted = g_shell_quote(record->path);
 
-    if (stranger) {
+    if (unlisted) {
         error_setg(errp, "'%s' is not the file that the running guest has had",
-                   block_node_filename(stranger));
+                   block_node_filename(unlisted));
         error_append_hint(errp,
                           "give that file its name back, or stop the guest and start it anew");
         error_append_hint(errp, "only if this is an exact copy of it, run: truncate -s 0 %s",
@@ -335,9 +335,9 @@ bool guest_record_refresh(BlockBackend *blk, Error **errp)
     return blk->has_guest || blk->leases || !record || record->is_device || renew_images(blk, errp);
 }
 
-void guest_record_succeed(const BlockNode *old, const BlockNode *heir)
+void guest_record_succeed(const BlockNode *old, const BlockNode *successor)
 {
-    g_autoptr(json_t) files = add_chain(add_chain(json_object(), old), heir);
+    g_autoptr(json_t) files = add_chain(add_chain(json_object(), old), successor);
     g_autoptr(GPtrArray) backends = block_backends_above(old);
 
     for (unsigned i = 0, index; i < backends->len; i++) {

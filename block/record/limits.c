@@ -64,16 +64,16 @@ void limits_restore(BlockBackend *blk)
     note_report("%s: it has the limits that 'virtlane disk throttle' gave it", blk->user.name);
 }
 
-void limits_move(BlockNode *old, BlockNode *heir)
+void limits_move(BlockNode *old, BlockNode *successor)
 {
-    g_autoptr(GPtrArray) backends = block_backends_above(heir);
+    g_autoptr(GPtrArray) backends = block_backends_above(successor);
 
     for (unsigned i = 0; i < backends->len; i++) {
         BlockBackend *blk = backends->pdata[i];
         Error *err = NULL;
 
         if (blk->keeps_throttle &&
-            (!store(blk, heir, false, &err) || !store(blk, old, true, &err))) {
+            (!store(blk, successor, false, &err) || !store(blk, old, true, &err))) {
             error_prepend(&err, "%s: its limits will not outlive the process: ", blk->user.name);
             error_report_err(err);
         }

@@ -63,7 +63,7 @@ static void closing(BlockNode *node)
         note->tracking = note->merging = false;
         tracking_keep(node);
         g_free(note->name);
-        g_free(note->heir);
+        g_free(note->successor);
         g_clear_pointer(&node->note, g_free);
     }
 }

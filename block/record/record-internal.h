@@ -17,7 +17,7 @@ typedef struct Note {
     bool retired;      /* it has been made read-only, so that its stamp holds */
     bool is_successor; /* a marker may lead to its file */
     char *name;        /* of a passed file, when it became the disk */
-    char *heir;        /* the name of a node that has taken its place in another way */
+    char *successor;   /* the name of a node that has taken its place in another way */
 
     bool tracking;     /* it has its recorded bitmaps, and the locks that they rely on */
     bool lock_kept;    /* in systemd's store */
@@ -162,8 +162,8 @@ bool follow_deleted(Marker *marker, Error **errp);
 
 /* ---- guest.c ---- */
 
-/* The guests on @old may be given @heir from now on. */
-void guest_record_succeed(const BlockNode *old, const BlockNode *heir);
+/* The guests on @old may be given @successor from now on. */
+void guest_record_succeed(const BlockNode *old, const BlockNode *successor);
 
 /* ---- renew.c ---- */
 
@@ -181,10 +181,10 @@ void tracking_begin(BlockNode *node);
 void tracking_end(BlockNode *node);
 /* Bring systemd's store up to date. */
 void tracking_keep(BlockNode *node);
-void tracking_move(BlockNode *old, BlockNode *heir);
+void tracking_move(BlockNode *old, BlockNode *successor);
 
 /* ---- limits.c ---- */
 
 void limits_restore(BlockBackend *blk);
-/* The exports above @heir were those of @old. */
-void limits_move(BlockNode *old, BlockNode *heir);
+/* The exports above @successor were those of @old. */
+void limits_move(BlockNode *old, BlockNode *successor);

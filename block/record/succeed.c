@@ -50,26 +50,26 @@ static bool make_current(BlockNode *node, Error **errp)
 {
     Note *note = note_of(node);
 
-    g_clear_pointer(&note->heir, g_free);
+    g_clear_pointer(&note->successor, g_free);
     note->overlaid = note->frozen = note->marked = note->merging = false;
     return marker_remove(node, errp);
 }
 
-/* Before the marker that leads to @heir, so that whoever follows it is not refused. */
-static bool announce(const BlockNode *old, BlockNode *heir, Error **errp)
+/* Before the marker that leads to @successor, so that whoever follows it is not refused. */
+static bool announce(const BlockNode *old, BlockNode *successor, Error **errp)
 {
     g_auto(Image) image = image_find(old);
-    Note *note = note_of(block_protocol(heir));
-    char *name = record_image_name(heir);
+    Note *note = note_of(block_protocol(successor));
+    char *name = record_image_name(successor);
 
     g_free(note->name);
     note->name = name;
     note->is_successor = true;
-    guest_record_succeed(old, heir);
+    guest_record_succeed(old, successor);
     WITHOUT_BQL();
 
-    return block_descriptor(heir) < 0 || heir->read_only ||
-           own_files_succeed(image.name, block_descriptor(heir), errp);
+    return block_descriptor(successor) < 0 || successor->read_only ||
+           own_files_succeed(image.name, block_descriptor(successor), errp);
 }
 
 /* ---- Snapshots ---- */
@@ -160,29 +160,30 @@ static bool retire(BlockNode *old, Error **errp)
     return !note_of(old)->retired || block_set_read_only(old, true, errp);
 }
 
-bool record_leave(BlockNode *old, BlockNode *heir, Error **errp)
+bool record_leave(BlockNode *old, BlockNode *successor, Error **errp)
 {
-    bool below = block_chain_contains(old, heir);
+    bool below = block_chain_contains(old, successor);
     Error *err = NULL;
 
     /* A target that was left before is the disk only once the old image says so. */
-    if (!below && !make_current(heir, errp)) {
+    if (!below && !make_current(successor, errp)) {
         return false;
     }
     /* A read-only image may be other disks' too, and does not go out of date. */
-    if ((image_is_exported(old) || note_peek(heir)->marked) && !old->temporary && !old->read_only &&
-        (!announce(old, heir, errp) || !retire(old, errp) ||
-         !marker_write(old, MARKER_MOVED, heir, errp))) {
+    if ((image_is_exported(old) || note_peek(successor)->marked) && !old->temporary &&
+        !old->read_only &&
+        (!announce(old, successor, errp) || !retire(old, errp) ||
+         !marker_write(old, MARKER_MOVED, successor, errp))) {
         record_stay(old);
         return false;
     }
-    if (below && !make_current(heir, &err)) {
+    if (below && !make_current(successor, &err)) {
         error_append_hint(&err, "keep '%s' until the next start", block_node_filename(old));
         error_report_err(err);
     }
-    tracking_keep(heir);
-    g_free(note_of(old)->heir);
-    note_of(old)->heir = g_strdup(heir->name);
+    tracking_keep(successor);
+    g_free(note_of(old)->successor);
+    note_of(old)->successor = g_strdup(successor->name);
     return true;
 }
 
@@ -197,23 +198,23 @@ void record_stay(BlockNode *old)
     note_of(old)->retired = false;
 }
 
-void record_drop(BlockNode *node, BlockNode *heir)
+void record_drop(BlockNode *node, BlockNode *successor)
 {
     Note *note = note_of(node);
     Error *err = NULL;
 
     if (note->overlaid) {
         note->overlaid = note->frozen = note->marked = false;
-        note->heir = g_strdup(heir->name);
+        note->successor = g_strdup(successor->name);
     }
-    if (has_marker(node) && !marker_write(node, MARKER_MOVED, heir, &err)) {
+    if (has_marker(node) && !marker_write(node, MARKER_MOVED, successor, &err)) {
         error_append_hint(&err, "keep '%s' until no options name it", block_node_filename(node));
         error_report_err(err);
     }
 }
 
-void record_follow_users(BlockNode *old, BlockNode *heir)
+void record_follow_users(BlockNode *old, BlockNode *successor)
 {
-    tracking_move(old, heir);
-    limits_move(old, heir);
+    tracking_move(old, successor);
+    limits_move(old, successor);
 }

@@ -88,7 +88,7 @@ static void adopt(BlockNode *node, const char *name, Bits *bits, const char *dou
 
         bitmap->recorded = true;
         block_bitmap_doubt(bitmap, doubt ?: sharing_doubt(node));
-        block_bitmap_rehouse(bitmap, bits_new(size, bits_modest_shift(size, bits->shift)));
+        block_bitmap_set_bits(bitmap, bits_new(size, bits_modest_shift(size, bits->shift)));
         block_bitmap_attach(bitmap, node);
     }
     block_bitmap_unref(bitmap);
@@ -119,7 +119,7 @@ static void share_memory(BlockNode *node, BlockBitmap *bitmap)
     if (shared) {
         BLOCK_DRAIN(node);
 
-        block_bitmap_rehouse(bitmap, shared);
+        block_bitmap_set_bits(bitmap, shared);
     }
 }
 
@@ -365,30 +365,30 @@ void tracking_end(BlockNode *node)
     tracking_keep(node);
     BLOCK_FOREACH_BITMAP (bitmap, node) {
         if (bitmap->recorded) {
-            bitmap->bits->bequeathed = block_protocol(node)->leave_locks;
+            bitmap->bits->handed_over = block_protocol(node)->leave_locks;
             block_bitmap_detach(bitmap);
         }
     }
 }
 
-void tracking_move(BlockNode *old, BlockNode *heir)
+void tracking_move(BlockNode *old, BlockNode *successor)
 {
     BlockBitmap *bitmap;
 
-    note_of(heir)->tracking |= note_peek(old)->tracking;
+    note_of(successor)->tracking |= note_peek(old)->tracking;
     note_of(old)->tracking = false;
     tracking_keep(old);
     BLOCK_FOREACH_BITMAP (bitmap, old) {
         if (bitmap->recorded) {
             bitmap->refs++;
             block_bitmap_detach(bitmap);
-            if (!block_bitmap_find(heir, bitmap->name, NULL)) {
-                block_bitmap_attach(bitmap, heir);
+            if (!block_bitmap_find(successor, bitmap->name, NULL)) {
+                block_bitmap_attach(bitmap, successor);
             }
             block_bitmap_unref(bitmap);
         }
     }
     state_store_json(old, RECORD_SUFFIX, NULL, NULL);
-    block_protocol(heir)->untouched = false;
-    tracking_keep(heir);
+    block_protocol(successor)->untouched = false;
+    tracking_keep(successor);
 }

@@ -20,7 +20,7 @@ typedef struct ThrottleQueue {
 typedef struct ThrottleChannel {
     NodeChannel base;
     ThrottleGroup *group;
-    unsigned hurries;
+    unsigned bypasses;
     ThrottleQueue queues[2]; /* reads, and writes */
 } ThrottleChannel;
 
@@ -83,7 +83,7 @@ static void throttle_submit(NodeChannel *base, BlockRequest *req)
     bool counts = req->op != BLOCK_OP_FLUSH && req->op != BLOCK_OP_STATUS;
     uint64_t now = clock_ns(), start = counts ? admit(channel->group, req, now) : now;
 
-    if (start <= now || channel->hurries) {
+    if (start <= now || channel->bypasses) {
         base->file->submit(base->file, req);
         return;
     }
@@ -98,9 +98,9 @@ static void throttle_submit(NodeChannel *base, BlockRequest *req)
     STAILQ_INSERT_TAIL(&queue->waiting, req, link);
 }
 
-static void hurry_channel(ThrottleChannel *channel)
+static void bypass_channel(ThrottleChannel *channel)
 {
-    channel->hurries++;
+    channel->bypasses++;
     for (size_t i = 0; i < G_N_ELEMENTS(channel->queues); i++) {
         ThrottleQueue *queue = &channel->queues[i];
 
@@ -118,19 +118,19 @@ static ThrottleChannel *as_throttle(NodeChannel *channel)
                : NULL;
 }
 
-void throttle_hurry(NodeChannel *channel, bool on)
+void throttle_bypass(NodeChannel *channel, bool on)
 {
     if (!channel) {
         return;
     }
-    throttle_hurry(channel->file, on);
-    throttle_hurry(channel->backing, on);
+    throttle_bypass(channel->file, on);
+    throttle_bypass(channel->backing, on);
     ThrottleChannel *throttle = as_throttle(channel);
 
     if (throttle && on) {
-        hurry_channel(throttle);
+        bypass_channel(throttle);
     } else if (throttle) {
-        throttle->hurries--;
+        throttle->bypasses--;
     }
 }
 

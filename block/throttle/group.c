@@ -81,7 +81,7 @@ static void set_limits(ThrottleGroup *group, const ThrottleLimits *limits)
     TAILQ_FOREACH (blk, &block_backends, link) {
         if (throttle_group_of(blk->throttle, blk_node(blk)) == group &&
             blk->pace == BLOCK_PACE_KEEP) {
-            blk_pace(blk, BLOCK_PACE_HURRY);
+            blk_pace(blk, BLOCK_PACE_BYPASS);
             blk_pace(blk, BLOCK_PACE_KEEP);
         }
     }

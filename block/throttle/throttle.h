@@ -54,6 +54,6 @@ NodeChannel *throttle_channel_new(ThrottleGroup *group, NodeChannel *below);
  * While more calls have had @on than not, the throttles at and below @channel hold nothing back.
  * Context: its iothread.
  */
-void throttle_hurry(NodeChannel *channel, bool on);
+void throttle_bypass(NodeChannel *channel, bool on);
 /* End the requests for @origin that wait at and below @channel. Context: its iothread. */
 void throttle_recall(NodeChannel *channel, const BlockChannel *origin);

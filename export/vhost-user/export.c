@@ -13,7 +13,7 @@
 #define EXPORT_FDS 5
 #define ACCEPT_RETRY_MS 100
 /* Or a frontend that was dropped for stalling an iothread could do so again at once. */
-#define JAM_PAUSE_MS 1000
+#define STALL_PAUSE_MS 1000
 
 const Prop vhost_user_export_props[] = {
     PROP(UINT, "num-queues", VhostUserExport, num_queues, NULL,
@@ -128,7 +128,7 @@ static void *export_thread(void *opaque)
         if (sock >= 0 && greet(vu, sock)) {
             session_run(vu, sock);
             not_before_ns =
-                atomic_swap(&vu->jammed, false) ? clock_ns() + JAM_PAUSE_MS * NS_PER_MS : 0;
+                atomic_swap(&vu->blocked, false) ? clock_ns() + STALL_PAUSE_MS * NS_PER_MS : 0;
         }
     }
     bql_unlock();

@@ -22,8 +22,8 @@
 
 static void signal_frontend(VhostUserSession *s, int fd, bool (*send_signal)(int fd))
 {
-    if (fd >= 0 && !load_relaxed(&s->misdeed) && unlikely(!send_signal(fd))) {
-        store_relaxed(&s->vu->jammed, true);
+    if (fd >= 0 && !load_relaxed(&s->violation) && unlikely(!send_signal(fd))) {
+        store_relaxed(&s->vu->blocked, true);
         session_abandon(s, "it has made a ring's descriptor blocking, and filled it");
     }
 }
@@ -227,7 +227,7 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
     bool carried = !session_is_logging(s) &&
                    (s->inflight_mapping || !virtio_has_feature(s->vdev, VIRTIO_F_RING_PACKED));
     BlockPace pace = carried                 ? BLOCK_PACE_RECALL
-                     : session_is_logging(s) ? BLOCK_PACE_HURRY
+                     : session_is_logging(s) ? BLOCK_PACE_BYPASS
                                              : BLOCK_PACE_KEEP;
     VirtQueue *vqs[VHOST_USER_MAX_RINGS];
     unsigned stopping = 0;
@@ -236,7 +236,7 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
         if (s->vdev->vqs[i].running && !s->rings[i].stopping) {
             s->rings[i].stopping = true;
             vqs[stopping++] = &s->vdev->vqs[i];
-            virtqueue_drain(&s->vdev->vqs[i], s->vu->export.stopping ? BLOCK_PACE_HURRY : pace);
+            virtqueue_drain(&s->vdev->vqs[i], s->vu->export.stopping ? BLOCK_PACE_BYPASS : pace);
         }
     }
     for (unsigned i = 0; i < stopping; i++) {

@@ -14,7 +14,7 @@
 
 void session_abandon(VhostUserSession *s, const char *why)
 {
-    store_relaxed(&s->misdeed, why);
+    store_relaxed(&s->violation, why);
     virtio_abandon(s->vdev, why);
     eventfd_write(s->vu->wake_fd, 1);
 }
@@ -121,7 +121,7 @@ static int ms_until(uint64_t deadline_ns)
 
 static bool has_to_end(const VhostUserSession *s)
 {
-    return s->vu->export.stopping || load_relaxed(&s->misdeed);
+    return s->vu->export.stopping || load_relaxed(&s->violation);
 }
 
 /* The table is full, so the need is the limit and what this frontend may still bring. */
@@ -238,7 +238,7 @@ static VhostUserSession *session_new(VhostUserExport *vu, int sock)
 
 static void report_end(VhostUserSession *s)
 {
-    const char *why = load_relaxed(&s->misdeed);
+    const char *why = load_relaxed(&s->violation);
 
     if (s->failure && s->failure->code == EMFILE) {
         explain_fd_shortage(s);

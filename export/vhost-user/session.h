@@ -35,8 +35,8 @@ struct VhostUserSession {
     SocketWaiter waiter;
     uint64_t transfer_ns; /* when the message under way has taken too long */
     uint64_t features, protocol_features;
-    Error *failure;      /* why the frontend has to go */
-    const char *misdeed; /* the same, from any thread */
+    Error *failure;        /* why the frontend has to go */
+    const char *violation; /* the same, from any thread */
 
     MappingAccount *account;
     GArray *regions; /* SessionRegion */

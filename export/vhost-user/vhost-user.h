@@ -33,7 +33,7 @@ typedef struct VhostUserExport {
     pthread_t thread;
     bool thread_started;
     int wake_fd;
-    bool jammed;               /* the last frontend has stalled a thread; iothreads set it */
+    bool blocked;              /* the last frontend has stalled a thread; iothreads set it */
     pid_t peer;                /* the last frontend */
     bool short_log_reply;      /* is what that one needs */
     RateLimit log_limit;       /* for what frontends cause; the device has one for its guests */

@@ -120,7 +120,7 @@ static void leave_lane(Work *work)
 }
 
 /* Another sweep that is aborting one of the commands, or NULL. */
-static SCSISweep *find_rival(SCSISweep *sweep, const SCSILane *lane)
+static SCSISweep *find_conflict(SCSISweep *sweep, const SCSILane *lane)
 {
     const SCSIRequest *req;
 
@@ -139,14 +139,14 @@ static void visit_lane(Work *work)
 {
     SCSISweep *sweep = container_of(work, SCSISweep, work);
     SCSILane *lane = &sweep->bus->lanes[sweep->lane];
-    SCSISweep *rival;
+    SCSISweep *conflict;
     SCSIRequest *req;
 
     for_each_queue(sweep, visit_ring);
     for_each_queue(sweep, visit_held);
-    rival = find_rival(sweep, lane);
-    if (rival && aborts(sweep)) {
-        SLIST_INSERT_HEAD(&rival->waiters, sweep, link);
+    conflict = find_conflict(sweep, lane);
+    if (conflict && aborts(sweep)) {
+        SLIST_INSERT_HEAD(&conflict->waiters, sweep, link);
         return;
     }
     LIST_FOREACH (req, &lane->requests, link) {

@@ -80,7 +80,7 @@ static void queue_state(VirtQueue *vq, StateIO *s)
 }
 
 /*
- * A guest can spoil a position, by changing the layout under a stopped ring. But if the ring had
+ * A guest can corrupt a position, by changing the layout under a stopped ring. But if the ring had
  * then been started, it would have broken the device. A vhost backend judges its own positions.
  */
 static void check_position(VirtQueue *vq, StateIO *s)

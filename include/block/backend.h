@@ -143,8 +143,9 @@ BlockChannel *blk_channel(BlockBackend *blk, IOThread *thread, Error **errp);
 
 /* What a throttle does with a request that is not yet due. */
 typedef enum BlockPace {
-    BLOCK_PACE_KEEP,  /* holds it */
-    BLOCK_PACE_HURRY, /* lets it go, at the cost of later ones; for what no guest can bring about */
+    BLOCK_PACE_KEEP,   /* holds it */
+    BLOCK_PACE_BYPASS, /* lets it go, at the cost of later ones; for what no guest can bring about
+                        */
     BLOCK_PACE_RECALL, /* ends it with BLOCK_RECALLED, at no cost */
 } BlockPace;
 

@@ -127,14 +127,14 @@ void record_thaw(BlockNode *base);
 bool record_begin_merge(BlockNode *base, BlockNode *top, Error **errp);
 /* After that or another write, @base is the read-only backing file of @overlay, and flushed. */
 void record_restamp(BlockNode *base, BlockNode *overlay);
-/* The disk is about to go on in @heir, without @old. Both are flushed. This decides. */
-bool record_leave(BlockNode *old, BlockNode *heir, Error **errp);
+/* The disk is about to go on in @successor, without @old. Both are flushed. This decides. */
+bool record_leave(BlockNode *old, BlockNode *successor, Error **errp);
 /* Take that back. */
 void record_stay(BlockNode *old);
-/* @node, which was a backing file, is no longer part of the disk that @heir has. */
-void record_drop(BlockNode *node, BlockNode *heir);
-/* The users of @old have been moved to @heir: so are its recorded bitmaps and limits. */
-void record_follow_users(BlockNode *old, BlockNode *heir);
+/* @node, which was a backing file, is no longer part of the disk that @successor has. */
+void record_drop(BlockNode *node, BlockNode *successor);
+/* The users of @old have been moved to @successor: so are its recorded bitmaps and limits. */
+void record_follow_users(BlockNode *old, BlockNode *successor);
 
 /* Whether @node can have a recorded bitmap; and why that would be worthless, or NULL. */
 bool record_check_tracking(const BlockNode *node, const char **doubt, Error **errp);

@@ -11,7 +11,7 @@
 #include "util/base.h"
 
 /*
- * Signal @fd, which may also be a pipe or a socket. False if it was jammed, which has cost up to
+ * Signal @fd, which may also be a pipe or a socket. False if it was blocked, which has cost up to
  * 20 ms. Context: any thread.
  */
 bool peer_event_signal(int fd);

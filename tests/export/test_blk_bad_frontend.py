@@ -227,14 +227,14 @@ def test_a_pipe_in_place_of_an_eventfd_stalls_nobody(tmp_path, message):
 
 
 @pytest.mark.parametrize("victim", ["call", "call-at-a-restart", "err"])
-def test_a_jammed_eventfd_stalls_nobody(tmp_path, victim):
+def test_a_blocked_eventfd_stalls_nobody(tmp_path, victim):
     thread = "iothread=only"
     with BlkServer(tmp_path, slow_node(0), "--object", "iothread,id=only",
                    export=thread, other=thread) as server, server.surviving():
         with server.disk() as disk:
             frontend = disk.start().transport
             vring = frontend.vrings[0]
-            vhost_user.jam(vring.err.fd if victim == "err" else vring.call.fd)
+            vhost_user.fill_up(vring.err.fd if victim == "err" else vring.call.fd)
             if victim == "call":
                 disk.submit(blk.T_IN, read=SECTOR)
             elif victim == "err":
@@ -247,7 +247,7 @@ def test_a_jammed_eventfd_stalls_nobody(tmp_path, victim):
         assert "dropping the frontend: it has made a ring's descriptor blocking" in server.stderr
 
 
-def test_a_jammed_channel_stalls_nobody(server):
+def test_a_blocked_channel_stalls_nobody(server):
     ours, theirs = socket.socketpair()
     with ours, theirs, server.disk() as disk:
         disk.transport.conn.set(Msg.SET_BACKEND_REQ_FD, fds=[theirs.fileno()])

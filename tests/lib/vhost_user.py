@@ -155,7 +155,7 @@ class EventFd:
             return 0
 
 
-def jam(fd):
+def fill_up(fd):
     """Leave an eventfd so that a write to it waits."""
     os.set_blocking(fd, False)
     with contextlib.suppress(BlockingIOError):

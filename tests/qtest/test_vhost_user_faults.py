@@ -148,7 +148,7 @@ def test_a_blocking_eventfd_does_not_hold_the_machine(path, victim, full):
         vm.qtest.sync()
         vm.qmp("stop")
         if full:
-            vu.jam(mock.fds[victim])
+            vu.fill_up(mock.fds[victim])
         os.set_blocking(mock.fds[victim], True)
         vm.qmp("cont")
         disk.transport.notify(0)

@@ -16,14 +16,14 @@ static bool covers(const NbdCommand *cmd, uint64_t offset)
 }
 
 /* None counts from before another process may have written. */
-static bool may_testify(NbdClient *s)
+static bool samples_are_valid(NbdClient *s)
 {
-    unsigned tenure = load_relaxed(&s->tenure);
+    unsigned epoch = load_relaxed(&s->epoch);
 
-    if (s->witnesses.tenure != tenure) {
-        s->witnesses = (NbdWitnesses){ .tenure = tenure };
+    if (s->samples.epoch != epoch) {
+        s->samples = (NbdSamples){ .epoch = epoch };
     }
-    return tenure % 2;
+    return epoch % 2;
 }
 
 static bool is_changing(const NbdClient *s, uint64_t offset)
@@ -38,75 +38,74 @@ static bool is_changing(const NbdClient *s, uint64_t offset)
     return false;
 }
 
-void nbd_witnesses_sending(NbdClient *s, NbdCommand *cmd)
+void nbd_samples_sending(NbdClient *s, NbdCommand *cmd)
 {
-    NbdWitnesses *witnesses = &s->witnesses;
-    NbdWitness *slot = NULL;
+    NbdSamples *samples = &s->samples;
+    NbdSample *slot = NULL;
 
-    if (!may_testify(s)) {
+    if (!samples_are_valid(s)) {
         return;
     }
-    for (NbdWitness *witness = witnesses->all; witness < witnesses->all + NBD_WITNESSES;
-         witness++) {
-        if (witness->cmd == cmd || (nbd_command_changes(cmd) && covers(cmd, witness->offset))) {
-            witness->cmd = NULL;
-            witness->known = false;
+    for (NbdSample *sample = samples->all; sample < samples->all + NBD_SAMPLES; sample++) {
+        if (sample->cmd == cmd || (nbd_command_changes(cmd) && covers(cmd, sample->offset))) {
+            sample->cmd = NULL;
+            sample->known = false;
         }
-        slot = witness->cmd || witness->known ? slot : witness;
+        slot = sample->cmd || sample->known ? slot : sample;
     }
     /* Writes tell more, since another image may be a clone. */
     if (!slot && cmd->op == BLOCK_OP_WRITE &&
-        (witnesses->commands < NBD_WITNESSES || witnesses->commands % COMMANDS_PER_SAMPLE == 0)) {
-        slot = &witnesses->all[witnesses->next++ % NBD_WITNESSES];
+        (samples->commands < NBD_SAMPLES || samples->commands % COMMANDS_PER_SAMPLE == 0)) {
+        slot = &samples->all[samples->next++ % NBD_SAMPLES];
     }
-    witnesses->commands += cmd->op == BLOCK_OP_WRITE;
+    samples->commands += cmd->op == BLOCK_OP_WRITE;
     /* A guest may change its own buffer, so only one of ours shows what was read. */
     if (slot && cmd->op <= BLOCK_OP_WRITE && cmd->bytes >= s->facts.align &&
         (cmd->owns_data || !cmd->data) && !is_changing(s, cmd->offset)) {
-        *slot = (NbdWitness){ cmd->offset, cmd };
+        *slot = (NbdSample){ cmd->offset, cmd };
         cmd->owns_data = true;
     }
 }
 
-void nbd_witnesses_ended(NbdClient *s, const NbdCommand *cmd, bool ok)
+void nbd_samples_ended(NbdClient *s, const NbdCommand *cmd, bool ok)
 {
-    for (size_t i = 0; i < NBD_WITNESSES; i++) {
-        NbdWitness *witness = &s->witnesses.all[i];
+    for (size_t i = 0; i < NBD_SAMPLES; i++) {
+        NbdSample *sample = &s->samples.all[i];
 
-        if (witness->cmd == cmd) {
-            witness->cmd = NULL;
-            witness->known = ok;
-            witness->serial = s->journal.serial;
+        if (sample->cmd == cmd) {
+            sample->cmd = NULL;
+            sample->known = ok;
+            sample->serial = s->journal.serial;
             if (ok) {
-                memcpy(witness->data, cmd->data, sizeof(witness->data));
+                memcpy(sample->data, cmd->data, sizeof(sample->data));
             }
         }
     }
 }
 
-bool nbd_witnesses_check(NbdClient *s, Error **errp)
+bool nbd_samples_check(NbdClient *s, Error **errp)
 {
     const NbdCommand *unflushed = TAILQ_FIRST(&s->journal.entries);
     g_autofree void *block = g_malloc(s->facts.align);
 
     /* Without flushes, a crash of the server may have taken anything. */
-    for (size_t i = 0; may_testify(s) && !s->node->no_flush && i < NBD_WITNESSES; i++) {
-        const NbdWitness *witness = &s->witnesses.all[i];
-        NbdCommand read = { .offset = witness->offset, .bytes = s->facts.align, .data = block };
+    for (size_t i = 0; samples_are_valid(s) && !s->node->no_flush && i < NBD_SAMPLES; i++) {
+        const NbdSample *sample = &s->samples.all[i];
+        NbdCommand read = { .offset = sample->offset, .bytes = s->facts.align, .data = block };
 
-        if (!witness->known || (unflushed && unflushed->serial <= witness->serial)) {
+        if (!sample->known || (unflushed && unflushed->serial <= sample->serial)) {
             continue;
         }
         if (!nbd_command_run_alone(&read, s->handles[0], "read", errp)) {
             nbd_client_disconnect(s); /* while libnbd may still have the command */
             return false;
         }
-        if (memcmp(block, witness->data, sizeof(witness->data)) != 0) {
+        if (memcmp(block, sample->data, sizeof(sample->data)) != 0) {
             return error_setg(errp,
                               "the export has other data at offset %" PRIu64
                               " than it had, so it is another image, or an older one; serve the "
                               "right one, or restart the guest",
-                              witness->offset);
+                              sample->offset);
         }
     }
     return true;
