@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "system/objects.h"
+#include "system/memory-backend.h"
 
 #include <fcntl.h>
 #include <linux/memfd.h>
@@ -88,12 +88,12 @@ static bool advise(const RamBlock *ram, const MemoryConf *conf, Error **errp)
 
 bool ram_allocate(RamBlock *ram, const Object *backend, Error **errp)
 {
-    const MemoryConf *conf = &backend->memory;
+    const MemoryConf *conf = memory_conf(backend);
 
-    if (backend->kind == OBJECT_MEMORY_RAM && !conf->share) {
+    if (backend->type == &memory_backend_ram && !conf->share) {
         ram->mapping = host_mapping_new(ram->size, errp);
-    } else if (backend->kind == OBJECT_MEMORY_FILE ? open_file(ram, conf, errp)
-                                                   : open_memfd(ram, conf, errp)) {
+    } else if (backend->type == &memory_backend_file ? open_file(ram, conf, errp)
+                                                     : open_memfd(ram, conf, errp)) {
         ram->mapping = host_mapping_from_fd(ram->fd, 0, ram->size, conf->share, errp);
     }
     if (!conf->share) {

@@ -7,7 +7,7 @@
 
 #include "accel/accel.h"
 #include "hw/core/machine-type.h"
-#include "system/objects.h"
+#include "system/memory-backend.h"
 
 #define RAM_ALIGNMENT (8 * KiB)
 #define RAM_MAX (UINT64_C(1) << 52)
@@ -162,12 +162,12 @@ static bool check_backend(void *opaque, const ConfigEntry *entry, Error **errp)
                           object->id);
         return false;
     }
-    if (object->memory.size % GUEST_PAGE_SIZE) {
+    if (memory_conf(object)->size % GUEST_PAGE_SIZE) {
         return error_setg(errp, "size must be a multiple of %" PRIu64, GUEST_PAGE_SIZE);
     }
-    if (wanted && object->memory.size != wanted) {
+    if (wanted && memory_conf(object)->size != wanted) {
         error_set(errp, 0, "size is %" PRIu64 " bytes, but the machine's RAM is %" PRIu64,
-                  object->memory.size, wanted);
+                  memory_conf(object)->size, wanted);
         error_append_hint(errp, "give -m the same size, or leave -m out");
         return false;
     }
@@ -188,17 +188,13 @@ static bool setup_ram(Setup *setup, Error **errp)
         return false;
     }
     if (!setup->ram) {
-        setup->ram = g_new(Object, 1);
-        *setup->ram = (Object){
-            .kind = OBJECT_MEMORY_RAM,
-            .memory = { .size = ram->size ?: MACHINE_DEFAULT_RAM, .merge = true, .dump = true },
-        };
-        g_ptr_array_add(setup->objects, setup->ram);
+        setup->ram = setup->default_ram = object_new_default(&memory_backend_ram);
+        memory_conf(setup->ram)->size = ram->size ?: MACHINE_DEFAULT_RAM;
     }
-    setup->ram->memory.merge &= setup->options.mem_merge;
-    setup->ram->memory.dump &= setup->options.dump_guest_core;
-    ram->size = setup->ram->memory.size;
-    ram->shared = setup->ram->memory.share;
+    memory_conf(setup->ram)->merge &= setup->options.mem_merge;
+    memory_conf(setup->ram)->dump &= setup->options.dump_guest_core;
+    ram->size = memory_conf(setup->ram)->size;
+    ram->shared = memory_conf(setup->ram)->share;
     return true;
 }
 

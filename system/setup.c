@@ -7,9 +7,10 @@
 
 #include "block/node.h"
 #include "system/drive.h"
-#include "system/objects.h"
+#include "system/memory-backend.h"
 #include "system/setup-machine.h"
 #include "util/chardev.h"
+#include "util/iothread.h"
 
 #define PROP_TEXT(name, field) PROP(STRING, name, ProcessOptions, field, NULL, "see --help")
 #define PROP_FLAG(name, field) PROP(BOOL, name, ProcessOptions, field, "off", "see --help")
@@ -72,7 +73,7 @@ static bool claim_name(json_t *set, const char *name, Error **errp)
 
 Object *setup_find_object(const Setup *setup, const char *id)
 {
-    return id ? g_hash_table_lookup(setup->object_ids, id) : NULL;
+    return id ? object_set_lookup(setup->objects, id) : NULL;
 }
 
 static bool check_object(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -86,14 +87,10 @@ static bool check_object(void *opaque, const ConfigEntry *entry, Error **errp)
         return true;
     }
     object = object_new(entry->opts, errp);
-    if (!object) {
+    if (!object || !object_set_add(setup->objects, object, errp)) {
         return false;
     }
-    g_ptr_array_add(setup->objects, object);
-    if (!g_hash_table_insert(setup->object_ids, (char *)object->id, object)) {
-        return error_setg(errp, "there is already an object with the id '%s'", object->id);
-    }
-    if (object->kind == OBJECT_IOTHREAD) {
+    if (object_is(object, TYPE_IOTHREAD)) {
         return claim_name(check->iothreads, object->id, errp);
     }
     return !object_is_memory(object) || setup->config->has_machine ||
@@ -278,8 +275,7 @@ Setup *setup_new(Config *config, const MachineType *type, bool will_run, Error *
 
     setup->config = config;
     setup->will_run = will_run;
-    setup->objects = g_ptr_array_new_with_free_func((GDestroyNotify)object_free);
-    setup->object_ids = g_hash_table_new(g_str_hash, g_str_equal);
+    setup->objects = object_set_new();
     setup->drives = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)drive_free);
     setup->device_source = g_hash_table_new(NULL, NULL);
     return check_all(setup, type, errp) ? g_steal_pointer(&setup) : NULL;
@@ -290,8 +286,8 @@ void setup_free(Setup *setup)
     g_clear_pointer(&setup->machine, machine_free);
     g_hash_table_unref(setup->device_source);
     g_hash_table_unref(setup->drives);
-    g_hash_table_unref(setup->object_ids);
-    g_ptr_array_unref(setup->objects);
+    g_clear_pointer(&setup->default_ram, object_free);
+    object_set_free(setup->objects);
     props_free(machine_option_props, &setup->options);
     sandbox_options_free(&setup->sandbox);
     props_free(process_props, &setup->process);
@@ -336,6 +332,10 @@ static bool realize_drive_entry(void *opaque, const ConfigEntry *entry, Error **
 
 bool setup_realize_devices(Setup *setup, Error **errp)
 {
-    return config_foreach(setup->config, SECTION_DEVICE, realize_device_entry, setup, errp) &&
-           config_foreach(setup->config, SECTION_DRIVE, realize_drive_entry, setup, errp);
+    ObjectSet *outer = object_set_select(setup->objects);
+    bool ok = config_foreach(setup->config, SECTION_DEVICE, realize_device_entry, setup, errp) &&
+              config_foreach(setup->config, SECTION_DRIVE, realize_drive_entry, setup, errp);
+
+    object_set_select(outer);
+    return ok;
 }

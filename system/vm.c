@@ -11,13 +11,14 @@
 #include "export/export.h"
 #include "system/drive.h"
 #include "system/keep-going.h"
+#include "system/memory-backend.h"
 #include "system/migration.h"
-#include "system/objects.h"
 #include "system/process.h"
 #include "system/qmp.h"
 #include "system/run-state.h"
 #include "util/chardev.h"
 #include "util/fd-limit.h"
+#include "util/iothread.h"
 #include "util/log.h"
 #include "util/service.h"
 
@@ -44,21 +45,23 @@ static bool open_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     return drive_open(setup_drive(opaque, entry), errp);
 }
 
-static bool add_storage_object(void *opaque, const ConfigEntry *entry, Error **errp)
-{
-    const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
+typedef struct ObjectRound {
+    const Setup *setup;
+    ObjectPhase phase;
+} ObjectRound;
 
-    if (object->kind == OBJECT_THROTTLE_GROUP) {
-        return throttle_group_add(&object->throttle, errp);
-    }
-    return object->kind != OBJECT_SECRET || secret_add(&object->secret, errp);
+static bool start_object(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    const ObjectRound *round = opaque;
+    Object *object = setup_find_object(round->setup, opts_text(entry->opts, "id"));
+
+    return object->type->phase != round->phase || object_start(object, errp);
 }
 
-static bool start_iothread(void *opaque, const ConfigEntry *entry, Error **errp)
+static bool start_objects(const Setup *setup, ObjectPhase phase, Error **errp)
 {
-    const Object *object = setup_find_object(opaque, opts_text(entry->opts, "id"));
-
-    return object->kind != OBJECT_IOTHREAD || iothread_new(&object->iothread, errp);
+    return config_foreach(setup->config, SECTION_OBJECT, start_object,
+                          &(ObjectRound){ setup, phase }, errp);
 }
 
 static bool start_nbd_server(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -89,11 +92,10 @@ static bool start_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
 
 static bool open_storage(Setup *setup, Error **errp)
 {
-    return config_foreach(setup->config, SECTION_OBJECT, add_storage_object, setup, errp) &&
+    return start_objects(setup, OBJECT_BEFORE_STORAGE, errp) &&
            config_foreach(setup->config, SECTION_BLOCKDEV, open_blockdev, setup, errp) &&
            config_foreach(setup->config, SECTION_DRIVE, open_drive, setup, errp) &&
-           sandbox_admit_overlays(errp) &&
-           config_foreach(setup->config, SECTION_OBJECT, start_iothread, setup, errp);
+           sandbox_admit_overlays(errp) && start_objects(setup, OBJECT_AFTER_STORAGE, errp);
 }
 
 static bool start_board(Setup *setup, Error **errp)
@@ -203,6 +205,7 @@ static bool start(Setup *setup, Error **errp)
     Machine *machine = setup->machine;
 
     run_state_attach(setup);
+    object_set_select(setup->objects);
     if (machine && setup->process.keep_going) {
         return error_setg(errp, "-keep-going is for exports: a machine needs all its disks");
     }
@@ -245,6 +248,7 @@ static bool finish(Setup *setup)
         error_report_err(err);
     }
     iothread_destroy_all();
+    object_set_select(NULL);
     chardev_close_all();
     pidfile_remove();
     sandbox_end();

@@ -5,6 +5,7 @@
  */
 #include "util/fd-limit.h"
 #include "util/iothread-internal.h"
+#include "util/object.h"
 
 #include <sched.h>
 
@@ -14,7 +15,7 @@
 #define POOL_POLL_MAX_NS (100 * NS_PER_US)
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-const Prop iothread_props[] = {
+static const Prop iothread_props[] = {
     PROP(STRING, "id", IOThreadConf, id, NULL, "the name that devices and exports use",
          .required = true),
     PROP(UINT, "poll-max-ns", IOThreadConf, poll_max_ns, "32768",
@@ -292,3 +293,23 @@ bool iothread_use_uring(IOThread *thread, Error **errp)
     }
     return !transfer.ret || error_setg_errno(errp, -transfer.ret, "cannot watch an io_uring");
 }
+
+/* ---- -object iothread ---- */
+
+/* The thread ends with the pool's, in iothread_destroy_all(). */
+static bool start_object(Object *object, Error **errp)
+{
+    return iothread_new(object->data, errp);
+}
+
+static const ObjectType iothread_type = {
+    .name = TYPE_IOTHREAD,
+    .help = "a thread that serves queues",
+    .tables = { iothread_props },
+    .size = sizeof(IOThreadConf),
+    .position = 1,
+    .phase = OBJECT_AFTER_STORAGE,
+    .start = start_object,
+};
+
+OBJECT_TYPE_REGISTER(iothread_type)

@@ -15,6 +15,7 @@ sources += files(
   'library.c',
   'log.c',
   'main-loop.c',
+  'object.c',
   'own-files.c',
   'parse.c',
   'peer-event.c',

@@ -6,6 +6,7 @@
 #include "util/secret.h"
 
 #include "util/file.h"
+#include "util/object.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,24 +14,39 @@
 #define MAX_FILE_BYTES (64 * KiB)
 #define BASE64_DIGITS G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "+/"
 #define BASE64_GROUP 4
+/* How long a pipe may be silent while the machine stands still for it. */
+#define HOTPLUG_TIMEOUT_MS 3000
+
+#define TYPE_SECRET "secret"
+
+typedef enum SecretFormat {
+    SECRET_RAW,
+    SECRET_BASE64,
+} SecretFormat;
+
+typedef struct Secret {
+    char *id, *file;
+    json_t *data; /* not a string property, whose errors would quote it */
+    SecretFormat format;
+    char *base64; /* NULL until it starts */
+} Secret;
 
 static const char *const format_names[] = { "raw", "base64", NULL };
 
-const Prop secret_props[] = {
-    PROP(STRING, "id", SecretConf, id, NULL, "its name", .required = true),
-    PROP(ANY, "data", SecretConf, data, NULL, "the secret, which 'ps' shows to every user"),
-    PROP(STRING, "file", SecretConf, file, NULL, "a file that holds the secret"),
-    PROP(ENUM, "format", SecretConf, format, "raw", "its encoding", .choices = format_names),
+static const Prop secret_props[] = {
+    PROP(STRING, "id", Secret, id, NULL, "its name", .required = true),
+    PROP(ANY, "data", Secret, data, NULL, "the secret, which 'ps' shows to every user"),
+    PROP(STRING, "file", Secret, file, NULL, "a file that holds the secret"),
+    PROP(ENUM, "format", Secret, format, "raw", "its encoding", .choices = format_names),
     PROP_FIXED("keyid", NULL, "secrets cannot be encrypted; use file="),
     PROP_FIXED("iv", NULL, "secrets cannot be encrypted; use file="),
     {},
 };
 
-/* From the id to the secret in base64. */
-static json_t *secrets;
-
-bool secret_check(const SecretConf *conf, Error **errp)
+static bool secret_check(Object *object, Error **errp)
 {
+    const Secret *conf = object->data;
+
     if (!conf->data == !conf->file) {
         return error_setg(errp, "a secret needs either 'data' or 'file'");
     }
@@ -38,7 +54,7 @@ bool secret_check(const SecretConf *conf, Error **errp)
 }
 
 /* It may be a pipe, so its size is not known beforehand. A signal ends the wait for its writer. */
-static char *read_file(const SecretConf *conf, size_t *length, Error **errp)
+static char *read_file(const Secret *conf, int timeout_ms, size_t *length, Error **errp)
 {
     g_autofree char *text = g_malloc0(MAX_FILE_BYTES + 1);
     g_autoptr(Error) err = NULL;
@@ -48,7 +64,7 @@ static char *read_file(const SecretConf *conf, size_t *length, Error **errp)
     ssize_t count = 1;
 
     for (*length = 0; count && !error;) {
-        int ready = poll(&readable, 1, conf->timeout_ms ?: -1);
+        int ready = poll(&readable, 1, timeout_ms);
 
         count = ready > 0 ? read(fd, text + *length, MAX_FILE_BYTES + 1 - *length) : -1;
         if (count < 0) {
@@ -80,36 +96,49 @@ static char *tidy_base64(const char *text, size_t length, Error **errp)
     return g_steal_pointer(&joined);
 }
 
-bool secret_add(const SecretConf *conf, Error **errp)
+static bool secret_start(Object *object, Error **errp)
 {
-    size_t length = json_string_length(conf->data);
-    g_autofree char *text = NULL, *base64 = NULL;
+    Secret *secret = object->data;
+    int timeout_ms = object->hotplugged ? HOTPLUG_TIMEOUT_MS : -1;
+    size_t length = json_string_length(secret->data);
+    g_autofree char *text = secret->file ? read_file(secret, timeout_ms, &length, errp)
+                                         : g_strdup(json_string_value(secret->data));
 
-    if (json_object_get(secrets, conf->id)) {
-        return error_setg(errp, "there is already an object with the id '%s'", conf->id);
-    }
-    text = conf->file ? read_file(conf, &length, errp) : g_strdup(json_string_value(conf->data));
     if (!text) {
         return false;
     }
-    base64 = conf->format == SECRET_BASE64 ? tidy_base64(text, length, errp)
-                                           : g_base64_encode((const guchar *)text, length);
-    if (!base64) {
-        return false;
-    }
-    secrets = secrets ?: json_object();
-    json_object_set_new_nocheck(secrets, conf->id, json_string(base64));
-    return true;
+    secret->base64 = secret->format == SECRET_BASE64
+                         ? tidy_base64(text, length, errp)
+                         : g_base64_encode((const guchar *)text, length);
+    return secret->base64;
 }
 
-bool secret_del(const char *id)
+static void secret_stop(Object *object)
 {
-    return json_object_del(secrets, id) == 0;
+    Secret *secret = object->data;
+
+    g_free(secret->base64);
 }
+
+static const ObjectType secret_type = {
+    .name = TYPE_SECRET,
+    .help = "a key for network storage",
+    .tables = { secret_props },
+    .size = sizeof(Secret),
+    .position = 2,
+    .hotpluggable = true,
+    .unknown_parameter = "a secret has no parameters but id, data, file and format",
+    .check = secret_check,
+    .start = secret_start,
+    .stop = secret_stop,
+};
+
+OBJECT_TYPE_REGISTER(secret_type)
 
 char *secret_get_base64(const char *id, Error **errp)
 {
-    const char *base64 = json_string_value(json_object_get(secrets, id));
+    const Object *object = object_find(id, TYPE_SECRET, NULL);
+    const char *base64 = object ? ((Secret *)object->data)->base64 : NULL;
 
     if (!base64) {
         error_setg(errp, "there is no secret '%s'", id);

@@ -5,10 +5,16 @@
  */
 #include "block/graph.h"
 #include "block/throttle/throttle.h"
+#include "util/object.h"
+
+typedef struct ThrottleGroupConf {
+    char *id;
+    ThrottleLimits limits;
+} ThrottleGroupConf;
 
 static const PropType limits_type = { "ThrottleLimits", throttle_limit_props };
 
-const Prop throttle_group_props[] = {
+static const Prop throttle_group_props[] = {
     PROP(STRING, "id", ThrottleGroupConf, id, NULL, "its name", .required = true),
     PROP(STRUCT, "limits", ThrottleGroupConf, limits, NULL,
          "limits.iops-total, limits.bps-write-max and so on", .type = &limits_type),
@@ -87,19 +93,33 @@ static void set_limits(ThrottleGroup *group, const ThrottleLimits *limits)
     }
 }
 
-bool throttle_group_check(const ThrottleGroupConf *conf, Error **errp)
+static bool check_object(Object *object, Error **errp)
 {
+    const ThrottleGroupConf *conf = object->data;
+
     return throttle_limits_check(&conf->limits, errp);
 }
 
-bool throttle_group_add(const ThrottleGroupConf *conf, Error **errp)
+/* The group lasts as long as the process. */
+static bool start_object(Object *object, Error **errp)
 {
-    if (!throttle_group_check(conf, errp)) {
-        return false;
-    }
+    const ThrottleGroupConf *conf = object->data;
+
     set_limits(throttle_group_get(conf->id), &conf->limits);
     return true;
 }
+
+static const ObjectType throttle_group_type = {
+    .name = "throttle-group",
+    .help = "limits that throttle nodes share",
+    .tables = { throttle_group_props },
+    .size = sizeof(ThrottleGroupConf),
+    .position = 6,
+    .check = check_object,
+    .start = start_object,
+};
+
+OBJECT_TYPE_REGISTER(throttle_group_type)
 
 void throttle_group_describe(const ThrottleGroup *group, json_t *info)
 {

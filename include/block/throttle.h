@@ -36,18 +36,6 @@ extern const Prop throttle_limit_props[], throttle_qmp_props[];
 bool throttle_limits_check(const ThrottleLimits *limits, Error **errp);
 bool throttle_limits_any(const ThrottleLimits *limits);
 
-/* The options of "-object throttle-group", less qom-type. */
-typedef struct ThrottleGroupConf {
-    char *id;
-    ThrottleLimits limits;
-} ThrottleGroupConf;
-
-extern const Prop throttle_group_props[];
-
-bool throttle_group_check(const ThrottleGroupConf *conf, Error **errp);
-/* The group lasts as long as the process. */
-bool throttle_group_add(const ThrottleGroupConf *conf, Error **errp);
-
 /*
  * Give @limits to the disk @name: a drive if @is_drive, else a device or an export. They become the
  * limits of its whole group, which is @group, or else its present one, or else one called @name.

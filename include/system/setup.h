@@ -9,9 +9,9 @@
 
 #include "hw/core/machine.h"
 #include "system/sandbox.h"
+#include "util/object.h"
 
 typedef struct Drive Drive;
-typedef struct Object Object;
 
 /* SECTION_PROCESS */
 typedef struct ProcessOptions {
@@ -40,9 +40,9 @@ typedef struct Setup {
     MachineOptions options;
     Machine *machine; /* NULL without one */
     const AccelOps *accel;
-    Object *ram;               /* one of .objects */
-    GPtrArray *objects;        /* Object */
-    GHashTable *object_ids;    /* id -> Object */
+    ObjectSet *objects;
+    Object *ram;               /* one of .objects, or .default_ram */
+    Object *default_ram;       /* NULL if the options name a backend */
     GHashTable *drives;        /* ConfigEntry -> Drive */
     GHashTable *device_source; /* Device -> its entry's source */
 } Setup;

@@ -83,6 +83,12 @@ static inline bool is_power_of_2(uint64_t n)
     return n && !(n & (n - 1));
 }
 
+/* For sorting a registry by places that count from 1. An entry with 0 has none, and comes last. */
+static inline int compare_positions(unsigned a, unsigned b)
+{
+    return (a - 1 > b - 1) - (a - 1 < b - 1);
+}
+
 static inline uint64_t clock_read_ns(clockid_t clock)
 {
     struct timespec now;

@@ -20,13 +20,13 @@ struct io_uring_sqe;
 
 /* ---- Making and finding threads. Context: control. ---- */
 
+#define TYPE_IOTHREAD "iothread"
+
 /* The options of "-object iothread", less qom-type. */
 typedef struct IOThreadConf {
     char *id;
     uint64_t poll_max_ns, poll_grow, poll_shrink;
 } IOThreadConf;
-
-extern const Prop iothread_props[];
 
 IOThread *iothread_new(const IOThreadConf *conf, Error **errp);
 IOThread *iothread_find(const char *id, Error **errp);

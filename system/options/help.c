@@ -5,7 +5,6 @@
  */
 #include "export/export.h"
 #include "hw/core/machine-type.h"
-#include "system/objects.h"
 #include "system/options/table.h"
 #include "system/setup.h"
 
@@ -102,7 +101,8 @@ bool help_objects(const char *topic, Error **errp)
     const ObjectType *type;
 
     if (!topic) {
-        for (type = object_types; type->name; type++) {
+        for (unsigned i = 0; i < object_types()->len; i++) {
+            type = object_types()->pdata[i];
             print_entry(type->name, type->help);
         }
         return true;

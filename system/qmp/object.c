@@ -3,11 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "system/objects.h"
+#include "util/object.h"
 #include "system/qmp.h"
-
-/* The machine stands still meanwhile. */
-#define SECRET_TIMEOUT_MS 3000
 
 typedef struct ObjectArgs {
     char *id;
@@ -15,8 +12,7 @@ typedef struct ObjectArgs {
 
 /* The other types can only be made at the start. */
 static const Prop add_args[] = {
-    MEMBER(UNION, "qom-type", "the kind of object",
-           .variants = (const PropVariant[]){ { "secret", secret_props }, {} }),
+    MEMBER(REGISTRY, "qom-type", "the kind of object", .registry = &object_hotpluggable_types),
     {},
 };
 
@@ -27,29 +23,14 @@ static const Prop del_args[] = {
 
 static json_t *qmp_object_add(void *opts, Error **errp)
 {
-    Object *object = object_new(opts, errp);
-    bool ok;
-
-    if (!object) {
-        return NULL;
-    }
-    if (object->kind == OBJECT_SECRET) {
-        object->secret.timeout_ms = SECRET_TIMEOUT_MS;
-        ok = secret_add(&object->secret, errp);
-    } else {
-        ok = error_setg(errp, "%s can only be made at the start, with -object",
-                        object_types[object->kind].name);
-    }
-    object_free(object);
-    return qmp_ok(ok);
+    return qmp_ok(object_add(opts, errp));
 }
 
 static json_t *qmp_object_del(void *opaque, Error **errp)
 {
     const ObjectArgs *args = opaque;
 
-    return qmp_ok(secret_del(args->id) ||
-                  error_setg(errp, "there is no object '%s' that can be deleted", args->id));
+    return qmp_ok(object_del(args->id, errp));
 }
 
 static const QmpCommand object_commands[] = {

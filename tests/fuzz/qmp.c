@@ -14,7 +14,7 @@
 #include "system/vm.h"
 #include "util/chardev.h"
 #include "util/main-loop.h"
-#include "util/secret.h"
+#include "util/object.h"
 #include "util/socket.h"
 
 #include <semaphore.h>
@@ -172,7 +172,7 @@ static void start_afresh(const GPtrArray *ids)
     turn_end(&machine_turn);
     for (unsigned i = 0; i < ids->len; i++) {
         chardev_close(ids->pdata[i], NULL);
-        secret_del(ids->pdata[i]);
+        object_del(ids->pdata[i], NULL);
     }
     g_assert(block_close_all(NULL) && block_drive_add("d0", null, &(BlockDriveConf){ 0 }, NULL) &&
              vm_resume(NULL));

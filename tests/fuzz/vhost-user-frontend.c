@@ -8,7 +8,7 @@
  */
 #include "hw/virtio/vhost-user-link.h"
 #include "hw/virtio/vhost-user.h"
-#include "system/objects.h"
+#include "system/memory-backend.h"
 #include "system/options.h"
 #include "system/setup.h"
 #include "tests/fuzz/peer.h"

@@ -6,6 +6,7 @@ unit_tests = [
   'json-stream',
   'keyval',
   'msix',
+  'object',
   'state',
   'props',
   'props-compound',
