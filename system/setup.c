@@ -11,6 +11,7 @@
 #include "system/setup-machine.h"
 #include "util/chardev.h"
 #include "util/iothread.h"
+#include "util/rng.h"
 
 #define PROP_TEXT(name, field) PROP(STRING, name, ProcessOptions, field, NULL, "see --help")
 #define PROP_FLAG(name, field) PROP(BOOL, name, ProcessOptions, field, "off", "see --help")
@@ -48,7 +49,7 @@ const Prop monitor_option_props[] = {
 /* The names that the entries have taken so far. */
 typedef struct Check {
     Setup *setup;
-    json_t *iothreads, *chardevs, *drives;
+    json_t *iothreads, *rngs, *chardevs, *drives;
     unsigned virtio_drives, other_drives;
 } Check;
 
@@ -92,6 +93,9 @@ static bool check_object(void *opaque, const ConfigEntry *entry, Error **errp)
     }
     if (object_is(object, TYPE_IOTHREAD)) {
         return claim_name(check->iothreads, object->id, errp);
+    }
+    if (object_is(object, TYPE_RNG)) {
+        return claim_name(check->rngs, object->id, errp);
     }
     return !object_is_memory(object) || setup->config->has_machine ||
            error_setg(errp, "only a machine has memory");
@@ -233,6 +237,7 @@ static bool realize_board(Setup *setup, const Check *check, Error **errp)
     const char *serial = setup->process.serial;
 
     json_object_update(machine->iothreads, check->iothreads);
+    json_object_update(machine->rngs, check->rngs);
     json_object_update(machine->chardevs, check->chardevs);
     json_object_update(machine->drives, check->drives);
     if (serial && *serial) {
@@ -249,8 +254,9 @@ static bool realize_board(Setup *setup, const Check *check, Error **errp)
 
 static bool check_all(Setup *setup, const MachineType *type, Error **errp)
 {
-    g_autoptr(json_t) iothreads = json_object(), chardevs = json_object(), drives = json_object();
-    Check check = { setup, iothreads, chardevs, drives };
+    g_autoptr(json_t) iothreads = json_object(), rngs = json_object();
+    g_autoptr(json_t) chardevs = json_object(), drives = json_object();
+    Check check = { setup, iothreads, rngs, chardevs, drives };
     const Config *config = setup->config;
 
     if (!config_merge(config, SECTION_PROCESS, process_props, &setup->process, errp) ||

@@ -24,6 +24,7 @@ sources += files(
   'props-value.c',
   'props.c',
   'range-lock.c',
+  'rng.c',
   'secret.c',
   'service.c',
   'socket-address.c',

@@ -46,6 +46,7 @@ Machine *machine_new(const MachineType *type)
         .smp = { .cpus = 1, .max_cpus = 1, .sockets = 1, .dies = 1, .cores = 1, .threads = 1 },
         .ram = { .size = MACHINE_DEFAULT_RAM, .fd = -1 },
         .iothreads = json_object(),
+        .rngs = json_object(),
         .chardevs = json_object(),
         .drives = json_object(),
         .globals = g_ptr_array_new_with_free_func(global_free),
@@ -81,6 +82,7 @@ void machine_free(Machine *machine)
     g_ptr_array_unref(machine->buses);
     g_ptr_array_unref(machine->globals);
     json_decref(machine->iothreads);
+    json_decref(machine->rngs);
     json_decref(machine->chardevs);
     json_decref(machine->drives);
     json_decref(machine->incoming_queues);

@@ -10,6 +10,7 @@ unit_tests = [
   'state',
   'props',
   'props-compound',
+  'rng',
   'throttle',
 ]
 

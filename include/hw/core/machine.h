@@ -82,7 +82,7 @@ struct Machine {
      * Objects as sets of names, for realize to check references against. In .drives, the id of a
      * -drive has the value "drive", and the name of a node is not a string.
      */
-    json_t *iothreads, *chardevs, *drives;
+    json_t *iothreads, *rngs, *chardevs, *drives;
     /* An incoming migration's request queue counts, by device label; else NULL. */
     json_t *incoming_queues;
 
