@@ -3,112 +3,107 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "util/chardev.h"
-
-#include "util/file.h"
-#include "util/keeper.h"
-#include "util/socket.h"
+#include "util/chardev-backend.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/socket.h>
 
-static const char *const backend_names[] = { "null", "stdio", "file", "socket", NULL };
+static GSList *backends, *chardevs;
 
-static const Prop common_props[] = {
-    PROP(STRING, "id", Chardev, id, NULL, "its name", .required = true),
-    PROP(ENUM, "backend", Chardev, backend, NULL, "its kind", .choices = backend_names,
-         .required = true),
-    PROP_FIXED("mux", "off", "a chardev has one user"),
-    {},
-};
-
-static const Prop no_props[] = { {} };
-
-static const Prop file_props[] = {
-    PROP(STRING, "path", Chardev, path, NULL, "the file to write", .required = true),
-    PROP(BOOL, "append", Chardev, append, "off", "keep what the file holds"),
-    {},
-};
-
-static const Prop socket_props[] = {
-    PROP(STRING, "path", Chardev, path, NULL, "the Unix socket"),
-    PROP(STRING, "fd", Chardev, fd, NULL, "an inherited listening socket, in place of path"),
-    PROP(BOOL, "server", Chardev, server, "off", "listen rather than connect"),
-    PROP(BOOL, "wait", Chardev, wait, "on", "a server holds start-up until a client comes"),
-    PROP(BOOL, "nowait", Chardev, nowait, "off", "the old spelling of wait=off"),
-    PROP(UINT, "reconnect-ms", Chardev, reconnect_ms, "0", "pause before a client tries again"),
-    PROP(UINT, "reconnect", Chardev, reconnect_s, "0", "the same in seconds",
-         .max = UINT32_MAX / MS_PER_S),
-    PROP_FIXED("host", NULL, "only Unix sockets are supported; use path="),
-    PROP_FIXED("port", NULL, "only Unix sockets are supported; use path="),
-    {},
-};
-
-static const Prop *const backend_props[] = {
-    [CHARDEV_NULL] = no_props,
-    [CHARDEV_STDIO] = no_props,
-    [CHARDEV_FILE] = file_props,
-    [CHARDEV_SOCKET] = socket_props,
-};
-
-static GSList *chardevs;
-
-static bool check_socket(Chardev *chr, Error **errp)
+static int compare_backends(const void *a, const void *b)
 {
-    if (!chr->path == !chr->fd) {
-        return error_setg(errp, "a socket needs either path= or fd=");
+    const ChardevBackend *x = a, *y = b;
+
+    return compare_positions(x->position, y->position) ?: strcmp(x->name, y->name);
+}
+
+void chardev_register(const ChardevBackend *backend)
+{
+    backends = g_slist_insert_sorted(backends, (ChardevBackend *)backend, compare_backends);
+}
+
+/* The caller frees the array, but not the names. */
+static const char **backend_names(void)
+{
+    GPtrArray *names = g_ptr_array_new();
+
+    for (const GSList *item = backends; item; item = item->next) {
+        g_ptr_array_add(names, (char *)((const ChardevBackend *)item->data)->name);
     }
-    if (chr->fd && !chr->server) {
-        return error_setg(errp, "fd= names a listening socket, so it needs server=on");
+    g_ptr_array_add(names, NULL);
+    return (const char **)g_ptr_array_free(names, false);
+}
+
+static const Prop *backend_props(const Chardev *chr)
+{
+    static const Prop none[] = { {} };
+
+    return chr->backend->props ?: none;
+}
+
+/* Take the options that every chardev has out of @opts, and make one of that kind. */
+static Chardev *take_common(json_t *opts, Error **errp)
+{
+    typedef struct Common {
+        char *id;
+        unsigned backend;
+    } Common;
+    g_autofree const char **names = backend_names();
+    const Prop props[] = {
+        PROP(STRING, "id", Common, id, NULL, "its name", .required = true),
+        PROP(ENUM, "backend", Common, backend, NULL, "its kind", .choices = names,
+             .required = true),
+        PROP_FIXED("mux", "off", "a chardev has one user"),
+        {},
+    };
+    Common common = { 0 };
+    Chardev *chr = NULL;
+
+    if (props_take(props, &common, opts, errp)) {
+        const ChardevBackend *backend = g_slist_nth_data(backends, common.backend);
+
+        chr = g_malloc0(backend->size);
+        chr->id = g_steal_pointer(&common.id);
+        chr->backend = backend;
+        chr->listen_fd = -1;
     }
-    if (chr->reconnect_s && chr->reconnect_ms) {
-        return error_setg(errp, "give either reconnect= or reconnect-ms=, not both");
-    }
-    chr->reconnect_ms += chr->reconnect_s * MS_PER_S;
-    if (chr->server && chr->reconnect_ms) {
-        error_set(errp, 0, "only a client can reconnect");
-        error_append_hint(errp, "leave reconnect-ms= out: a server always takes the next client");
-        return false;
-    }
-    chr->wait = chr->wait && !chr->nowait;
-    return true;
+    props_free(props, &common);
+    return chr;
 }
 
 Chardev *chardev_new(json_t *opts, Error **errp)
 {
     g_autoptr(json_t) rest = json_copy(opts);
-    Chardev *chr = g_new0(Chardev, 1);
+    Chardev *chr = take_common(rest, errp);
 
-    chr->listen_fd = chr->file_fd = -1;
-    if (!props_take(common_props, chr, rest, errp) ||
-        !props_parse(backend_props[chr->backend], chr, rest, errp) ||
-        (chr->backend == CHARDEV_SOCKET && !check_socket(chr, errp))) {
-        chardev_free(chr);
-        return NULL;
+    if (chr && (!props_parse(backend_props(chr), chr, rest, errp) ||
+                (chr->backend->check && !chr->backend->check(chr, errp)))) {
+        g_clear_pointer(&chr, chardev_free);
     }
     return chr;
 }
 
-json_t *chardev_expand(const char *id, const char *backend, json_t *opts, Error **errp)
+json_t *chardev_expand(const char *id, const char *text, json_t *opts, Error **errp)
 {
-    const char *colon = strchr(backend, ':');
-    json_t *full;
+    for (const GSList *item = backends; item; item = item->next) {
+        const ChardevBackend *backend = item->data;
+        const char *form = backend->short_form;
+        bool has_path = g_str_has_suffix(form, ":");
+        json_t *full;
 
-    if (g_str_has_prefix(backend, "file:") || g_str_has_prefix(backend, "unix:")) {
-        full = json_pack("{ss}", "backend", backend[0] == 'f' ? "file" : "socket");
-        /* A path is any bytes, not UTF-8. */
-        json_object_set_new(full, "path", json_string_nocheck(colon + 1));
-    } else if (g_str_equal(backend, "stdio") || g_str_equal(backend, "null")) {
-        full = json_pack("{ss}", "backend", backend);
-    } else {
-        error_set(errp, 0, "'%s' is not a supported character device", backend);
-        error_append_hint(errp, "use stdio, null, file:PATH or unix:PATH");
-        return NULL;
+        if (has_path ? !g_str_has_prefix(text, form) : !g_str_equal(text, form)) {
+            continue;
+        }
+        full = json_pack("{ss}", "backend", backend->name);
+        if (has_path) { /* which is any bytes, not UTF-8 */
+            json_object_set_new(full, "path", json_string_nocheck(text + strlen(form)));
+        }
+        json_object_set_new(full, "id", json_string_nocheck(id));
+        json_object_update_missing(full, opts);
+        return full;
     }
-    json_object_set_new(full, "id", json_string_nocheck(id));
-    json_object_update_missing(full, opts);
-    return full;
+    error_set(errp, 0, "'%s' is not a supported character device", text);
+    error_append_hint(errp, "use stdio, null, file:PATH or unix:PATH");
+    return NULL;
 }
 
 void chardev_free(Chardev *chr)
@@ -116,15 +111,18 @@ void chardev_free(Chardev *chr)
     if (!chr) {
         return;
     }
-    if (chr->listen_fd >= 0 && chr->path) {
-        keeper_remove(chr->path);
-    }
-    close_fd(&chr->listen_fd);
-    file_close(&chr->file_fd);
-    props_free(common_props, chr);
-    props_free(backend_props[chr->backend], chr);
+    props_free(backend_props(chr), chr);
+    g_free(chr->id);
     g_free(chr->user);
     g_free(chr);
+}
+
+static void close_and_free(Chardev *chr)
+{
+    if (chr->backend->close) {
+        chr->backend->close(chr);
+    }
+    chardev_free(chr);
 }
 
 static bool check_unique(const Chardev *chr, Error **errp)
@@ -135,8 +133,9 @@ static bool check_unique(const Chardev *chr, Error **errp)
         if (g_str_equal(other->id, chr->id)) {
             return error_setg(errp, "there is a chardev '%s' already", chr->id);
         }
-        if (other->backend == CHARDEV_STDIO && chr->backend == CHARDEV_STDIO) {
-            error_set(errp, 0, "'%s' and '%s' cannot both use stdio", other->id, chr->id);
+        if (other->backend == chr->backend && chr->backend->exclusive) {
+            error_set(errp, 0, "'%s' and '%s' cannot both use %s", other->id, chr->id,
+                      chr->backend->name);
             error_append_hint(errp, "put one of them on unix:PATH or file:PATH");
             return false;
         }
@@ -144,41 +143,9 @@ static bool check_unique(const Chardev *chr, Error **errp)
     return true;
 }
 
-static bool open_file(Chardev *chr, const char *path, int flags, Error **errp)
-{
-    chr->file_fd = file_open(path, O_WRONLY | flags, errp);
-    return chr->file_fd >= 0;
-}
-
-static bool open_server(Chardev *chr, Error **errp)
-{
-    struct pollfd client = { .events = POLLIN };
-
-    chr->listen_fd = chr->fd ? socket_inherited(chr->fd, errp) : unix_listen(chr->path, NULL, errp);
-    if (chr->listen_fd < 0 || !chr->wait) {
-        return chr->listen_fd >= 0;
-    }
-    note_report("chardev '%s' waits for a client; wait=off would start without one", chr->id);
-    client.fd = chr->listen_fd;
-    /* Not restarted after a signal, which asks the process to end. */
-    return poll(&client, 1, -1) > 0 || error_setg_errno(errp, errno, "no client came");
-}
-
-static bool open_backend(Chardev *chr, Error **errp)
-{
-    switch (chr->backend) {
-    case CHARDEV_NULL:
-        return open_file(chr, "/dev/null", 0, errp);
-    case CHARDEV_FILE:
-        return open_file(chr, chr->path, O_CREAT | (chr->append ? O_APPEND : O_TRUNC), errp);
-    default:
-        return !chr->server || open_server(chr, errp);
-    }
-}
-
 bool chardev_open(Chardev *chr, Error **errp)
 {
-    if (!check_unique(chr, errp) || !open_backend(chr, errp)) {
+    if (!check_unique(chr, errp) || (chr->backend->open && !chr->backend->open(chr, errp))) {
         chardev_free(chr);
         return false;
     }
@@ -188,7 +155,7 @@ bool chardev_open(Chardev *chr, Error **errp)
 
 void chardev_close_all(void)
 {
-    g_slist_free_full(g_steal_pointer(&chardevs), (GDestroyNotify)chardev_free);
+    g_slist_free_full(g_steal_pointer(&chardevs), (GDestroyNotify)close_and_free);
 }
 
 static Chardev *find_unused(const char *id, Error **errp)
@@ -217,7 +184,7 @@ bool chardev_close(const char *id, Error **errp)
         return false;
     }
     chardevs = g_slist_remove(chardevs, chr);
-    chardev_free(chr);
+    close_and_free(chr);
     return true;
 }
 
@@ -238,45 +205,19 @@ void chardev_release(Chardev *chr)
     g_clear_pointer(&chr->user, g_free);
 }
 
-static int duplicate(int fd, Error **errp)
+bool chardev_duplicate(int fd, int *copy, Error **errp)
 {
-    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-
-    if (copy < 0) {
-        error_set(errp, errno, "cannot duplicate a descriptor");
-    }
-    return copy;
-}
-
-int chardev_connect_socket(Chardev *chr, Error **errp)
-{
-    int sock;
-
-    if (!chr->server) {
-        return unix_connect(chr->path, errp);
-    }
-    sock = TEMP_FAILURE_RETRY(accept4(chr->listen_fd, NULL, NULL, SOCK_CLOEXEC));
-    if (sock < 0) {
-        error_set(errp, errno, "chardev '%s' cannot accept a client", chr->id);
-    }
-    return sock;
+    *copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return *copy >= 0 || error_setg_errno(errp, errno, "cannot duplicate a descriptor");
 }
 
 bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp)
 {
     *in = *out = -1;
-    if (chr->file_fd >= 0) {
-        *out = duplicate(chr->file_fd, errp);
-        return *out >= 0;
-    }
-    *in = chr->backend == CHARDEV_STDIO ? duplicate(STDIN_FILENO, errp)
-                                        : chardev_connect_socket(chr, errp);
-    if (*in < 0) {
+    if (!chr->backend->connect(chr, in, out, errp)) {
+        close_fd(in);
+        close_fd(out);
         return false;
     }
-    *out = duplicate(chr->backend == CHARDEV_STDIO ? STDOUT_FILENO : *in, errp);
-    if (*out < 0) {
-        close_fd(in);
-    }
-    return *out >= 0;
+    return true;
 }

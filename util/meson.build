@@ -1,6 +1,9 @@
 sources += files(
   'budget.c',
+  'chardev-file.c',
   'chardev-service.c',
+  'chardev-socket.c',
+  'chardev-stdio.c',
   'chardev.c',
   'error.c',
   'event.c',

@@ -9,31 +9,29 @@
 
 #include "util/props.h"
 
-typedef enum ChardevBackend {
-    CHARDEV_NULL,
-    CHARDEV_STDIO,
-    CHARDEV_FILE,
-    CHARDEV_SOCKET,
-} ChardevBackend;
+typedef struct ChardevBackend ChardevBackend;
+
+/* The one kind whose peers come and go, which its users have to know. */
+extern const ChardevBackend chardev_socket;
+#define CHARDEV_SOCKET (&chardev_socket)
 
 typedef struct Chardev {
     char *id;
-    ChardevBackend backend;
-    char *path;
-    char *fd; /* an inherited listening socket, in place of .path */
-    bool server, wait, append;
+    const ChardevBackend *backend;
+    char *path; /* may be NULL */
+    char *user; /* who claimed it; NULL while free */
+
+    /* Of a socket. Other kinds leave them off. */
+    bool server, wait;
     uint32_t reconnect_ms; /* 0: do not reconnect */
-    char *user;            /* who claimed it; NULL while free */
-    int listen_fd, file_fd;
-    /* Old spellings, which chardev_new() folds into .wait and .reconnect_ms. */
-    bool nowait;
-    uint32_t reconnect_s;
+    int listen_fd;
 } Chardev;
 
 /* Check the options of -chardev, "backend" and "id" among them. Opens nothing. */
 Chardev *chardev_new(json_t *opts, Error **errp);
 /* The options for a short form such as "stdio", "file:PATH" or "unix:PATH,server=on,wait=off". */
-json_t *chardev_expand(const char *id, const char *backend, json_t *opts, Error **errp);
+json_t *chardev_expand(const char *id, const char *text, json_t *opts, Error **errp);
+/* One that has not been opened. */
 void chardev_free(Chardev *chr);
 
 /* Make @chr known by its id, and listen if it is a server. Takes @chr, also when it fails. */

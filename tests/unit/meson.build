@@ -20,8 +20,8 @@ foreach name : unit_tests
        args: ['--tap'], protocol: 'tap', timeout: 120)
 endforeach
 
-# These need every device type, and types register themselves.
-foreach name : ['machine-types'] + (libxml2.found() ? ['domain'] : [])
+# These need every type, and types register themselves.
+foreach name : ['chardev', 'machine-types'] + (libxml2.found() ? ['domain'] : [])
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_whole: libvirtlane),
        args: ['--tap'], protocol: 'tap', timeout: 120)
