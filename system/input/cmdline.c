@@ -42,6 +42,30 @@ static bool has_any_prefix(const char *text, const char *const *prefixes)
     return *prefixes;
 }
 
+/* Storage, and the bridges that lead to it. Any other device would come without its backend. */
+static bool type_is_imported(const DeviceType *type)
+{
+    return strstr(type->name, "-blk") || strstr(type->name, "scsi") ||
+           g_str_has_prefix(type->name, "pci");
+}
+
+/* Whether a -global for @driver reaches a type that is imported. */
+static bool global_is_imported(const char *driver)
+{
+    for (unsigned i = 0; i < device_types()->len; i++) {
+        const DeviceType *type = device_types()->pdata[i];
+        bool reaches = g_str_equal(type->name, driver);
+
+        for (const PropGroup *group = type->groups; group && group->props; group++) {
+            reaches |= !g_strcmp0(group->owner, driver);
+        }
+        if (reaches && type_is_imported(type)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void take_machine(Cmdline *cmdline, json_t *opts, const char *source)
 {
     config_add(cmdline->import->config, SECTION_MACHINE, COPY_MEMBERS(opts, "type"), source);
@@ -68,7 +92,7 @@ static void take_global(Cmdline *cmdline, json_t *opts, const char *source)
     const char *driver = opts_text(opts, "driver") ?: "";
     const char *property = opts_text(opts, "property") ?: "";
 
-    if (!device_name_is_known(driver)) {
+    if (!global_is_imported(driver)) {
         return;
     }
     if (device_check_global(driver, property, json_object_get(opts, "value"), NULL)) {
@@ -189,7 +213,7 @@ static void take_device(Cmdline *cmdline, json_t *opts, const char *source)
     const char *id = opts_text(opts, "id"), *bus = opts_text(opts, "bus");
     const DeviceType *type = device_type_resolve(machine_types()->pdata[0], driver, NULL);
 
-    if (!type) {
+    if (!type || !type_is_imported(type)) {
         pass_over_device(cmdline, opts, source);
         return;
     }
@@ -226,33 +250,37 @@ static void take_all(Cmdline *cmdline, Section section, TakeFn *take)
     }
 }
 
+static void take_name(Cmdline *cmdline, const OptionUse *use)
+{
+    g_autoptr(json_t) opts = keyval_parse_flat(use->arg ?: "", use->option->key, NULL);
+
+    if (opts) {
+        config_add(cmdline->import->config, SECTION_PROCESS,
+                   opts_with_text("name", opts_text(opts, use->option->key)), use->source);
+    }
+}
+
 static bool parse_option(Cmdline *cmdline, const char *word, const char *arg, Error **errp)
 {
-    static const char *const images[] = { "hda", "hdb", "hdc", "hdd", "cdrom", "fda", NULL };
-    static const char *const wanted[] = { "machine", "M",        "smp",    "global",  "object",
-                                          "drive",   "blockdev", "device", "chardev", NULL };
-    const char *name = word + strspn(word, "-");
+    const Option *option = option_find_in_qemu(word);
     g_autofree char *source = g_strdup_printf("%s: %s", cmdline->import->file, word);
-    OptionUse use = { cmdline->parsed, option_find(word), arg, source };
-    g_autoptr(json_t) opts = NULL;
+    OptionUse use = { cmdline->parsed, option, arg, source };
 
-    if (g_strv_contains(images, name)) {
-        import_unsupported(cmdline->import, source, "an IDE or floppy drive");
-    } else if (!strcmp(name, "readconfig")) {
-        import_unsupported(cmdline->import, source, "a configuration file (it is not read)");
-    } else if (!strcmp(name, "set")) {
-        import_unsupported(cmdline->import, source, "a change to another option");
-    } else if (!strcmp(name, "name") && (opts = keyval_parse_flat(arg ?: "", "guest", NULL))) {
-        config_add(cmdline->import->config, SECTION_PROCESS,
-                   opts_with_text("name", opts_text(opts, "guest")), source);
-    }
-    if (!use.option || !g_strv_contains(wanted, name)) {
+    switch (option ? option->import : IMPORT_NOTHING) {
+    case IMPORT_NOTHING:
         return true;
+    case IMPORT_NAME:
+        take_name(cmdline, &use);
+        return true;
+    case IMPORT_UNSUPPORTED:
+        import_unsupported(cmdline->import, source, "%s", option->value);
+        return true;
+    case IMPORT_AS_USUAL:
+    case IMPORT_AS_LIST:
+        break;
     }
     cmdline->parsed->has_machine = true;
-    /* A serial port has no bearing, and any number of them will do. */
-    if (!arg ||
-        !(use.option->section == SECTION_DEVICE ? option_add_list : use.option->add)(&use, NULL)) {
+    if (!arg || !(option->import == IMPORT_AS_LIST ? option_add_list : option->add)(&use, NULL)) {
         error_set(errp, 0, "%s: its argument is missing, or is neither KEY=VALUE,... nor JSON",
                   source);
         error_append_hint(errp, "copy the command with its quotes, or copy /proc/PID/cmdline");

@@ -15,7 +15,7 @@ static const char *strip_dashes(const char *word)
     return word + MIN(strspn(word, "-"), 2);
 }
 
-const Option *option_find(const char *word)
+const Option *option_find_in_qemu(const char *word)
 {
     for (const Option *option = option_table; option->name || option->help; option++) {
         if (word[0] == '-' && !g_strcmp0(option->name, strip_dashes(word))) {
@@ -23,6 +23,13 @@ const Option *option_find(const char *word)
         }
     }
     return NULL;
+}
+
+const Option *option_find(const char *word)
+{
+    const Option *option = option_find_in_qemu(word);
+
+    return option && option->add ? option : NULL;
 }
 
 bool options_takes_argument(const char *word)
@@ -67,7 +74,7 @@ static void refuse_word(const char *word, Error **errp)
         return;
     }
     for (const Option *option = option_table; option->name || option->help; option++) {
-        if (option->name) {
+        if (option->add) {
             g_ptr_array_add(names, g_strdup_printf("%.*s%s", dashes, word, option->name));
         }
     }

@@ -14,6 +14,7 @@
 /* The whole argument is the value of one parameter. */
 #define VALUE(section_, key_) option_add_value, (section_), (key_)
 #define FLAG(section_, key_) option_add_value, (section_), (key_), "on"
+#define ONLY_QEMU(what) .value = (what), .import = IMPORT_UNSUPPORTED
 
 static const Prop rtc_props[] = {
     PROP_FIXED("base", "utc", "the guest's clock runs in UTC"),
@@ -37,16 +38,16 @@ static const Prop overcommit_props[] = {
 const Option option_table[] = {
     HEADING("Machine"),
     { "machine", "TYPE[,...]", "the machine type; 'help' lists them", option_add_machine,
-      SECTION_MACHINE, "type", .print_help = help_machines },
+      SECTION_MACHINE, "type", .print_help = help_machines, .import = IMPORT_AS_USUAL },
     { "M", "TYPE[,...]", NULL, option_add_machine, SECTION_MACHINE, "type",
-      .print_help = help_machines },
+      .print_help = help_machines, .import = IMPORT_AS_USUAL },
     { "accel", "kvm|qtest", "what runs the guest [kvm]", option_add_accel, SECTION_MACHINE, "accel",
       .print_help = help_accels },
     { "enable-kvm", NULL, "the same as -accel kvm", VALUE(SECTION_MACHINE, "accel"), "kvm" },
     { "cpu", "host|max[,pmu=off]", "the guest's CPU", LIST(SECTION_CPU, "model"),
       .print_help = help_cpus },
     { "smp", "N[,maxcpus=,sockets=,dies=,cores=,threads=]", "vCPUs, and so queues for each disk",
-      LIST(SECTION_SMP, "cpus") },
+      LIST(SECTION_SMP, "cpus"), .import = IMPORT_AS_USUAL },
     { "m", "SIZE", "RAM, in MiB unless it has a suffix [128M]", LIST(SECTION_MEMORY, "size") },
     { "numa", "node,memdev=ID", "one node, whose RAM is a memory backend",
       LIST(SECTION_NUMA, "type") },
@@ -55,7 +56,7 @@ const Option option_table[] = {
     { "initrd", "FILE", "its initial RAM disk", VALUE(SECTION_MACHINE, "initrd") },
     { "append", "TEXT", "its command line", VALUE(SECTION_MACHINE, "append") },
     { "name", "NAME", "the guest's name", option_add_name, SECTION_PROCESS, "guest",
-      .daemon_too = true },
+      .daemon_too = true, .import = IMPORT_NAME },
     { "uuid", "UUID", "the guest's UUID", VALUE(SECTION_PROCESS, "uuid") },
     { "S", NULL, "stay paused until QMP's 'cont'", FLAG(SECTION_PROCESS, "S") },
     { "incoming", "unix:PATH|tcp:HOST:PORT|file:PATH|fd:FD|defer", "wait for a migrating guest",
@@ -73,22 +74,23 @@ const Option option_table[] = {
 
     HEADING("Disks"),
     { "drive", "file=FILE,format=FMT,if=none|virtio[,...]", "an image, and maybe its disk",
-      option_add_drive, SECTION_DRIVE },
+      option_add_drive, SECTION_DRIVE, .import = IMPORT_AS_USUAL },
     { "snapshot", NULL, "snapshot=on for every -drive: no image is written",
       FLAG(SECTION_PROCESS, "snapshot") },
     { "blockdev", "DRIVER,node-name=NAME[,...]", "a block node", LIST(SECTION_BLOCKDEV, "driver"),
-      .daemon_too = true },
+      .daemon_too = true, .import = IMPORT_AS_USUAL },
     { "nbd-server", "addr.type=unix,addr.path=PATH[,...]", "listen for the clients of nbd exports",
       LIST(SECTION_NBD_SERVER, NULL), .daemon_too = true },
     { "export", "TYPE,id=ID,node-name=NAME[,...]",
       "serve a node to another process; 'help' says more", LIST(SECTION_EXPORT, "type"),
       .print_help = help_exports, .daemon_too = true },
     { "device", "TYPE[,...]", "a device; 'help' and 'TYPE,help' say more", option_add_device,
-      SECTION_DEVICE, "driver", .print_help = help_devices },
+      SECTION_DEVICE, "driver", .print_help = help_devices, .import = IMPORT_AS_LIST },
     { "global", "TYPE.PROPERTY=VALUE", "a default for every device of a type", option_add_global,
-      SECTION_GLOBAL },
+      SECTION_GLOBAL, .import = IMPORT_AS_USUAL },
     { "object", "TYPE,id=ID[,...]", "an iothread, memory, a secret or limits; 'help' lists them",
-      LIST(SECTION_OBJECT, "qom-type"), .daemon_too = true, .print_help = help_objects },
+      LIST(SECTION_OBJECT, "qom-type"), .daemon_too = true, .print_help = help_objects,
+      .import = IMPORT_AS_USUAL },
 
     HEADING("Console and monitors"),
     { "nographic", NULL, "the serial console on stdio", FLAG(SECTION_PROCESS, "nographic") },
@@ -97,7 +99,7 @@ const Option option_table[] = {
     { "nodefaults", NULL, "no console unless -serial gives one",
       FLAG(SECTION_PROCESS, "nodefaults") },
     { "chardev", "socket|stdio|file|null,id=ID[,...]", "a character device",
-      LIST(SECTION_CHARDEV, "backend"), .daemon_too = true },
+      LIST(SECTION_CHARDEV, "backend"), .daemon_too = true, .import = IMPORT_AS_USUAL },
     { "qmp", "unix:PATH[,server=on,wait=off]|stdio", "a QMP monitor", option_add_qmp,
       .daemon_too = true },
     { "qmp-pretty", "...", NULL, option_add_qmp, .value = "on", .daemon_too = true },
@@ -139,5 +141,15 @@ const Option option_table[] = {
     { "rtc", "base=utc", NULL, option_check_fixed, .fixed = rtc_props },
     { "boot", "strict=on", NULL, option_check_fixed, .key = "order", .fixed = boot_props },
     { "overcommit", "mem-lock=off", NULL, option_check_fixed, .fixed = overcommit_props },
+
+    /* virtlane lacks these, and they may give a guest disks. */
+    { "hda", ONLY_QEMU("an IDE or floppy drive") },
+    { "hdb", ONLY_QEMU("an IDE or floppy drive") },
+    { "hdc", ONLY_QEMU("an IDE or floppy drive") },
+    { "hdd", ONLY_QEMU("an IDE or floppy drive") },
+    { "cdrom", ONLY_QEMU("an IDE or floppy drive") },
+    { "fda", ONLY_QEMU("an IDE or floppy drive") },
+    { "readconfig", ONLY_QEMU("a configuration file (it is not read)") },
+    { "set", ONLY_QEMU("a change to another option") },
     {},
 };

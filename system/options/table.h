@@ -17,16 +17,26 @@ typedef struct OptionUse {
     const char *source;
 } OptionUse;
 
+/* What -cmdline does with an option that it finds in QEMU's command line. */
+typedef enum OptionImport {
+    IMPORT_NOTHING,     /* it has no bearing on disks */
+    IMPORT_AS_USUAL,    /* parsed by .add */
+    IMPORT_AS_LIST,     /* parsed as a plain list, since .add would refuse what QEMU takes */
+    IMPORT_NAME,        /* only the guest's name */
+    IMPORT_UNSUPPORTED, /* the guest would miss what .value says */
+} OptionImport;
+
 struct Option {
     const char *name;
     const char *arg;  /* its form, for help; NULL for a flag */
     const char *help; /* NULL for another spelling, which help leaves out */
-    bool (*add)(const OptionUse *use, Error **errp);
+    bool (*add)(const OptionUse *use, Error **errp); /* NULL if only QEMU has the option */
     Section section;
     const char *key;   /* the implied key of a list, or the key that takes the whole argument */
     const char *value; /* what a flag sets .key to */
     const Prop *fixed; /* for option_check_fixed() */
     bool daemon_too;   /* it does not by itself ask for a machine */
+    OptionImport import;
     /* Answers "-NAME help" (@topic is NULL) and "-NAME TOPIC,help". */
     bool (*print_help)(const char *topic, Error **errp);
 };
@@ -36,6 +46,8 @@ extern const Option option_table[];
 
 /* @word has its dashes. NULL if there is no such option. */
 const Option *option_find(const char *word);
+/* The same, and also those that only QEMU has. */
+const Option *option_find_in_qemu(const char *word);
 
 bool option_add_list(const OptionUse *use, Error **errp);
 bool option_add_value(const OptionUse *use, Error **errp);

@@ -67,6 +67,23 @@ def test_a_command_line_as_proxmox_shows_it():
         "-readconfig", "-device scsihw1", "-device scsi1"]
 
 
+def test_only_what_bears_on_disks_is_imported():
+    disks = "qemu-kvm -smp 2 -drive if=virtio,file=a "
+    others = ("-object rng-random,id=r,filename=/absent -device virtio-rng-pci,rng=r "
+              "-global virtio-rng-pci.odd=1 -global virtio-rng-device.odd=1 -netdev user,id=n "
+              "-device virtio-net-pci,netdev=n -device isa-serial -device isa-serial "
+              "-D /absent/log")
+    assert explain("-cmdline", "-", input=disks + others) == explain("-cmdline", "-", input=disks)
+
+
+@pytest.mark.parametrize("option", ["-hda", "--cdrom", "-readconfig", "-set"])
+def test_an_option_that_only_qemu_has(option):
+    line, = explain("-cmdline", "-", input=f"qemu-kvm {option} x -smp 2")["unsupported"]
+    assert line.split(": ")[1] == option
+    assert "no such option" in refused(option, "x")
+    assert f"'{option}'" not in refused(f"{option}x")
+
+
 @pytest.mark.parametrize("text, words", [
     (f"qemu-kvm -object 'secret,data={SECRET}", "never closed"),
     (f"qemu-kvm -object secret,data=a,{SECRET}!", "-object"),
