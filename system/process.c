@@ -6,6 +6,7 @@
 #include "system/process.h"
 
 #include "util/keeper.h"
+#include "util/log.h"
 #include "util/main-loop.h"
 
 #include <fcntl.h>
@@ -160,6 +161,9 @@ void process_detach(void)
     null = open("/dev/null", O_RDWR | O_CLOEXEC);
     for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++) {
         dup2(null, fd);
+    }
+    if (log_file_fd() >= 0) { /* for what libraries and failed assertions say */
+        dup2(log_file_fd(), STDERR_FILENO);
     }
     /* If the parent has gone, nobody is left to tell. */
     ssize_t G_GNUC_UNUSED sent = write(parent_fd, "", 1);

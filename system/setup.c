@@ -20,6 +20,7 @@ static const Prop process_props[] = {
     PROP_TEXT("name", name),
     PROP_TEXT("uuid", uuid),
     PROP_TEXT("pidfile", pidfile),
+    PROP_TEXT("log-file", log_file),
     PROP_TEXT("incoming", incoming),
     PROP_TEXT("serial", serial),
     PROP_TEXT("qtest", qtest),

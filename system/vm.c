@@ -174,6 +174,29 @@ static bool write_pidfile(const Setup *setup, Error **errp)
            config_blame(setup->config, SECTION_PROCESS, "pidfile", errp);
 }
 
+static bool msg_is_on(const Config *config, const char *key)
+{
+    const ConfigEntry *entry = config_last(config, SECTION_MSG, key);
+
+    return entry && opts_is_on(entry->opts, key);
+}
+
+static void set_log_prefix(const Config *config)
+{
+    const char *name = config_text(config, SECTION_PROCESS, "name");
+
+    log_set_prefix(msg_is_on(config, "timestamp"), msg_is_on(config, "guest-name") ? name : NULL);
+}
+
+static bool open_log(const Setup *setup, Error **errp)
+{
+    if (!setup->process.log_file) {
+        return !setup->process.daemonize || log_open_syslog(errp);
+    }
+    return log_open_file(setup->process.log_file, errp) ||
+           config_blame(setup->config, SECTION_PROCESS, "log-file", errp);
+}
+
 static void terminate(void)
 {
     run_state_quit("host-signal");
@@ -210,7 +233,7 @@ static bool start(Setup *setup, Error **errp)
         return error_setg(errp, "-keep-going is for exports: a machine needs all its disks");
     }
     if (!fdsets_add_inherited(config, errp) || !process_catch_signals(terminate, errp) ||
-        !sandbox_begin(setup, errp) ||
+        !open_log(setup, errp) || !sandbox_begin(setup, errp) ||
         (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
         !open_all(setup, errp) || !write_pidfile(setup, errp) || !sandbox_close(errp)) {
         return false;
@@ -261,6 +284,7 @@ int vm_run(Config *config, void (*ready)(void *opaque), void *opaque)
     Error *err = NULL;
     int status = EXIT_SUCCESS;
 
+    set_log_prefix(config);
     fd_limit_raise();
     setup = setup_new(config, NULL, true, &err);
     if (!setup || (setup->process.daemonize && !process_fork_daemon(&err))) {
@@ -273,8 +297,8 @@ int vm_run(Config *config, void (*ready)(void *opaque), void *opaque)
             ready(opaque);
         }
         service_notify("READY=1");
+        log_end_start();
         process_detach();
-        log_never_wait();
         status = run_state_loop();
     } else if (process_was_signalled() && err->code == EINTR) {
         error_free(err);

@@ -44,6 +44,15 @@ def state_dir(tmp_path_factory, monkeypatch):
     return path
 
 
+@pytest.fixture(autouse=True)
+def syslog_socket(tmp_path_factory, monkeypatch):
+    """Where the daemons of a test look for syslog, so that none writes to the host's."""
+    path = tmp_path_factory.getbasetemp() / "syslog"
+    monkeypatch.setenv("VIRTLANE_SYSLOG_SOCKET", str(path))
+    yield path
+    path.unlink(missing_ok=True)
+
+
 @pytest.fixture
 def full_fs():
     """A file system with no space left, and a sparse `image` on it."""

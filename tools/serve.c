@@ -17,14 +17,15 @@
 typedef struct ServeOptions {
     char **images, **allow_backing;
     char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user, *state;
+    char *name, *log_file, *msg;
     gboolean read_only, direct, standby, ublk, keep_going;
 } ServeOptions;
 
 static void serve_options_clear(ServeOptions *options)
 {
-    char *texts[] = { options->socket,  options->format, options->owner,
-                      options->group,   options->mode,   options->qmp,
-                      options->sandbox, options->user,   options->state };
+    char *texts[] = { options->socket, options->format, options->owner,    options->group,
+                      options->mode,   options->qmp,    options->sandbox,  options->user,
+                      options->state,  options->name,   options->log_file, options->msg };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_free(texts[i]);
@@ -63,6 +64,12 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
           "With --user: keep records there, and open no file but the images", "DIR" },
         { "keep-going", 0, 0, G_OPTION_ARG_NONE, &o->keep_going,
           "Serve the images that open, and try the others again" },
+        { "name", 0, 0, G_OPTION_ARG_FILENAME, &o->name,
+          "The guest's name, for messages and for 'top --prometheus'", "NAME" },
+        { "log-file", 'D', 0, G_OPTION_ARG_FILENAME, &o->log_file, "Append messages there",
+          "FILE" },
+        { "msg", 0, 0, G_OPTION_ARG_FILENAME, &o->msg,
+          "timestamp=on, guest-name=on or both: what messages start with", "OPTIONS" },
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images, NULL, "IMAGE..." },
         { 0 },
     };
@@ -157,6 +164,13 @@ static void add_monitor(Config *config, const char *path)
     config_add(config, SECTION_MONITOR, opts_with_text("chardev", "qmp"), "--qmp");
 }
 
+/* One of the main command line, unless @arg is NULL. */
+static bool add_option(Config *config, const char *option, char *arg, Error **errp)
+{
+    return !arg ||
+           options_parse(config, (char *[]){ (char *)option, arg, NULL }, errp) == OPTIONS_OK;
+}
+
 /* Under socket activation the images take systemd's sockets, in order, and @sockets stays empty. */
 static bool build_config(Config *config, const ServeOptions *options, GPtrArray *sockets,
                          Error **errp)
@@ -199,9 +213,12 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     if (options->keep_going) {
         config_add(config, SECTION_PROCESS, opts_with_text("keep-going", "on"), "--keep-going");
     }
-    return !options->sandbox ||
-           options_parse(config, (char *[]){ (char *)"--sandbox", options->sandbox, NULL }, errp) ==
-               OPTIONS_OK;
+    if (options->name) {
+        config_add(config, SECTION_PROCESS, opts_with_text("name", options->name), "--name");
+    }
+    return add_option(config, "--sandbox", options->sandbox, errp) &&
+           add_option(config, "-D", options->log_file, errp) &&
+           add_option(config, "--msg", options->msg, errp);
 }
 
 typedef struct Served {

@@ -62,9 +62,10 @@ void error_append_hint(Error **errp, const char *fmt, ...)
         return;
     }
     va_start(args, fmt);
-    g_autofree char *line = g_strdup_vprintf(fmt, args);
+    g_autofree char *text = g_strdup_vprintf(fmt, args);
     va_end(args);
 
+    g_autofree char *line = log_escape(text); /* later, its newlines would part hints */
     g_autofree char *old = (*errp)->hint;
     (*errp)->hint = old ? g_strconcat(old, "\n", line, NULL) : g_strdup(line);
 }
@@ -89,40 +90,30 @@ void error_free(Error *err)
 
 void error_report_err(Error *err)
 {
-    g_auto(GStrv) hints = g_strsplit(err->hint ? err->hint : "", "\n", -1);
-    g_autoptr(GString) text = g_string_new(NULL);
-
-    g_string_printf(text, "virtlane: %s\n", err->message);
-    for (char **hint = hints; *hint; hint++) {
-        if (**hint) {
-            g_string_append_printf(text, "hint: %s\n", *hint);
-        }
-    }
-    log_write(text->str);
+    log_write(LOG_LEVEL_ERROR, err->message, err->hint);
     error_free(err);
 }
 
-G_GNUC_PRINTF(2, 0) static void report(const char *kind, const char *fmt, va_list args)
+G_GNUC_PRINTF(2, 0) static void report(LogLevel level, const char *fmt, va_list args)
 {
     g_autofree char *text = g_strdup_vprintf(fmt, args);
-    g_autofree char *line = g_strdup_printf("virtlane: %s%s\n", kind, text);
 
-    log_write(line);
+    log_write(level, text, NULL);
 }
 
-#define DEFINE_REPORT(function, kind)                                                              \
+#define DEFINE_REPORT(function, level)                                                             \
     void function(const char *fmt, ...)                                                            \
     {                                                                                              \
         va_list args;                                                                              \
                                                                                                    \
         va_start(args, fmt);                                                                       \
-        report(kind, fmt, args);                                                                   \
+        report(level, fmt, args);                                                                  \
         va_end(args);                                                                              \
     }
 
-DEFINE_REPORT(error_report, "")
-DEFINE_REPORT(warn_report, "warning: ")
-DEFINE_REPORT(note_report, "note: ")
+DEFINE_REPORT(error_report, LOG_LEVEL_ERROR)
+DEFINE_REPORT(warn_report, LOG_LEVEL_WARNING)
+DEFINE_REPORT(note_report, LOG_LEVEL_NOTE)
 
 bool rate_limit_allow(RateLimit *limit)
 {

@@ -241,7 +241,11 @@ bool qcow2_bitmaps_check(const Qcow2 *s, Error **errp)
         error_set(errp, 0, "%s", problem->message);
     }
     if (problem && problem->hint) {
-        error_append_hint(errp, "%s", problem->hint);
+        g_auto(GStrv) hints = g_strsplit(problem->hint, "\n", -1);
+
+        for (char **hint = hints; *hint; hint++) {
+            error_append_hint(errp, "%s", *hint);
+        }
     }
     return !problem;
 }

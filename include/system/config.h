@@ -19,6 +19,7 @@ typedef enum Section {
     SECTION_MEMORY,
     SECTION_SANDBOX,
     SECTION_RUN_WITH,
+    SECTION_MSG,
     /* Each entry is a thing of its own. */
     SECTION_ADD_FD,
     SECTION_NUMA,

@@ -15,7 +15,7 @@ typedef struct Drive Drive;
 
 /* SECTION_PROCESS */
 typedef struct ProcessOptions {
-    char *name, *uuid, *pidfile, *incoming;
+    char *name, *uuid, *pidfile, *log_file, *incoming;
     char *serial, *qtest; /* ids of chardevs; empty for "none" */
     char *qtest_log;
     uint32_t quit_timeout_s;

@@ -1,5 +1,5 @@
 /*
- * Errors that travel up to whoever can show them, and messages on standard error.
+ * Errors that travel up to whoever can show them, and messages for the log.
  *
  * A function that can fail takes Error **errp last and returns false, NULL or -1. errp may be
  * NULL. A message names the cause; its hint names the way out. Context: any thread.

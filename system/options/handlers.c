@@ -87,6 +87,23 @@ bool option_add_name(const OptionUse *use, Error **errp)
     return ok;
 }
 
+/* Checked here, since it applies to the errors of all later checks. */
+bool option_add_msg(const OptionUse *use, Error **errp)
+{
+    typedef struct Msg {
+        bool timestamp, guest_name;
+    } Msg;
+    static const Prop props[] = {
+        PROP(BOOL, "timestamp", Msg, timestamp, "off", "the time, in UTC"),
+        PROP(BOOL, "guest-name", Msg, guest_name, "off", "the name from -name"),
+        {},
+    };
+    g_autoptr(json_t) opts = parse_arg(use, errp);
+
+    return opts && props_parse(props, &(Msg){ 0 }, opts, errp) &&
+           add_opts(use, g_steal_pointer(&opts));
+}
+
 bool option_add_global(const OptionUse *use, Error **errp)
 {
     size_t dot = strcspn(use->arg, ".=");

@@ -54,6 +54,7 @@ bool option_add_value(const OptionUse *use, Error **errp);
 bool option_add_machine(const OptionUse *use, Error **errp);
 bool option_add_accel(const OptionUse *use, Error **errp);
 bool option_add_name(const OptionUse *use, Error **errp);
+bool option_add_msg(const OptionUse *use, Error **errp);
 bool option_add_global(const OptionUse *use, Error **errp);
 bool option_add_drive(const OptionUse *use, Error **errp);
 bool option_add_device(const OptionUse *use, Error **errp);
