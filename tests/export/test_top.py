@@ -14,7 +14,8 @@ import termios
 
 import pytest
 
-from lib.blk_export import BlkServer, export_option, slow_node
+from lib.blk import S_IOERR, T_OUT
+from lib.blk_export import BlkServer, export_option, file_node, slow_node
 from lib.process import Process, refused, run
 from lib.wait import readable
 
@@ -82,6 +83,45 @@ def test_a_name_stays_text(server, tmp_path):
     assert buckets == sorted(buckets) and buckets[-1] > 0
     assert all(re.fullmatch(r"# .*|virtlane_\w+{.*} [\d.]+", line) for line in text.splitlines())
     assert "\033" not in run("top", "--once", "--interval=0.01", server.monitor).stdout
+
+
+def series(monitor):
+    """{name and labels: value}"""
+    lines = run("top", "--prometheus", monitor).stdout.split("\n")[:-1]
+    pairs = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+    assert len(dict(pairs)) == len(pairs)
+    return {name: float(value) for name, value in pairs}
+
+
+def test_every_series_names_the_guest(tmp_path):
+    with BlkServer(tmp_path, "null-co", "-name", ODD_NAME.replace(",", ",,")) as server:
+        server.qmp.close()
+        with server.disk() as disk:
+            disk.start().read(0, 512)
+            names = series(tmp_path / "qmp.sock")
+    assert {name.split("_")[1] for name in names} == {"queue", "disk", "iothread"}
+    assert all(r',guest="a\"b\\c, $x 100%\n' + '\033"' in name for name in names)
+
+
+def test_operations_and_errors_are_counted_apart(tmp_path, full_fs):
+    with BlkServer(tmp_path, file_node(full_fs.image), export="werror=report") as server:
+        server.qmp.close()
+        with server.disk() as disk:
+            disk.start()
+            assert disk.status_of(T_OUT, 0, bytes(512)) == S_IOERR
+            full_fs.make_room()
+            disk.write(0, bytes(1024))
+            for _ in range(3):
+                disk.read(0, 4096)
+            found = series(tmp_path / "qmp.sock")
+    assert {name: value for name, value in found.items() if "_disk_" in name and value} == {
+        'virtlane_disk_requests_total{disk="disk",operation="read"}': 3,
+        'virtlane_disk_requests_total{disk="disk",operation="write"}': 1,
+        'virtlane_disk_bytes_total{disk="disk",operation="read"}': 3 * 4096,
+        'virtlane_disk_bytes_total{disk="disk",operation="write"}': 1024,
+        'virtlane_disk_errors_total{disk="disk",operation="write"}': 1,
+    }
+    assert found['virtlane_disk_errors_total{disk="other",operation="flush"}'] == 0
 
 
 @contextlib.contextmanager

@@ -81,17 +81,31 @@ static bool take_sample(Top *top)
     return top->sample;
 }
 
+/* Nothing is printed unless all has come, so that a collector never takes a part for the whole. */
+static bool print_prometheus(const char *path, Error **errp)
+{
+    g_autoptr(QmpClient) client = qmp_client_connect(path, errp);
+    g_autoptr(json_t) sample = client ? qmp_client_call(client, "query-queues", NULL, errp) : NULL;
+    g_autoptr(json_t) stats =
+        sample ? qmp_client_call(client, "query-blockstats", NULL, errp) : NULL;
+    g_autoptr(json_t) name = stats ? qmp_client_call(client, "query-name", NULL, errp) : NULL;
+
+    g_clear_pointer(&client, qmp_client_free); /* a slow reader must not hold the monitor */
+    if (name) {
+        top_print_prometheus(sample, stats, top_text(name, "name"));
+    }
+    return name;
+}
+
 static bool print_once(Top *top)
 {
-    while (take_sample(top) && !top->prometheus && !top->rates) {
+    while (take_sample(top) && !top->rates) {
         g_usleep((unsigned long)(top->interval * G_USEC_PER_SEC));
     }
     if (!top->sample) {
         return false;
     }
-    if (top->prometheus) {
-        top_print_prometheus(top->sample);
-    } else if (top->json) {
+    if (top->json) {
         json_dumpf(top->rates, stdout, JSON_REAL_PRECISION(JSON_DIGITS));
         putchar('\n');
     } else {
@@ -189,8 +203,10 @@ int top_main(int argc, char **argv)
     struct termios saved;
     bool ok = parse_options(&top, argc, argv, &top.problem);
 
-    if (ok && (top.once || top.json || top.prometheus || !isatty(STDOUT_FILENO) ||
-               tcgetattr(STDIN_FILENO, &saved))) {
+    if (ok && top.prometheus) {
+        ok = print_prometheus(top.path, &top.problem);
+    } else if (ok && (top.once || top.json || !isatty(STDOUT_FILENO) ||
+                      tcgetattr(STDIN_FILENO, &saved))) {
         ok = print_once(&top);
     } else if (ok) {
         run_live(&top, &saved);

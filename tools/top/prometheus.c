@@ -22,6 +22,19 @@ static const Metric queue_metrics[] = {
 static const Metric latency_metric = { "latency", "latency_seconds", "histogram",
                                        "The latency of a sample of the requests." };
 
+/* From query-blockstats. In each key, an operation takes the place of the star. */
+static const Metric disk_metrics[] = {
+    { "*_operations", "requests_total", "counter", "Requests that succeeded." },
+    { "*_bytes", "bytes_total", "counter", "Bytes that they covered." },
+    { "failed_*_operations", "errors_total", "counter", "Requests that the storage failed." },
+};
+
+static const struct {
+    const char *key, *label;
+} operations[] = {
+    { "rd", "read" }, { "wr", "write" }, { "unmap", "discard" }, { "flush", "flush" }
+};
+
 /* Powers of 4 from 1 us to 4 s. They are edges of the server's buckets, so the counts are exact. */
 #define FIRST_BOUND_BITS 10
 #define LAST_BOUND_BITS 32
@@ -64,20 +77,26 @@ static void print_histogram(const char *name, const char *labels, json_t *queue)
     printf("%s_count{%s} %" JSON_INTEGER_FORMAT "\n", name, labels, all);
 }
 
-static void print_queue_metric(const Metric *metric, json_t *sample)
+static void print_header(const char *name, const Metric *metric)
+{
+    printf("# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name, metric->type);
+}
+
+/* In these functions @guest is the last label with its comma, or is empty. */
+static void print_queue_metric(const Metric *metric, json_t *sample, const char *guest)
 {
     g_autofree char *name = g_strconcat("virtlane_queue_", metric->name, NULL);
     json_t *device, *queue;
     size_t d, q;
 
-    printf("# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name, metric->type);
+    print_header(name, metric);
     json_array_foreach (json_object_get(sample, "devices"), d, device) {
         json_array_foreach (json_object_get(device, "queues"), q, queue) {
             g_autofree char *disk = label_value(top_text(device, "name"));
             g_autofree char *thread = label_value(top_text(queue, "iothread"));
             g_autofree char *labels =
-                g_strdup_printf("disk=\"%s\",queue=\"%" JSON_INTEGER_FORMAT "\",iothread=\"%s\"",
-                                disk, top_number(queue, "index"), thread);
+                g_strdup_printf("disk=\"%s\",queue=\"%" JSON_INTEGER_FORMAT "\",iothread=\"%s\"%s",
+                                disk, top_number(queue, "index"), thread, guest);
 
             if (metric == &latency_metric) {
                 print_histogram(name, labels, queue);
@@ -89,21 +108,75 @@ static void print_queue_metric(const Metric *metric, json_t *sample)
     }
 }
 
-void top_print_prometheus(json_t *sample)
+/* A device and an export may have the same name, but no two series may: those are added up. */
+static json_t *stats_by_disk(json_t *blockstats)
 {
+    json_t *disks = json_object(), *entry, *value;
+    const char *key;
+    size_t i;
+
+    json_array_foreach (blockstats, i, entry) {
+        const char *name = top_text(entry, "qdev");
+
+        if (!*name) {
+            continue; /* a drive that nothing uses */
+        }
+        if (!json_object_get(disks, name)) {
+            json_object_set_new(disks, name, json_object());
+        }
+        json_t *sums = json_object_get(disks, name);
+
+        json_object_foreach (json_object_get(entry, "stats"), key, value) {
+            json_object_set_new(sums, key,
+                                json_integer(top_number(sums, key) + json_integer_value(value)));
+        }
+    }
+    return disks;
+}
+
+static void print_disk_metric(const Metric *metric, json_t *disks, const char *guest)
+{
+    g_autofree char *name = g_strconcat("virtlane_disk_", metric->name, NULL);
+    const char *id;
+    json_t *stats;
+
+    print_header(name, metric);
+    json_object_foreach (disks, id, stats) {
+        g_autofree char *disk = label_value(id);
+
+        for (size_t i = 0; i < G_N_ELEMENTS(operations); i++) {
+            g_autoptr(GString) key = g_string_new(metric->key);
+
+            g_string_replace(key, "*", operations[i].key, 1);
+            if (json_object_get(stats, key->str)) { /* a flush has no bytes */
+                printf("%s{disk=\"%s\",operation=\"%s\"%s} %" JSON_INTEGER_FORMAT "\n", name, disk,
+                       operations[i].label, guest, top_number(stats, key->str));
+            }
+        }
+    }
+}
+
+void top_print_prometheus(json_t *sample, json_t *blockstats, const char *guest_name)
+{
+    g_autoptr(json_t) disks = stats_by_disk(blockstats);
+    g_autofree char *escaped = label_value(guest_name);
+    g_autofree char *guest = *escaped ? g_strdup_printf(",guest=\"%s\"", escaped) : g_strdup("");
     json_t *thread;
     size_t i;
 
     for (i = 0; i < G_N_ELEMENTS(queue_metrics); i++) {
-        print_queue_metric(&queue_metrics[i], sample);
+        print_queue_metric(&queue_metrics[i], sample, guest);
     }
-    print_queue_metric(&latency_metric, sample);
+    print_queue_metric(&latency_metric, sample, guest);
+    for (i = 0; i < G_N_ELEMENTS(disk_metrics); i++) {
+        print_disk_metric(&disk_metrics[i], disks, guest);
+    }
     puts("# HELP virtlane_iothread_cpu_seconds_total CPU time, polling included.\n"
          "# TYPE virtlane_iothread_cpu_seconds_total counter");
     json_array_foreach (json_object_get(sample, "iothreads"), i, thread) {
         g_autofree char *id = label_value(top_text(thread, "id"));
 
-        printf("virtlane_iothread_cpu_seconds_total{iothread=\"%s\"} %.9f\n", id,
+        printf("virtlane_iothread_cpu_seconds_total{iothread=\"%s\"%s} %.9f\n", id, guest,
                (double)top_number(thread, "cpu-ns") / NS_PER_S);
     }
 }

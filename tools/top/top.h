@@ -24,8 +24,9 @@ static inline const char *top_text(json_t *object, const char *key)
  */
 json_t *top_rates(json_t *before, json_t *after);
 
-/* One reply's counters, in Prometheus's text format. */
-void top_print_prometheus(json_t *sample);
+/* The replies to query-queues and query-blockstats as Prometheus's text. @guest_name may be empty.
+ */
+void top_print_prometheus(json_t *sample, json_t *blockstats, const char *guest_name);
 
 typedef struct TopView {
     unsigned columns;
