@@ -10,8 +10,8 @@
 
 #define PROTOCOL_FEATURES                                                                          \
     (BIT(VHOST_USER_PROTOCOL_F_MQ) | BIT(VHOST_USER_PROTOCOL_F_LOG_SHMFD) |                        \
-     BIT(VHOST_USER_PROTOCOL_F_REPLY_ACK) | BIT(VHOST_USER_PROTOCOL_F_BACKEND_REQ) |               \
-     BIT(VHOST_USER_PROTOCOL_F_CONFIG) | BIT(VHOST_USER_PROTOCOL_F_INFLIGHT_SHMFD))
+     BIT(VHOST_USER_PROTOCOL_F_REPLY_ACK) | BIT(VHOST_USER_PROTOCOL_F_CONFIG) |                    \
+     BIT(VHOST_USER_PROTOCOL_F_INFLIGHT_SHMFD))
 #define SILENT_PROCESS_TIMEOUT_MS 50
 
 #define BARE_MSG(request) (&(VhostUserMsg){ .hdr = { VHOST_USER_##request } })
@@ -49,7 +49,7 @@ static bool wait_for(VhostUserLink *link, struct pollfd *fds, unsigned count, Er
     silent.pid = link->pid;
     silent.until_ns = clock_ns() + link->timeout_ms * NS_PER_MS;
     error_set(errp, ETIMEDOUT, "the backend did not answer within %u ms", link->timeout_ms);
-    error_append_hint(errp, "if it is only slow, raise backend-timeout-ms");
+    error_append_hint(errp, "if it is only slow, raise %s", link->timeout_option);
     return false;
 }
 
@@ -167,11 +167,11 @@ static bool negotiate_protocol(VhostUserLink *link, Error **errp)
 
     if (!get_number(link, BARE_MSG(GET_PROTOCOL_FEATURES), &offered, errp) ||
         !vhost_user_link_set(
-            link, VHOST_USER_MSG(SET_PROTOCOL_FEATURES, u64, offered & PROTOCOL_FEATURES), -1,
+            link, VHOST_USER_MSG(SET_PROTOCOL_FEATURES, u64, offered & link->wanted_protocol), -1,
             errp)) {
         return false;
     }
-    link->protocol = offered & PROTOCOL_FEATURES;
+    link->protocol = offered & link->wanted_protocol;
     if (vhost_user_link_has(link, VHOST_USER_PROTOCOL_F_MQ) &&
         !get_number(link, BARE_MSG(GET_QUEUE_NUM), &queues, errp)) {
         return false;
@@ -224,6 +224,9 @@ VhostUserLink *vhost_user_link_new(int sock, uint32_t timeout_ms, Work *config_c
     link->config_changed = config_changed;
     link->pid = peer.pid;
     link->timeout_ms = timeout_ms;
+    link->timeout_option = "backend-timeout-ms";
+    link->wanted_protocol =
+        PROTOCOL_FEATURES | (config_changed ? BIT(VHOST_USER_PROTOCOL_F_BACKEND_REQ) : 0);
     if (!vhost_user_send(sock, BARE_MSG(GET_FEATURES), NULL, errp)) {
         g_clear_pointer(&link, vhost_user_link_free);
     }
@@ -232,7 +235,9 @@ VhostUserLink *vhost_user_link_new(int sock, uint32_t timeout_ms, Work *config_c
 
 void vhost_user_link_free(VhostUserLink *link)
 {
-    main_loop_cancel(link->config_changed);
+    if (link->config_changed) {
+        main_loop_cancel(link->config_changed);
+    }
     close_fd(&link->sock);
     close_fd(&link->channel);
     g_free(link);

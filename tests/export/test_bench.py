@@ -4,6 +4,7 @@
 import contextlib
 import json
 import signal
+import socket
 
 import pytest
 
@@ -148,6 +149,14 @@ def test_a_backend_that_dies(server, options, words):
         load.wait_for_log("IOPS")
         server.kill()
         assert load.wait() == 1 and words in load.stderr
+
+
+def test_a_backend_that_never_answers(tmp_path):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(tmp_path / "silent.sock"))
+        silent.listen()
+        stderr = refused("bench", "--timeout", 0.05, tmp_path / "silent.sock")
+    assert all(words in stderr for words in ("within 50 ms", "raise --timeout", "one frontend"))
 
 
 def test_an_interrupt_ends_the_run_with_a_result(server):

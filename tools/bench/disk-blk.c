@@ -10,9 +10,10 @@
 static bool blk_read_config(Bench *bench, Session *session, unsigned *max_queues, Error **errp)
 {
     struct virtio_blk_config config;
-    bool has_sector_size = session->offered & BIT(VIRTIO_BLK_F_BLK_SIZE);
+    uint64_t offered = session->link->features;
+    bool has_sector_size = offered & BIT(VIRTIO_BLK_F_BLK_SIZE);
 
-    if (!(session->offered & bench_blk_disk.features)) {
+    if (!(offered & bench_blk_disk.features)) {
         error_set(errp, 0, "the backend has none of the features of a virtio-blk disk");
         error_append_hint(errp, "if this is a vhost-user-scsi socket, add --scsi");
         return false;
@@ -21,13 +22,13 @@ static bool blk_read_config(Bench *bench, Session *session, unsigned *max_queues
                             offsetof(struct virtio_blk_config, max_discard_sectors), errp)) {
         return false;
     }
-    if (bench->opts.pattern->writes && session->offered & BIT(VIRTIO_BLK_F_RO)) {
+    if (bench->opts.pattern->writes && offered & BIT(VIRTIO_BLK_F_RO)) {
         return error_setg(errp, "the disk is read-only, and --rw %s writes",
                           bench->opts.pattern->name);
     }
     bench->capacity = config.capacity * BENCH_SECTOR;
     bench->sector_size = has_sector_size && config.blk_size ? config.blk_size : BENCH_SECTOR;
-    *max_queues = MIN(*max_queues, session->offered & BIT(VIRTIO_BLK_F_MQ) ? config.num_queues : 1);
+    *max_queues = MIN(*max_queues, offered & BIT(VIRTIO_BLK_F_MQ) ? config.num_queues : 1);
     return true;
 }
 

@@ -52,7 +52,7 @@ static bool choose_queues(Bench *bench, Error **errp)
     Guest *guest = bench->target_state;
     BenchOptions *opts = &bench->opts;
     unsigned fixed = guest->disk->fixed_rings;
-    unsigned most = CLAMP(guest->session.max_rings, fixed + 1, VHOST_USER_MAX_RINGS) - fixed;
+    unsigned most = CLAMP(guest->session.link->queues, fixed + 1, VHOST_USER_MAX_RINGS) - fixed;
 
     if (guest->disk->read_config &&
         !guest->disk->read_config(bench, &guest->session, &most, errp)) {
@@ -67,7 +67,7 @@ static bool choose_features(Bench *bench, Error **errp)
 {
     Guest *guest = bench->target_state;
     uint64_t unwanted = bench->opts.no_indirect ? BIT(VIRTIO_RING_F_INDIRECT_DESC) : 0;
-    uint64_t offered = guest->session.offered & ~unwanted;
+    uint64_t offered = guest->session.link->features & ~unwanted;
     unsigned descs = offered & BIT(VIRTIO_RING_F_INDIRECT_DESC) ? 1 : DRIVER_CHAIN_SEGS;
 
     if (bench->opts.packed && !(offered & BIT(VIRTIO_F_RING_PACKED))) {
@@ -162,8 +162,8 @@ static bool start_backend(Bench *bench, Error **errp)
             return false;
         }
     }
-    bench->watch_fd = session->sock;
-    bench->server_pid = session->pid;
+    bench->watch_fd = session->link->sock;
+    bench->server_pid = session->link->pid;
     return true;
 }
 
@@ -172,7 +172,7 @@ static bool guest_open(Bench *bench, Error **errp)
     Guest *guest = bench->target_state = g_aligned_alloc0(1, sizeof(Guest), CACHE_LINE);
 
     guest->disk = bench->opts.scsi ? &bench_scsi_disk : &bench_blk_disk;
-    guest->session.sock = guest->session.inflight_fd = guest->ram_fd = -1;
+    guest->session.inflight_fd = guest->ram_fd = -1;
     for (unsigned i = 0; i < MAX_FIXED_RINGS; i++) {
         guest->fixed[i].kick_fd = guest->fixed[i].call_fd = -1;
     }
@@ -234,7 +234,7 @@ static void guest_close(Bench *bench)
     if (bench->watch_fd >= 0 && bench->phase != BENCH_ABORT) {
         stop_backend(bench);
     }
-    close_fd(&guest->session.sock);
+    session_disconnect(&guest->session);
     close_fd(&guest->session.inflight_fd);
     close_fd(&guest->ram_fd);
     if (guest->ram) {

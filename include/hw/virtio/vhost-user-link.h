@@ -2,7 +2,7 @@
  * One connection to a vhost-user backend: the handshake, and requests with a deadline.
  *
  * A call that fails leaves the link unusable. The error's code is ETIMEDOUT if the backend was
- * silent. Context: control.
+ * silent. Context: control, or the main thread of a tool.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -20,6 +20,10 @@ typedef struct VhostUserLink {
     uint64_t deadline_ns;
     SocketWaiter waiter;
 
+    /* These start as a device needs them. Another user changes them before the handshake. */
+    uint64_t wanted_protocol;
+    const char *timeout_option; /* what the user sets .timeout_ms with */
+
     /* From the handshake. */
     uint64_t features, protocol;
     uint32_t queues;
@@ -34,7 +38,8 @@ typedef struct VhostUserLink {
 
 /*
  * Takes @sock, and asks the first question without waiting: the socket is readable once the backend
- * is alive. @config_changed is posted whenever the backend announces that.
+ * is alive. @config_changed is posted whenever the backend announces that; with NULL, the backend
+ * gets no channel for its requests.
  */
 VhostUserLink *vhost_user_link_new(int sock, uint32_t timeout_ms, Work *config_changed,
                                    Error **errp);
