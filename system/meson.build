@@ -20,6 +20,7 @@ sources += files(
   'options/parse.c',
   'options/table.c',
   'process.c',
+  'qemu-releases.c',
   'qmp/block.c',
   'qmp/chardev.c',
   'qmp/device.c',

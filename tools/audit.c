@@ -9,6 +9,7 @@
 #include "hw/core/machine-type.h"
 #include "system/drive.h"
 #include "system/input.h"
+#include "system/qemu-releases.h"
 #include "tools/report.h"
 
 static void warn_unversioned(json_t *notes, const char *name, const MachineType *type,
@@ -52,7 +53,7 @@ static const MachineType *choose_type(const Audit *audit, const char *name, bool
 {
     const MachineType *type = machine_type_find(name ?: "pc", imported ? NULL : errp);
 
-    if (machine_name_is_unversioned(name)) {
+    if (machine_alias_family(name)) {
         type = audit->qemu ? qemu_resolve_unversioned(audit->qemu, name) : type;
         if (imported || (name && strcmp(name, "virtlane") != 0 && strcmp(name, type->name) != 0)) {
             warn_unversioned(notes, name, type, audit->qemu);

@@ -6,6 +6,7 @@
 #include "hw/core/machine-type.h"
 #include "system/input.h"
 #include "system/options.h"
+#include "system/qemu-releases.h"
 #include "tools/audit.h"
 #include "tools/report.h"
 #include "tools/tools.h"

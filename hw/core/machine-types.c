@@ -1,23 +1,11 @@
 /*
- * The names of machine types: virtlane's, QEMU's, and those that distributions give to QEMU's.
+ * The machine types: virtlane's own, and one for each release of QEMU.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/machine-type.h"
 
 #define V QEMU_VERSION
-/* From 10.1 on, a release drops the types that are this many major versions old. */
-#define FIRST_EXPIRY V(10, 1)
-#define TYPE_LIFETIME V(6, 0)
-/* s390x began one release earlier, and kept this type and the later ones. */
-#define S390_FIRST_EXPIRY V(10, 0)
-#define S390_FIRST_KEPT V(2, 9)
-
-enum {
-    FAMILY_Q35,
-    FAMILY_I440FX,
-    FAMILY_S390
-};
 
 const MachineFamily machine_families[] = {
     [FAMILY_Q35] = { "pc-q35-", "q35", "virtlane-1.1", "x86", "pci" },
@@ -33,39 +21,7 @@ static const unsigned qemu_releases[] = {
     V(5, 2), V(5, 1), V(5, 0), V(4, 2), V(4, 1), V(4, 0), V(3, 1), V(3, 0),
     V(2, 12), V(2, 11), V(2, 10), V(2, 9), V(2, 8), V(2, 7),
 };
-
-/* What stands in place of the version, and the release that the type was made from. */
-static const struct {
-    const char *name;
-    unsigned base;
-} other_names[] = {
-    { "4.0.1", V(4, 0) },
-
-    { "rhel7.0.0", V(1, 5) }, { "rhel7.1.0", V(2, 1) }, { "rhel7.2.0", V(2, 3) },
-    { "rhel7.3.0", V(2, 6) }, { "rhel7.4.0", V(2, 9) }, { "rhel7.5.0", V(2, 10) },
-    { "rhel7.6.0", V(2, 12) }, { "rhel8.0.0", V(3, 1) }, { "rhel8.1.0", V(4, 1) },
-    { "rhel8.2.0", V(4, 2) }, { "rhel8.3.0", V(5, 1) }, { "rhel8.4.0", V(5, 2) },
-    { "rhel8.5.0", V(6, 0) }, { "rhel8.6.0", V(6, 2) }, { "rhel9.0.0", V(6, 2) },
-    { "rhel9.2.0", V(7, 2) }, { "rhel9.4.0", V(8, 2) }, { "rhel9.6.0", V(9, 1) },
-    { "rhel9.8.0", V(10, 1) }, { "rhel10.0.0", V(9, 1) }, { "rhel10.2.0", V(10, 1) },
-
-    { "trusty", V(2, 0) }, { "xenial", V(2, 5) }, { "yakkety", V(2, 6) }, { "zesty", V(2, 8) },
-    { "artful", V(2, 10) }, { "bionic", V(2, 11) }, { "cosmic", V(2, 12) }, { "disco", V(3, 1) },
-    { "eoan", V(4, 0) }, { "focal", V(4, 2) }, { "groovy", V(5, 0) }, { "hirsute", V(5, 2) },
-    { "impish", V(6, 0) }, { "jammy", V(6, 2) }, { "kinetic", V(7, 0) }, { "lunar", V(7, 2) },
-    { "mantic", V(8, 0) }, { "noble", V(8, 2) }, { "oracular", V(9, 0) }, { "plucky", V(9, 2) },
-    { "questing", V(10, 1) }, { "resolute", V(10, 2) },
-};
 /* clang-format on */
-
-/* Single types that were made from another release than the rest of their name. */
-static const struct {
-    const char *name, *type;
-} odd_names[] = {
-    { "pc-q35-cosmic", "pc-q35-2.11" },
-    { "pc-i440fx-hirsute-hpb", "pc-i440fx-5.1" },
-    { "pc-i440fx-questing", "pc-i440fx-10.0" },
-};
 
 static void add_type(GPtrArray *types, char *name, const MachineFamily *family, unsigned version)
 {
@@ -104,7 +60,7 @@ const char *machine_type_name(const MachineType *type)
     return type->name;
 }
 
-static const MachineType *type_by_name(const char *name)
+const MachineType *machine_type_by_name(const char *name)
 {
     for (unsigned i = 0; i < machine_types()->len; i++) {
         const MachineType *type = machine_types()->pdata[i];
@@ -126,200 +82,4 @@ const MachineType *qemu_newest_type(unsigned version, const MachineFamily *famil
         }
     }
     return NULL;
-}
-
-const MachineType *qemu_oldest_type(unsigned version, const MachineFamily *family)
-{
-    unsigned oldest = QEMU_NEWEST;
-
-    for (size_t i = 0; i < G_N_ELEMENTS(qemu_releases); i++) {
-        if (version < FIRST_EXPIRY || qemu_releases[i] > version - TYPE_LIFETIME) {
-            oldest = qemu_releases[i];
-        }
-    }
-    if (family == &machine_families[FAMILY_S390] && version >= S390_FIRST_EXPIRY) {
-        oldest = MAX(oldest, S390_FIRST_KEPT);
-    }
-    return qemu_newest_type(oldest, family);
-}
-
-/* The family that @name is the unversioned name of, or NULL. */
-static const MachineFamily *family_by_alias(const char *name)
-{
-    /* Ubuntu's own unversioned names. */
-    if (!name || !strcmp(name, "ubuntu")) {
-        name = "pc";
-    } else if (!strcmp(name, "ubuntu-q35") || !strcmp(name, "virtlane")) {
-        name = "q35";
-    }
-    for (const MachineFamily *family = machine_families; family->prefix; family++) {
-        if (!strcmp(name, family->alias)) {
-            return family;
-        }
-    }
-    return NULL;
-}
-
-static const MachineFamily *family_by_prefix(const char *name)
-{
-    for (const MachineFamily *family = machine_families; family->prefix; family++) {
-        if (g_str_has_prefix(name, family->prefix)) {
-            return family;
-        }
-    }
-    return NULL;
-}
-
-/* Cut off what Proxmox ("+pve1") and Ubuntu add for changes that do not reach the disks. */
-static char *strip_revision(const char *name)
-{
-    static const char *const endings[] = { "-v2", "-maxcpus", "-hpb" };
-    char *base = g_strdup(name);
-    char *pve = strstr(base, "+pve");
-
-    if (pve && g_ascii_string_to_unsigned(pve + strlen("+pve"), 10, 0, UINT_MAX, NULL, NULL)) {
-        *pve = '\0';
-    }
-    for (size_t i = 0; i < G_N_ELEMENTS(endings); i++) {
-        if (g_str_has_suffix(base, endings[i])) {
-            base[strlen(base) - strlen(endings[i])] = '\0';
-        }
-    }
-    return base;
-}
-
-/* The release behind the end of a distribution's name for a type, or 0. */
-static unsigned base_release(const char *ending)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(other_names); i++) {
-        if (!strcmp(ending, other_names[i].name)) {
-            return other_names[i].base;
-        }
-    }
-    return 0;
-}
-
-/* "7.2", or "7.2.22" less its last number; 0 if @text is neither. */
-static unsigned parse_version(const char *text)
-{
-    g_auto(GStrv) parts = g_strsplit(text, ".", 3);
-    guint64 numbers[3] = { 0 };
-
-    for (unsigned i = 0; parts[i]; i++) {
-        if (!g_ascii_string_to_unsigned(parts[i], 10, 0, V(1, 0) - 1, &numbers[i], NULL)) {
-            return 0;
-        }
-    }
-    return g_strv_length(parts) < 2 ? 0 : V(numbers[0], numbers[1]);
-}
-
-static void suggest_type(const char *name, Error **errp)
-{
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_auto(GStrv) names = NULL;
-    const MachineFamily *family = family_by_prefix(name);
-    unsigned distance;
-
-    for (unsigned i = 0; i < machine_types()->len; i++) {
-        g_strv_builder_add(builder, machine_type_name(machine_types()->pdata[i]));
-    }
-    g_strv_builder_add_many(builder, "virtlane", "q35", "pc", NULL);
-    for (size_t i = 0; family && i < G_N_ELEMENTS(other_names); i++) {
-        g_autofree char *other = g_strconcat(family->prefix, other_names[i].name, NULL);
-
-        if (other_names[i].base >= QEMU_OLDEST) {
-            g_strv_builder_add(builder, other);
-        }
-    }
-    names = g_strv_builder_end(builder);
-    error_append_hint(errp, "the nearest is '%s'; -machine help lists them all",
-                      family && (base_release(name + strlen(family->prefix)) ||
-                                 parse_version(name + strlen(family->prefix)))
-                          ? machine_type_guess(name)->name
-                          : nearest_name(name, (const char *const *)names, &distance));
-}
-
-static const MachineType *find_by_rule(const char *name, Error **errp)
-{
-    g_autofree char *base = strip_revision(name);
-    const MachineType *type = type_by_name(base);
-    const MachineFamily *family = family_by_alias(base);
-
-    if (!type && family) {
-        type = type_by_name(family->own_type);
-    }
-    family = family_by_prefix(base);
-    if (!type && family) {
-        type = qemu_newest_type(base_release(base + strlen(family->prefix)), family);
-    }
-    if (!type) {
-        error_set(errp, 0, "there is no machine type '%s'", name);
-        suggest_type(base, errp);
-    }
-    return type;
-}
-
-const MachineType *machine_type_find(const char *name, Error **errp)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(odd_names); i++) {
-        if (!strcmp(name, odd_names[i].name)) {
-            return type_by_name(odd_names[i].type);
-        }
-    }
-    return find_by_rule(name, errp);
-}
-
-const MachineType *machine_type_adopt(const char *name, const char *saved)
-{
-    const MachineType *own = machine_type_find(name, NULL), *other = type_by_name(saved);
-
-    /* Release 1.0.0 knew no odd name, and saved the type that the rule gives. */
-    return other && !strcmp(other->family->board, own->family->board) &&
-                   (machine_name_is_unversioned(name) || other == find_by_rule(name, NULL))
-               ? other
-               : own;
-}
-
-bool machine_name_is_unversioned(const char *name)
-{
-    g_autofree char *base = name ? strip_revision(name) : NULL;
-
-    return family_by_alias(base);
-}
-
-const MachineType *machine_type_guess(const char *name)
-{
-    g_autofree char *base = strip_revision(name);
-    const MachineFamily *family = family_by_prefix(base);
-    const char *dash = strrchr(base, '-');
-    const char *ending = dash ? dash + 1 : base;
-    unsigned version = base_release(ending) ?: parse_version(ending) ?: QEMU_NEWEST;
-
-    if (!family) {
-        family = &machine_families[g_str_has_prefix(base, "pc-") ? FAMILY_I440FX : FAMILY_Q35];
-    }
-    return qemu_newest_type(MAX(version, QEMU_OLDEST), family);
-}
-
-unsigned qemu_version_parse(const char *text, Error **errp)
-{
-    unsigned version = parse_version(text);
-
-    for (size_t i = 0; i < G_N_ELEMENTS(qemu_releases); i++) {
-        if (version == qemu_releases[i]) {
-            return version;
-        }
-    }
-    error_set(errp, 0, "'%s' is not a release of QEMU that virtlane knows", text);
-    error_append_hint(errp, "name one from %u.%u to %u.%u, such as 7.2", VERSION_MAJOR(QEMU_OLDEST),
-                      VERSION_MINOR(QEMU_OLDEST), VERSION_MAJOR(QEMU_NEWEST),
-                      VERSION_MINOR(QEMU_NEWEST));
-    return 0;
-}
-
-const MachineType *qemu_resolve_unversioned(unsigned version, const char *name)
-{
-    g_autofree char *base = name ? strip_revision(name) : NULL;
-
-    return qemu_newest_type(version, family_by_alias(base));
 }

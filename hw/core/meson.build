@@ -4,6 +4,7 @@ sources += files(
   'device.c',
   'iobus.c',
   'machine-compat.c',
+  'machine-names.c',
   'machine-types.c',
   'machine.c',
   'queue-plan.c',

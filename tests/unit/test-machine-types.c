@@ -5,6 +5,7 @@
  */
 #include "hw/core/abi.h"
 #include "hw/core/machine-type.h"
+#include "system/qemu-releases.h"
 
 static void test_compat_lines_name_real_properties(void)
 {

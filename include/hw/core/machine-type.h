@@ -17,6 +17,12 @@
 #define QEMU_OLDEST QEMU_VERSION(2, 7)
 #define QEMU_NEWEST QEMU_VERSION(11, 1)
 
+enum {
+    FAMILY_Q35,
+    FAMILY_I440FX,
+    FAMILY_S390
+};
+
 typedef struct MachineFamily {
     const char *prefix; /* of its types' names */
     const char *alias;  /* the name without a version, which means .own_type */
@@ -41,7 +47,7 @@ typedef struct CompatProp {
 /* From new to old, so that a later line overrides an earlier one. Ends with an empty entry. */
 extern const CompatProp machine_compat_props[];
 
-/* Every MachineType. The first is the default. */
+/* Every MachineType, each family from new to old. The first is the default. */
 const GPtrArray *machine_types(void);
 /* Every MachineFamily; ends with an empty entry. */
 extern const MachineFamily machine_families[];
@@ -51,17 +57,16 @@ static inline bool machine_type_is_qemu(const MachineType *type)
     return type->version <= QEMU_NEWEST;
 }
 
-/* Whether @name (NULL: none was given) means another type after an upgrade. */
-bool machine_name_is_unversioned(const char *name);
+/* Under exactly that name, or NULL. */
+const MachineType *machine_type_by_name(const char *name);
+/* The newest type of @family that the release @version of QEMU has, or NULL. */
+const MachineType *qemu_newest_type(unsigned version, const MachineFamily *family);
+/* "7.2", or "7.2.22" less its last number; 0 if @text is neither. */
+unsigned machine_version_parse(const char *text);
+
+/* Its family, if @name (NULL: none was given) means another type after an upgrade; else NULL. */
+const MachineFamily *machine_alias_family(const char *name);
 /* The type of a destination that was given the valid @name, for a guest of the type @saved. */
 const MachineType *machine_type_adopt(const char *name, const char *saved);
 /* The type whose disks most likely match those of @name, which machine_type_find() refused. */
 const MachineType *machine_type_guess(const char *name);
-
-/* The version of a release of QEMU such as "7.2" or "7.2.22". 0 on error. */
-unsigned qemu_version_parse(const char *text, Error **errp);
-/* What that release takes the unversioned @name (NULL: its default) for. */
-const MachineType *qemu_resolve_unversioned(unsigned version, const char *name);
-/* The oldest type of @family that the release still has, and its newest. */
-const MachineType *qemu_oldest_type(unsigned version, const MachineFamily *family);
-const MachineType *qemu_newest_type(unsigned version, const MachineFamily *family);
