@@ -33,6 +33,7 @@ struct Kvm {
     Machine *machine;
     int fd, vm_fd;
     unsigned fds_reserved;
+    MemoryListener listener;
     struct kvm_cpuid2 *cpuid; /* less what differs from vCPU to vCPU */
     GArray *msrs;             /* the indices of those that are saved */
     GArray *features;         /* kvm_msr_entry: the feature MSRs, as a new guest has them here */
@@ -88,6 +89,9 @@ int kvm_msi_route_add(Machine *machine, MsiMessage msg);
 int kvm_msi_route_update(Machine *machine, int route, MsiMessage msg);
 void kvm_msi_route_del(Machine *machine, int route);
 int kvm_set_irqfd(Machine *machine, int route, int fd, bool assign);
+
+/* kvm-memory.c */
+bool kvm_memory_init(Kvm *kvm, Error **errp);
 
 /* kvm-state.c */
 bool kvm_read_msr(const KvmVcpu *vcpu, uint32_t index, uint64_t *value);

@@ -322,9 +322,10 @@ static void vcpu_set_defaults(const KvmVcpu *vcpu, StateIO *s)
     msrs_load(vcpu, msrs, G_N_ELEMENTS(msrs), s);
 }
 
+/* The copy never leaves the process, so it has the fields of every version. */
 bool kvm_state_init(Kvm *kvm, Error **errp)
 {
-    StateIO s = { .version = STATE_VERSION };
+    StateIO s = { .version = UINT32_MAX };
 
     if (!msrs_list(kvm, errp) || !kvm_features_init(kvm, errp)) {
         return false;
@@ -377,7 +378,7 @@ static bool vcpu_enter_kernel(const KvmVcpu *vcpu, X86BootRegs boot, Error **err
 void kvm_reset(Machine *machine)
 {
     Kvm *kvm = machine->accel_state;
-    StateIO s = { .loading = true, .version = STATE_VERSION, .data = kvm->reset_state };
+    StateIO s = { .loading = true, .version = UINT32_MAX, .data = kvm->reset_state };
 
     if (!kvm->pristine) {
         kvm_state(machine, &s);

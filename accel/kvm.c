@@ -1,5 +1,5 @@
 /*
- * The KVM accelerator: the VM, its memory and its dirty log.
+ * The KVM accelerator: the life of the VM.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -114,51 +114,6 @@ static bool kvm_create_vm(Kvm *kvm, Error **errp)
            kvm_configure_vm(kvm, errp);
 }
 
-/* Region N of the machine's memory is slot N. */
-static bool kvm_set_dirty_logging(Machine *machine, bool on, Error **errp)
-{
-    const Kvm *kvm = machine->accel_state;
-
-    for (unsigned i = 0; i < machine->memory->count; i++) {
-        const GuestRegion *region = &machine->memory->regions[i];
-        struct kvm_userspace_memory_region slot = {
-            .slot = i,
-            .flags = on ? KVM_MEM_LOG_DIRTY_PAGES : 0,
-            .guest_phys_addr = region->addr,
-            .memory_size = region->size,
-            .userspace_addr = (uintptr_t)region->host,
-        };
-
-        if (!kvm_call(kvm->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot, errp)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool kvm_sync_dirty(Machine *machine, const DirtyLog *log, Error **errp)
-{
-    const Kvm *kvm = machine->accel_state;
-
-    for (unsigned i = 0; i < machine->memory->count; i++) {
-        const GuestRegion *region = &machine->memory->regions[i];
-        uint64_t bytes = DIV_ROUND_UP(region->size >> GUEST_PAGE_BITS, CHAR_BIT);
-        uint8_t *merged = log->bits + (region->addr >> GUEST_PAGE_BITS) / CHAR_BIT;
-        g_autofree uint8_t *bits = g_malloc0(ALIGN_UP(bytes, sizeof(long)));
-        struct kvm_dirty_log request = { .slot = i, .dirty_bitmap = bits };
-
-        if (!kvm_call(kvm->vm_fd, KVM_GET_DIRTY_LOG, &request, errp)) {
-            return false;
-        }
-        for (uint64_t j = 0; j < bytes; j++) {
-            if (bits[j]) {
-                atomic_or(&merged[j], bits[j]);
-            }
-        }
-    }
-    return true;
-}
-
 static void kvm_stop(Machine *machine)
 {
     Kvm *kvm = machine->accel_state;
@@ -167,6 +122,7 @@ static void kvm_stop(Machine *machine)
         return;
     }
     kvm_vcpus_stop(kvm);
+    memory_unlisten(machine, &kvm->listener);
     close_fd(&kvm->vm_fd);
     close_fd(&kvm->fd);
     fd_limit_release(kvm->fds_reserved);
@@ -200,9 +156,8 @@ static bool kvm_start(Machine *machine, Error **errp)
         .paused = PTHREAD_COND_INITIALIZER,
     };
     machine->accel_state = kvm;
-    if (kvm_create_vm(kvm, errp) && kvm_cpuid_init(kvm, errp) &&
-        kvm_set_dirty_logging(machine, false, errp) && kvm_irq_init(kvm, errp) &&
-        kvm_vcpus_start(kvm, errp) && kvm_state_init(kvm, errp)) {
+    if (kvm_create_vm(kvm, errp) && kvm_cpuid_init(kvm, errp) && kvm_memory_init(kvm, errp) &&
+        kvm_irq_init(kvm, errp) && kvm_vcpus_start(kvm, errp) && kvm_state_init(kvm, errp)) {
         return true;
     }
     kvm_stop(machine);
@@ -224,8 +179,6 @@ const AccelOps kvm_accel = {
     .msi_route_update = kvm_msi_route_update,
     .msi_route_del = kvm_msi_route_del,
     .set_irqfd = kvm_set_irqfd,
-    .set_dirty_logging = kvm_set_dirty_logging,
-    .sync_dirty = kvm_sync_dirty,
     .describe = kvm_describe,
     .list_features = kvm_list_features,
     .check_features = kvm_check_features,

@@ -2,6 +2,7 @@ sources += files(
   'kvm-cpuid.c',
   'kvm-features.c',
   'kvm-irq.c',
+  'kvm-memory.c',
   'kvm-state.c',
   'kvm-vcpu.c',
   'kvm.c',

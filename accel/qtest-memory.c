@@ -77,10 +77,23 @@ static uint64_t next_access(const GuestRegion *ram, uint64_t addr, uint64_t left
     return 1;
 }
 
+/* RAM, or ROM that is not trapped. */
+static const GuestRegion *find_readable(const Machine *machine, uint64_t addr)
+{
+    for (unsigned i = 0; i < machine->windows->len; i++) {
+        const MemoryWindow *window = machine->windows->pdata[i];
+
+        if (addr - window->region.addr < window->region.size) {
+            return load_relaxed(&window->trapped) ? NULL : &window->region;
+        }
+    }
+    return NULL;
+}
+
 void qtest_memory_read(Machine *machine, uint64_t addr, void *buf, uint64_t size)
 {
     for (uint64_t done = 0, step; done < size; done += step, addr += step) {
-        const GuestRegion *ram = guest_memory_find(machine->memory, addr);
+        const GuestRegion *ram = find_readable(machine, addr);
         uint64_t word;
         const void *from = &word;
 

@@ -32,4 +32,4 @@ static inline MemoryConf *memory_conf(const Object *object)
 }
 
 /* Map ram->size bytes as the memory backend @backend says. */
-bool ram_allocate(RamBlock *ram, const Object *backend, Error **errp);
+bool ram_allocate(MemoryBlock *ram, const Object *backend, Error **errp);

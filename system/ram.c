@@ -22,7 +22,7 @@ static bool set_size(int fd, uint64_t size, Error **errp)
     return true;
 }
 
-static bool open_memfd(RamBlock *ram, const MemoryConf *conf, Error **errp)
+static bool open_memfd(MemoryBlock *ram, const MemoryConf *conf, Error **errp)
 {
     unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING | (conf->hugetlb ? MFD_HUGETLB : 0);
 
@@ -45,7 +45,7 @@ static bool open_memfd(RamBlock *ram, const MemoryConf *conf, Error **errp)
     return true;
 }
 
-static bool open_file(RamBlock *ram, const MemoryConf *conf, Error **errp)
+static bool open_file(MemoryBlock *ram, const MemoryConf *conf, Error **errp)
 {
     int flags = g_file_test(conf->path, G_FILE_TEST_IS_DIR) ? O_TMPFILE : O_CREAT;
     struct stat st;
@@ -66,7 +66,7 @@ static bool open_file(RamBlock *ram, const MemoryConf *conf, Error **errp)
     return st.st_size || set_size(ram->fd, ram->size, errp);
 }
 
-static bool advise(const RamBlock *ram, const MemoryConf *conf, Error **errp)
+static bool advise(const MemoryBlock *ram, const MemoryConf *conf, Error **errp)
 {
     void *base = host_mapping_base(ram->mapping);
 
@@ -86,7 +86,7 @@ static bool advise(const RamBlock *ram, const MemoryConf *conf, Error **errp)
     return true;
 }
 
-bool ram_allocate(RamBlock *ram, const Object *backend, Error **errp)
+bool ram_allocate(MemoryBlock *ram, const Object *backend, Error **errp)
 {
     const MemoryConf *conf = memory_conf(backend);
 

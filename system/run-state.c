@@ -340,10 +340,9 @@ static json_t *qmp_system_powerdown(void *args, Error **errp)
     if (!check_not_migrating(errp)) {
         return NULL;
     }
-    if (!vm.machine->board->power_button) {
+    if (!machine_notify(vm.machine, MACHINE_EVENT_POWER_BUTTON)) {
         return qmp_ok(error_setg(errp, "this board has no power button; use quit"));
     }
-    vm.machine->board->power_button(vm.machine);
     event_emit("POWERDOWN", NULL);
     return qmp_ok(true);
 }

@@ -177,7 +177,7 @@ static bool check_backend(void *opaque, const ConfigEntry *entry, Error **errp)
 static bool setup_ram(Setup *setup, Error **errp)
 {
     const char *backend = setup->options.memory_backend;
-    RamBlock *ram = &setup->machine->ram;
+    MemoryBlock *ram = &setup->machine->ram;
 
     if (backend && !use_backend(setup, backend, errp)) {
         return config_blame(setup->config, SECTION_MACHINE, "memory-backend", errp);

@@ -250,7 +250,7 @@ static bool realize_board(Setup *setup, const Check *check, Error **errp)
     }
     machine->accel = setup->will_run ? setup->accel : NULL;
     return config_foreach(setup->config, SECTION_GLOBAL, add_global, machine, errp) &&
-           machine->board->realize(machine, errp);
+           board_realize(machine, errp);
 }
 
 static bool check_all(Setup *setup, const MachineType *type, Error **errp)

@@ -107,7 +107,7 @@ static bool start_board(Setup *setup, Error **errp)
                       setup->ram->id ?: "");
         return false;
     }
-    return machine->board->start(machine, errp) && machine->accel->start(machine, errp);
+    return board_start(machine, errp) && machine->accel->start(machine, errp);
 }
 
 /* Start the realized devices, and bring the machine to its power-on state. */

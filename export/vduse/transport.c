@@ -130,6 +130,8 @@ static void active_changed(VirtIODevice *vdev, bool active)
 }
 
 const VirtIOTransportOps vduse_transport = {
+    .remote_guest = true,
+    .no_status = true,
     .notify = notify,
     .notify_config = notify_config,
     .memory_missed = memory_missed,

@@ -179,7 +179,7 @@ static bool ring_is_ready(const VhostUserSession *s, const VirtQueue *vq)
  */
 static bool waits_for_other_rings(VhostUserSession *s, const VirtQueue *vq)
 {
-    if (!s->vdev->plan.fixed || vq->index || clock_ns() >= s->control_ns) {
+    if (vq->spec.role != VIRTQUEUE_CONTROL || clock_ns() >= s->control_ns) {
         return false;
     }
     s->take_image_ns = s->control_ns; /* which starts the rings again */
@@ -226,9 +226,9 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
     /* Held requests go back into the ring. For a migration's last round that is too late. */
     bool carried = !session_is_logging(s) &&
                    (s->inflight_mapping || !virtio_has_feature(s->vdev, VIRTIO_F_RING_PACKED));
-    BlockPace pace = carried                 ? BLOCK_PACE_RECALL
-                     : session_is_logging(s) ? BLOCK_PACE_BYPASS
-                                             : BLOCK_PACE_KEEP;
+    VirtIOQuiesce how = carried                 ? VIRTIO_QUIESCE_RECALL
+                        : session_is_logging(s) ? VIRTIO_QUIESCE_FINISH
+                                                : VIRTIO_QUIESCE_WAIT;
     VirtQueue *vqs[VHOST_USER_MAX_RINGS];
     unsigned stopping = 0;
 
@@ -236,7 +236,7 @@ static void stop_rings(VhostUserSession *s, unsigned first, unsigned count)
         if (s->vdev->vqs[i].running && !s->rings[i].stopping) {
             s->rings[i].stopping = true;
             vqs[stopping++] = &s->vdev->vqs[i];
-            virtqueue_drain(&s->vdev->vqs[i], s->vu->export.stopping ? BLOCK_PACE_BYPASS : pace);
+            virtqueue_drain(&s->vdev->vqs[i], s->vu->export.stopping ? VIRTIO_QUIESCE_FINISH : how);
         }
     }
     for (unsigned i = 0; i < stopping; i++) {

@@ -98,6 +98,8 @@ static void active_changed(VirtIODevice *vdev, bool active)
 }
 
 const VirtIOTransportOps vhost_user_transport = {
+    .remote_guest = true,
+    .no_status = true,
     .notify = session_interrupt,
     .notify_config = notify_config,
     .broken = broken,

@@ -6,4 +6,5 @@ sources += files(
   'virtio-blk-pci.c',
   'virtio-blk-request.c',
   'virtio-blk.c',
+  'virtio-disk.c',
 )

@@ -30,6 +30,7 @@ static const VirtIOMMIOType virtio_blk_mmio_type = {
     .help = "virtio disk on MMIO",
     .size = sizeof(VirtIOBlockMMIO),
     .vdev_offset = offsetof(VirtIOBlockMMIO, blk.vdev),
+    .category = DEVICE_CATEGORY_STORAGE,
     .groups = virtio_blk_mmio_groups,
     .realize = virtio_blk_mmio_realize,
 };

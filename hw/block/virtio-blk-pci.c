@@ -31,6 +31,9 @@ static const VirtIOPCIType virtio_blk_pci_type = {
     .help = "virtio disk",
     .size = sizeof(VirtIOBlockPCI),
     .vdev_offset = offsetof(VirtIOBlockPCI, blk.vdev),
+    .category = DEVICE_CATEGORY_STORAGE,
+    .transitional_id = VIRTIO_TRANS_ID_BLOCK,
+    .class_code = PCI_CLASS_STORAGE_SCSI,
     .groups = virtio_blk_pci_groups,
     .realize = virtio_blk_pci_realize,
 };

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/block/virtio-blk-request.h"
+#include "hw/block/virtio-disk.h"
 
 #define MAX_SECTORS (BLOCK_REQUEST_MAX_BYTES >> BLOCK_SECTOR_BITS)
 /* A request needs a descriptor for its header and one for its status. */
@@ -174,7 +175,7 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
         .resized = virtio_blk_resized,
         .active_changed = virtio_blk_active_changed,
         .owner = vdev,
-        .is_export = !vdev->dev,
+        .is_export = vdev->transport->remote_guest,
     };
 
     vblk->blk = block_conf_attach(&conf->block, user, errp);
@@ -188,9 +189,6 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
             virtio_blk_stop(vdev);
             return false;
         }
-    }
-    for (unsigned i = 0; i < vdev->num_queues; i++) {
-        vdev->vqs[i].handle = virtio_blk_handle;
     }
 
     vblk->sectors = blk_size(vblk->blk) >> BLOCK_SECTOR_BITS;
@@ -252,6 +250,7 @@ static void virtio_blk_state(VirtIODevice *vdev, StateIO *s)
 
 static const VirtIODeviceOps virtio_blk_ops = {
     .device_id = VIRTIO_ID_BLOCK,
+    .has_statistics = true,
     .request_overhead = sizeof(struct virtio_blk_outhdr) + sizeof(uint8_t),
     .start = virtio_blk_start,
     .stop = virtio_blk_stop,
@@ -259,6 +258,8 @@ static const VirtIODeviceOps virtio_blk_ops = {
     .write_config = virtio_blk_write_config,
     .set_features = update_write_back,
     .reset = virtio_blk_reset,
+    .quiesce = virtio_disk_quiesce,
+    .held = virtio_disk_held,
     .resume = virtio_blk_resume,
     .fail = virtio_blk_fail,
     .describe = virtio_blk_describe,
@@ -315,12 +316,15 @@ bool virtio_blk_realize(VirtIOBlock *vblk, Error **errp)
         config_size = CONFIG_END(unused1);
     }
     if (!validate(vblk, errp) ||
-        !virtio_init(vdev, &virtio_blk_ops, features, config_size, conf->queue_size, errp)) {
+        !queue_plan_validate(&vdev->plan, vdev->dev, VIRTIO_QUEUE_MAX, errp)) {
         return false;
     }
-    if (vdev->num_queues > 1) {
-        vdev->host_features |= BIT(VIRTIO_BLK_F_MQ);
+    if (vdev->plan.count > 1) {
+        features |= BIT(VIRTIO_BLK_F_MQ);
     }
     vdev->plan.fds++; /* the image */
-    return true;
+    virtio_add_queues(
+        vdev, vdev->plan.count,
+        (VirtQueueSpec){ VIRTQUEUE_REQUEST, conf->queue_size, .handle = virtio_blk_handle });
+    return virtio_init(vdev, &virtio_blk_ops, features, config_size, errp);
 }

@@ -27,6 +27,14 @@ json_t *abi_describe(Machine *machine)
     if (machine->board->describe) {
         machine->board->describe(machine, abi);
     }
+    for (unsigned i = 0; i < machine->board_devices->len; i++) {
+        Device *dev = machine->board_devices->pdata[i];
+
+        if (dev->type->describe) {
+            dev->type->describe(dev, abi);
+        }
+    }
+    memory_describe(machine, abi);
     if (machine->accel && machine->accel->describe) {
         machine->accel->describe(machine, abi);
     }

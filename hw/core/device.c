@@ -165,7 +165,19 @@ static void unplug_work_fn(Work *work)
     }
 }
 
-static Device *device_alloc(Machine *machine, DeviceNames *names, Error **errp)
+static Device *device_alloc(Machine *machine, const DeviceType *type, char *label)
+{
+    Device *dev = g_malloc0(type->size);
+
+    dev->type = type;
+    dev->machine = machine;
+    dev->label = label;
+    dev->origins = g_hash_table_new(g_str_hash, g_str_equal);
+    dev->unplug_work.fn = unplug_work_fn;
+    return dev;
+}
+
+static Device *device_alloc_named(Machine *machine, DeviceNames *names, Error **errp)
 {
     const DeviceType *type = device_type_resolve(machine->type, names->driver, errp);
     Device *dev;
@@ -173,14 +185,9 @@ static Device *device_alloc(Machine *machine, DeviceNames *names, Error **errp)
     if (!type || (names->id && !check_id(machine, names->id, errp))) {
         return NULL;
     }
-    dev = g_malloc0(type->size);
-    dev->type = type;
-    dev->machine = machine;
-    dev->label = names->id ? g_strdup(names->id) : make_label(machine, type);
+    dev = device_alloc(machine, type, names->id ? g_strdup(names->id) : make_label(machine, type));
     dev->id = g_steal_pointer(&names->id);
     dev->bus_name = g_steal_pointer(&names->bus);
-    dev->origins = g_hash_table_new(g_str_hash, g_str_equal);
-    dev->unplug_work.fn = unplug_work_fn;
     return dev;
 }
 
@@ -191,7 +198,7 @@ Device *device_new(Machine *machine, json_t *opts, Error **errp)
     Device *dev = NULL;
 
     if (props_take(device_name_props, &names, rest, errp)) {
-        dev = device_alloc(machine, &names, errp);
+        dev = device_alloc_named(machine, &names, errp);
     }
     props_free(device_name_props, &names);
     if (dev && !device_props_init(dev, rest, errp)) {
@@ -268,11 +275,25 @@ static bool check_room(const Device *dev, Error **errp)
     return true;
 }
 
+static bool place_and_realize(Device *dev, Error **errp)
+{
+    return find_bus(dev, errp) && (!dev->type->realize || dev->type->realize(dev, errp));
+}
+
+bool device_add_to_board(Machine *machine, const DeviceType *type, const void *wiring, Error **errp)
+{
+    Device *dev = device_alloc(machine, type, g_strconcat("board/", type->name, NULL));
+
+    dev->wiring = wiring;
+    g_ptr_array_add(machine->board_devices, dev);
+    return device_props_init(dev, NULL, errp) && place_and_realize(dev, errp);
+}
+
 bool device_realize(Device *dev, Error **errp)
 {
     Machine *machine = dev->machine;
 
-    if (!check_room(dev, errp) || !find_bus(dev, errp) || !dev->type->realize(dev, errp)) {
+    if (!check_room(dev, errp) || !place_and_realize(dev, errp)) {
         return false;
     }
     g_ptr_array_add(machine->devices, dev);
@@ -317,6 +338,7 @@ static void unlist(Device *dev)
             return;
         }
     }
+    g_ptr_array_remove(machine->board_devices, dev);
 }
 
 static void release(Device *dev, bool announce)

@@ -7,25 +7,6 @@
 
 #define GLOBALS_MAX 1024
 
-static GSList *boards;
-
-void board_register(const Board *board)
-{
-    boards = g_slist_prepend(boards, (Board *)board);
-}
-
-static const Board *find_board(const char *name)
-{
-    for (GSList *link = boards; link; link = link->next) {
-        const Board *board = link->data;
-
-        if (!strcmp(board->name, name)) {
-            return board;
-        }
-    }
-    return NULL;
-}
-
 static void global_free(void *opaque)
 {
     GlobalProp *global = opaque;
@@ -42,15 +23,18 @@ Machine *machine_new(const MachineType *type)
 
     *machine = (Machine){
         .type = type,
-        .board = find_board(type->family->board),
+        .board = board_find(type->family->board),
         .smp = { .cpus = 1, .max_cpus = 1, .sockets = 1, .dies = 1, .cores = 1, .threads = 1 },
-        .ram = { .size = MACHINE_DEFAULT_RAM, .fd = -1 },
+        .ram = { .name = "ram", .size = MACHINE_DEFAULT_RAM, .fd = -1 },
         .iothreads = json_object(),
         .rngs = json_object(),
         .chardevs = json_object(),
         .drives = json_object(),
         .globals = g_ptr_array_new_with_free_func(global_free),
         .buses = g_ptr_array_new(),
+        .windows = g_ptr_array_new_with_free_func(g_free),
+        .listeners = g_ptr_array_new(),
+        .board_devices = g_ptr_array_new(),
         .devices = g_ptr_array_new(),
         .by_label = g_hash_table_new(g_str_hash, g_str_equal),
         .ports = iobus_new(),
@@ -59,19 +43,26 @@ Machine *machine_new(const MachineType *type)
     return machine;
 }
 
+static void free_backwards(const GPtrArray *devices)
+{
+    while (devices->len) {
+        device_free(devices->pdata[devices->len - 1]);
+    }
+}
+
 void machine_free_devices(Machine *machine)
 {
-    while (machine->devices->len) {
-        device_free(machine->devices->pdata[machine->devices->len - 1]);
-    }
+    free_backwards(machine->devices);
+    free_backwards(machine->board_devices);
 }
 
 void machine_free(Machine *machine)
 {
     machine_free_devices(machine);
-    if (machine->board) {
-        machine->board->finalize(machine);
-    }
+    g_ptr_array_unref(machine->board_devices);
+    g_ptr_array_unref(machine->listeners);
+    g_ptr_array_unref(machine->windows);
+    g_clear_pointer(&machine->ram_and_rom, guest_memory_unref);
     g_clear_pointer(&machine->memory, guest_memory_unref);
     g_clear_pointer(&machine->ram.mapping, host_mapping_unref);
     close_fd(&machine->ram.fd);
@@ -191,6 +182,19 @@ static void set_device_running(Device *dev, bool running)
     }
 }
 
+/* The user's devices, then the board's. */
+static Device *nth_device(const Machine *machine, unsigned n)
+{
+    const GPtrArray *first = machine->devices;
+
+    return n < first->len ? first->pdata[n] : machine->board_devices->pdata[n - first->len];
+}
+
+static unsigned count_devices(const Machine *machine)
+{
+    return machine->devices->len + machine->board_devices->len;
+}
+
 /* Whatever submits requests stops before what serves them, and starts after it. */
 void machine_set_running(Machine *machine, bool running)
 {
@@ -199,23 +203,23 @@ void machine_set_running(Machine *machine, bool running)
     }
     if (running) {
         machine->running = true;
-        for (unsigned i = machine->devices->len; i-- > 0;) {
-            set_device_running(machine->devices->pdata[i], true);
+        for (unsigned i = count_devices(machine); i-- > 0;) {
+            set_device_running(nth_device(machine, i), true);
         }
         machine->accel->set_running(machine, true);
     } else {
         machine->accel->set_running(machine, false);
         machine->running = false;
-        for (unsigned i = 0; i < machine->devices->len; i++) {
-            set_device_running(machine->devices->pdata[i], false);
+        for (unsigned i = 0; i < count_devices(machine); i++) {
+            set_device_running(nth_device(machine, i), false);
         }
     }
 }
 
 void machine_reset(Machine *machine)
 {
-    for (unsigned i = 0; i < machine->devices->len; i++) {
-        Device *dev = machine->devices->pdata[i];
+    for (unsigned i = 0; i < count_devices(machine); i++) {
+        Device *dev = nth_device(machine, i);
 
         if (dev->started && dev->type->reset) {
             TAKE_TURN(&dev->turn);
@@ -223,8 +227,23 @@ void machine_reset(Machine *machine)
             dev->type->reset(dev);
         }
     }
-    machine->board->reset(machine);
     if (machine->accel->reset) {
         machine->accel->reset(machine);
     }
+}
+
+bool machine_notify(Machine *machine, MachineEvent event)
+{
+    bool used = false;
+
+    for (unsigned i = 0; i < count_devices(machine); i++) {
+        Device *dev = nth_device(machine, i);
+
+        if (dev->started && dev->type->notify) {
+            TAKE_TURN(&dev->turn);
+
+            used |= dev->type->notify(dev, event);
+        }
+    }
+    return used;
 }

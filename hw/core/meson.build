@@ -1,5 +1,7 @@
 sources += files(
   'abi.c',
+  'address-space.c',
+  'board.c',
   'device-props.c',
   'device.c',
   'iobus.c',
@@ -10,7 +12,6 @@ sources += files(
   'queue-plan.c',
   'runstate.c',
   'host-mapping.c',
-  'iobus.c',
   'memory.c',
   'state.c',
 )

@@ -249,6 +249,7 @@ static const DeviceType pcie_pci_bridge_type = {
     .help = "bridge from PCI Express to 32 conventional slots",
     .size = sizeof(PCIBridge),
     .bus = BUS_PCI,
+    .category = DEVICE_CATEGORY_BRIDGE,
     .groups = (const PropGroup[]){ PCI_BRIDGE_PROP_GROUPS, { NULL, plain_props }, {} },
     .realize = express_realize,
     .start = pci_bridge_start,

@@ -159,9 +159,11 @@ static void add_host_function(PCIHost *host)
     host->root.devices[0] = &host->bridge;
 }
 
-PCIHost *pci_host_new(Machine *machine, const PCIHostConf *conf)
+static bool host_realize(Device *dev, Error **errp)
 {
-    PCIHost *host = g_new0(PCIHost, 1);
+    PCIHost *host = container_of(dev, PCIHost, dev);
+    const PCIHostConf *conf = dev->wiring;
+    Machine *machine = dev->machine;
 
     host->machine = machine;
     host->conf = *conf;
@@ -176,18 +178,35 @@ PCIHost *pci_host_new(Machine *machine, const PCIHostConf *conf)
     iobus_map(machine->ports, &host->address_port, CONFIG_ADDRESS_PORT);
     iobus_map(machine->ports, &host->data_port, CONFIG_DATA_PORT);
     iobus_map(machine->mmio, &host->ecam, conf->ecam_base);
-    return host;
+    return true;
 }
 
-void pci_host_free(PCIHost *host)
+static void host_finalize(Device *dev)
 {
-    if (host) {
-        iobus_unmap(&host->address_port);
-        iobus_unmap(&host->data_port);
-        iobus_unmap(&host->ecam);
-        pci_bus_destroy(&host->root);
-        g_free(host);
-    }
+    PCIHost *host = container_of(dev, PCIHost, dev);
+
+    iobus_unmap(&host->address_port);
+    iobus_unmap(&host->data_port);
+    iobus_unmap(&host->ecam);
+    pci_bus_destroy(&host->root);
+}
+
+static void host_state(Device *dev, StateIO *s)
+{
+    STATE_FIELD(s, container_of(dev, PCIHost, dev)->config_address);
+}
+
+const DeviceType pci_host_type = {
+    .name = "pci-host",
+    .size = sizeof(PCIHost),
+    .realize = host_realize,
+    .finalize = host_finalize,
+    .state = host_state,
+};
+
+PCIHost *pci_host_of(const Machine *machine)
+{
+    return container_of(board_device(machine, &pci_host_type), PCIHost, dev);
 }
 
 PCIBus *pci_host_root_bus(PCIHost *host)
@@ -198,9 +217,4 @@ PCIBus *pci_host_root_bus(PCIHost *host)
 void pci_host_set_hotplug(PCIHost *host, PCIHotplug *hotplug)
 {
     host->hotplug = hotplug;
-}
-
-void pci_host_state(PCIHost *host, StateIO *s)
-{
-    STATE_FIELD(s, host->config_address);
 }

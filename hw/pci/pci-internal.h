@@ -13,6 +13,7 @@
 #define PCI_BRIDGE_MEM_ALIGN MiB
 
 struct PCIHost {
+    Device dev;
     Machine *machine;
     PCIHostConf conf;
     PCIBus root;

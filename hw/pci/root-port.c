@@ -251,6 +251,7 @@ static const DeviceType root_port_type = {
     .help = "PCI Express root port with one slot",
     .size = sizeof(RootPort),
     .bus = BUS_PCI,
+    .category = DEVICE_CATEGORY_BRIDGE,
     .groups = (const PropGroup[]){ PCI_BRIDGE_PROP_GROUPS, { NULL, root_port_props }, {} },
     .realize = port_realize,
     .start = pci_bridge_start,

@@ -5,58 +5,41 @@
  */
 #include "hw/s390x/css.h"
 
-static bool s390x_realize(Machine *machine, Error **errp)
+static bool ram_realize(Device *dev, Error **errp)
 {
+    const Machine *machine = dev->machine;
+
     if (machine->accel && machine->accel->has_cpus) {
         error_set(errp, 0, "%s cannot run a guest: virtlane has no s390x CPU, with or without KVM",
                   machine_type_name(machine->type));
         error_append_hint(errp, "use it with -accel qtest, or in \"virtlane explain\"");
         return false;
     }
-    machine->board_state = css_new(machine);
     return true;
 }
 
-static bool s390x_start(Machine *machine, Error **errp)
+static bool ram_start(Device *dev, Error **errp)
 {
-    GuestRegion ram = {
-        .size = machine->ram.size,
-        .host = host_mapping_base(machine->ram.mapping),
-        .mapping = machine->ram.mapping,
-        .fd = machine->ram.fd,
-    };
+    Machine *machine = dev->machine;
 
     if (machine->kernel || machine->serial) {
         return error_setg(errp, "%s has no CPU and no console, so it takes no %s",
                           machine_type_name(machine->type),
                           machine->kernel ? "-kernel" : "-serial");
     }
-    machine->memory = guest_memory_new(&ram, 1, errp);
-    return machine->memory;
+    return memory_map(machine, &machine->ram, 0, 0, machine->ram.size, errp);
 }
 
-static void s390x_reset(Machine *machine)
-{
-    css_reset(machine->board_state);
-}
-
-static void s390x_finalize(Machine *machine)
-{
-    g_clear_pointer(&machine->board_state, css_free);
-}
-
-static void s390x_state(Machine *machine, StateIO *s)
-{
-    css_state(machine->board_state, s);
-}
+static const DeviceType ram_type = {
+    .name = "ram",
+    .size = sizeof(Device),
+    .realize = ram_realize,
+    .start = ram_start,
+};
 
 static const Board s390x_board = {
     .name = "s390x",
-    .realize = s390x_realize,
-    .start = s390x_start,
-    .reset = s390x_reset,
-    .finalize = s390x_finalize,
-    .state = s390x_state,
+    .parts = (const BoardPart[]){ { &ram_type }, { &css_type, .in_board_section = true }, {} },
     .big_endian = true,
     .commands = css_instructions,
 };

@@ -35,7 +35,8 @@ static bool fetch(const Subchannel *sch, uint32_t addr, bool format_1, CommandWo
 {
     uint64_t word;
 
-    if (addr % CCW_SIZE || !guest_memory_read(sch->css->machine->memory, addr, &word, CCW_SIZE)) {
+    if (addr % CCW_SIZE ||
+        !guest_memory_read(sch->css->dev.machine->memory, addr, &word, CCW_SIZE)) {
         return false;
     }
     word = be64toh(word);
@@ -73,7 +74,7 @@ static ChannelResult dispatch(Subchannel *sch, ChannelCommand *command)
 /* Leaves the outcome in the status word. */
 static void execute(Subchannel *sch, const CommandWord *ccw)
 {
-    const Machine *machine = sch->css->machine;
+    const Machine *machine = sch->css->dev.machine;
     uint8_t nothing;
     ChannelCommand command = {
         .code = ccw->code,

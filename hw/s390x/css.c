@@ -18,33 +18,42 @@
 
 #define FIRST_PATH 0x80
 
-ChannelSubsystem *css_new(Machine *machine)
+ChannelSubsystem *css_of(const Machine *machine)
 {
-    ChannelSubsystem *css = g_new0(ChannelSubsystem, 1);
+    return container_of(board_device(machine, &css_type), ChannelSubsystem, dev);
+}
+
+static bool css_realize(Device *dev, Error **errp)
+{
+    ChannelSubsystem *css = css_of(dev->machine);
 
     css->bus = (Bus){ .kind = BUS_CCW, .name = g_strdup("virtual-css") };
-    css->machine = machine;
     css->subchannels = g_ptr_array_new();
-    machine_add_bus(machine, &css->bus);
-    return css;
+    machine_add_bus(dev->machine, &css->bus);
+    return true;
 }
 
-void css_free(ChannelSubsystem *css)
+static void css_finalize(Device *dev)
 {
-    machine_remove_bus(css->machine, &css->bus);
+    ChannelSubsystem *css = container_of(dev, ChannelSubsystem, dev);
+
+    machine_remove_bus(dev->machine, &css->bus);
     g_ptr_array_unref(css->subchannels);
     g_free(css->bus.name);
-    g_free(css);
 }
 
-void css_reset(ChannelSubsystem *css)
+static void css_reset(Device *dev)
 {
+    ChannelSubsystem *css = css_of(dev->machine);
+
     store_relaxed(&css->adapter_interrupts, 0);
     css->num_reports = 0;
 }
 
-void css_state(ChannelSubsystem *css, StateIO *s)
+static void css_state(Device *dev, StateIO *s)
 {
+    ChannelSubsystem *css = css_of(dev->machine);
+
     STATE_FIELD(s, css->adapter_interrupts);
     STATE_FIELD(s, css->reports);
     STATE_FIELD(s, css->num_reports);
@@ -53,6 +62,15 @@ void css_state(ChannelSubsystem *css, StateIO *s)
         css->num_reports = 0;
     }
 }
+
+const DeviceType css_type = {
+    .name = "css",
+    .size = sizeof(ChannelSubsystem),
+    .realize = css_realize,
+    .finalize = css_finalize,
+    .reset = css_reset,
+    .state = css_state,
+};
 
 static bool parse_devno(Subchannel *sch, const char *text, Error **errp)
 {

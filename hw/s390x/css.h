@@ -76,8 +76,8 @@ typedef struct SubchannelOps {
 } SubchannelOps;
 
 typedef struct ChannelSubsystem {
+    Device dev;
     Bus bus;
-    Machine *machine;
     GPtrArray *subchannels;
     uint8_t adapter_interrupts; /* atomic: a bit for each interruption subclass */
     /* The channel report words that tell of hotplug. */
@@ -102,10 +102,10 @@ struct Subchannel {
     bool alert; /* atomic: becomes status as soon as none is pending */
 };
 
-ChannelSubsystem *css_new(Machine *machine);
-void css_free(ChannelSubsystem *css);
-void css_reset(ChannelSubsystem *css);
-void css_state(ChannelSubsystem *css, StateIO *s);
+/* A part of the board. */
+extern const DeviceType css_type;
+
+ChannelSubsystem *css_of(const Machine *machine);
 
 /* Give @sch the address @devno ("fe.0.0001"), or with NULL the first that is free. */
 bool css_add(ChannelSubsystem *css, Subchannel *sch, const char *devno, Error **errp);
@@ -130,5 +130,5 @@ void subchannel_run(Subchannel *sch, uint32_t addr, bool format_1);
 void subchannel_alert(Subchannel *sch);
 void css_adapter_interrupt(ChannelSubsystem *css, unsigned isc);
 
-/* The channel instructions, as commands of qtest. They find the css in machine->board_state. */
+/* The channel instructions, as commands of qtest. */
 extern const BoardCommand css_instructions[];

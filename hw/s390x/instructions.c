@@ -201,7 +201,7 @@ static Subchannel *find_subchannel(const Machine *machine, uint64_t schid, bool 
 {
     Subchannel *sch;
 
-    while ((sch = css_find(machine->board_state, schid)) && !turn_is_free(sch->turn)) {
+    while ((sch = css_find(css_of(machine), schid)) && !turn_is_free(sch->turn)) {
         turn_wait();
     }
     return sch && (!must_be_enabled || is_enabled(sch)) ? sch : NULL;
@@ -258,7 +258,7 @@ static bool tpi(Machine *machine, const uint64_t *args, GString *reply, Error **
         return false;
     }
     for (unsigned isc = 0; isc <= CSS_MAX_ISC; isc++) {
-        if (take_interruption(machine->board_state, isc, &code)) {
+        if (take_interruption(css_of(machine), isc, &code)) {
             return store(&operand, &code, sizeof(code)) && answer(reply, CC_INTERRUPTION);
         }
     }
@@ -267,7 +267,7 @@ static bool tpi(Machine *machine, const uint64_t *args, GString *reply, Error **
 
 static bool stcrw(Machine *machine, const uint64_t *args, GString *reply, Error **errp)
 {
-    ChannelSubsystem *css = machine->board_state;
+    ChannelSubsystem *css = css_of(machine);
     uint32_t word = css->num_reports ? htobe32(css->reports[0]) : 0;
 
     if (!store(&(Operand){ machine, args[0], errp }, &word, sizeof(word))) {

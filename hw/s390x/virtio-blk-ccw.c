@@ -29,6 +29,7 @@ static DeviceType virtio_blk_ccw = {
     .name = "virtio-blk-ccw",
     .help = "a block device on the channel subsystem",
     .size = sizeof(VirtIOBlockCCW),
+    .category = DEVICE_CATEGORY_STORAGE,
     .groups = groups,
     .realize = virtio_blk_ccw_realize,
 };

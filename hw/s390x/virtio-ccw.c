@@ -151,8 +151,9 @@ bool virtio_ccw_plug(VirtIOCCWProxy *proxy, Error **errp)
 {
     VirtIODevice *vdev = proxy->vdev;
 
-    vdev->transport = &transport_ops;
-    vdev->transport_state = proxy;
+    if (!virtio_machine_plug(vdev, &proxy->dev, &transport_ops, proxy, errp)) {
+        return false;
+    }
     /* The legacy interface would have big-endian rings, and no command resets a single ring. */
     vdev->host_features &= ~(VIRTIO_LEGACY_FEATURES | BIT(VIRTIO_F_RING_RESET));
     vdev->host_features |= BIT(VIRTIO_F_VERSION_1);
@@ -166,7 +167,7 @@ bool virtio_ccw_plug(VirtIOCCWProxy *proxy, Error **errp)
 
 static bool ccw_start(Device *dev, Error **errp)
 {
-    if (!virtio_start(proxy_of(dev)->vdev, errp)) {
+    if (!virtio_machine_start(proxy_of(dev)->vdev, errp)) {
         return false;
     }
     if (proxy_of(dev)->conf.ioeventfd &&
@@ -181,7 +182,7 @@ static bool ccw_start(Device *dev, Error **errp)
 
 static void ccw_stop(Device *dev)
 {
-    virtio_stop(proxy_of(dev)->vdev);
+    virtio_machine_stop(proxy_of(dev)->vdev);
     css_report(&proxy_of(dev)->sch);
 }
 
@@ -250,11 +251,6 @@ static void ccw_state(Device *dev, StateIO *s)
     virtio_state(proxy->vdev, s);
 }
 
-static bool ccw_set_dirty_logging(Device *dev, bool on, Error **errp)
-{
-    return virtio_set_dirty_logging(proxy_of(dev)->vdev, on, errp);
-}
-
 void virtio_ccw_type_register(DeviceType *type)
 {
     type->bus = BUS_CCW;
@@ -266,6 +262,5 @@ void virtio_ccw_type_register(DeviceType *type)
     type->unplug_request = ccw_unplug_request;
     type->describe = ccw_describe;
     type->state = ccw_state;
-    type->set_dirty_logging = ccw_set_dirty_logging;
     device_type_register(type);
 }

@@ -29,6 +29,7 @@ static DeviceType virtio_scsi_ccw = {
     .name = "virtio-scsi-ccw",
     .help = "a SCSI controller on the channel subsystem",
     .size = sizeof(VirtIOSCSICCW),
+    .category = DEVICE_CATEGORY_STORAGE,
     .groups = groups,
     .realize = virtio_scsi_ccw_realize,
 };

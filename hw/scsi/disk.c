@@ -152,7 +152,7 @@ static bool open_image(SCSIDisk *disk, const char *name, Error **errp)
         .resized = resized,
         .active_changed = active_changed,
         .owner = vdev,
-        .is_export = !vdev->dev,
+        .is_export = vdev->transport->remote_guest,
     };
 
     disk->blk = block_conf_attach(&disk->conf.block, user, errp);

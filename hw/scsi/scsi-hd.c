@@ -92,6 +92,7 @@ static const DeviceType scsi_hd = {
     .help = "a disk on a virtio-scsi controller",
     .size = sizeof(SCSIHardDisk),
     .bus = BUS_SCSI,
+    .category = DEVICE_CATEGORY_STORAGE,
     .groups = scsi_hd_groups,
     .realize = scsi_hd_realize,
     .start = scsi_hd_start,

@@ -88,8 +88,7 @@ static bool vhost_scsi_start(VirtIODevice *vdev, Error **errp)
 {
     VhostSCSI *scsi = scsi_of(vdev);
 
-    if (!vhost_kernel_set_memory(scsi->kernel->fd, vdev->dev->machine->memory, errp) ||
-        (scsi->worker_per_virtqueue && !add_workers(scsi, errp))) {
+    if (scsi->worker_per_virtqueue && !add_workers(scsi, errp)) {
         return false;
     }
     vhost_start(&scsi->vhost);

@@ -30,6 +30,7 @@ static const VirtIOMMIOType virtio_scsi_mmio = {
     .help = "a SCSI controller on virtio-mmio",
     .size = sizeof(VirtIOSCSIMMIO),
     .vdev_offset = offsetof(VirtIOSCSIMMIO, scsi.vdev),
+    .category = DEVICE_CATEGORY_STORAGE,
     .groups = groups,
     .realize = virtio_scsi_mmio_realize,
 };

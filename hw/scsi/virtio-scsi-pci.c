@@ -31,6 +31,9 @@ static const VirtIOPCIType virtio_scsi_pci = {
     .help = "a SCSI controller on PCI",
     .size = sizeof(VirtIOSCSIPCI),
     .vdev_offset = offsetof(VirtIOSCSIPCI, scsi.vdev),
+    .category = DEVICE_CATEGORY_STORAGE,
+    .transitional_id = VIRTIO_TRANS_ID_SCSI,
+    .class_code = PCI_CLASS_STORAGE_SCSI,
     .groups = groups,
     .realize = virtio_scsi_pci_realize,
 };

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/block/virtio-disk.h"
 #include "hw/scsi/bus.h"
 
 /* The descriptors of a command's two headers. */
@@ -112,11 +113,6 @@ static void reset(VirtIODevice *vdev)
 static bool start(VirtIODevice *vdev, Error **errp)
 {
     VIRTIO_SCSI(vdev)->bus.lanes = g_aligned_alloc0(vdev->num_lanes, sizeof(SCSILane), CACHE_LINE);
-    vdev->vqs[VIRTIO_SCSI_CONTROL_QUEUE].handle = virtio_scsi_handle_control;
-    vdev->vqs[VIRTIO_SCSI_EVENT_QUEUE].refilled = virtio_scsi_events_refilled;
-    for (unsigned i = VIRTIO_SCSI_FIXED_QUEUES; i < vdev->num_queues; i++) {
-        vdev->vqs[i].handle = virtio_scsi_handle_command;
-    }
     return true;
 }
 
@@ -170,6 +166,7 @@ static void state(VirtIODevice *vdev, StateIO *s)
 
 static const VirtIODeviceOps virtio_scsi_ops = {
     .device_id = VIRTIO_ID_SCSI,
+    .has_statistics = true,
     .request_overhead = sizeof(struct virtio_scsi_cmd_req) + sizeof(struct virtio_scsi_cmd_resp),
     .start = start,
     .stop = stop,
@@ -177,6 +174,8 @@ static const VirtIODeviceOps virtio_scsi_ops = {
     .read_config = read_config,
     .write_config = write_config,
     .reset = reset,
+    .quiesce = virtio_disk_quiesce,
+    .held = virtio_disk_held,
     .resume = clear_errors,
     .fail = virtio_scsi_fail_command,
     .describe = describe,
@@ -199,13 +198,20 @@ uint64_t virtio_scsi_conf_features(const VirtIOSCSIConf *conf)
 
 bool virtio_scsi_realize(VirtIOSCSI *scsi, Error **errp)
 {
-    uint64_t features = virtio_scsi_conf_features(&scsi->conf);
+    VirtIODevice *vdev = &scsi->vdev;
+    uint16_t size = scsi->conf.virtqueue_size;
+    VirtQueueSpec control = { VIRTQUEUE_CONTROL, size, .handle = virtio_scsi_handle_control };
+    VirtQueueSpec event = { VIRTQUEUE_RECEIVE, size, .refilled = virtio_scsi_events_refilled };
+    VirtQueueSpec request = { VIRTQUEUE_REQUEST, size, .handle = virtio_scsi_handle_command };
 
-    set_sizes(scsi, VIRTIO_SCSI_CDB_DEFAULT_SIZE, VIRTIO_SCSI_SENSE_DEFAULT_SIZE);
-    if (!virtio_init(&scsi->vdev, &virtio_scsi_ops, features, sizeof(struct virtio_scsi_config),
-                     scsi->conf.virtqueue_size, errp)) {
+    if (!queue_plan_validate(&vdev->plan, vdev->dev, VIRTIO_QUEUE_MAX, errp)) {
         return false;
     }
-    scsi_bus_init(&scsi->bus, scsi->vdev.dev);
-    return true;
+    virtio_add_queues(vdev, 1, control);
+    virtio_add_queues(vdev, 1, event);
+    virtio_add_queues(vdev, vdev->plan.count, request);
+    set_sizes(scsi, VIRTIO_SCSI_CDB_DEFAULT_SIZE, VIRTIO_SCSI_SENSE_DEFAULT_SIZE);
+    scsi_bus_init(&scsi->bus, vdev->dev);
+    return virtio_init(vdev, &virtio_scsi_ops, virtio_scsi_conf_features(&scsi->conf),
+                       sizeof(struct virtio_scsi_config), errp);
 }

@@ -144,14 +144,12 @@ IOThread *virtio_lane_thread(const VirtIODevice *vdev, unsigned lane)
 
 VirtIOLane *lane_new(VirtIODevice *vdev, IOThread *thread)
 {
-    const Machine *machine = vdev->dev ? vdev->dev->machine : NULL;
     VirtIOLane *lane = g_aligned_alloc0(1, ALIGN_UP(sizeof(*lane), CACHE_LINE), CACHE_LINE);
 
     lane->vdev = vdev;
     lane->thread = thread;
     lane->pool = element_pool_get(thread);
-    lane->memory = memory_use_new(machine ? machine->memory : NULL);
-    lane->log = machine ? machine->dirty_log : NULL;
+    lane->memory = memory_use_new(NULL);
     return lane;
 }
 

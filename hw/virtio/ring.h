@@ -243,12 +243,15 @@ static ALWAYS_INLINE bool element_add(VirtQueueRing *ring, VirtQueueElement *ele
                                       uint32_t len, bool in)
 {
     unsigned count = elem->out_num + elem->in_num;
-    void *host = lane_map_recent(ring->lane, addr, len);
+    const GuestRegion *recent = &ring->lane->recent;
+    uint64_t offset = addr - recent->addr;
 
-    if (unlikely(!host || !len || count >= VIRTQUEUE_MAX_SEGS || (!in && elem->in_num))) {
+    /* A length of 0 wraps around, and so takes the slow way too. */
+    if (unlikely(offset >= recent->size || (uint64_t)len - 1 >= recent->size - offset ||
+                 count >= VIRTQUEUE_MAX_SEGS || (!in && elem->in_num))) {
         return element_add_slow(ring, elem, addr, len, in);
     }
-    ELEMENT_SEGS(elem)[count] = (struct iovec){ host, len };
+    ELEMENT_SEGS(elem)[count] = (struct iovec){ recent->host + offset, len };
     if (in) {
         elem->in_num++;
         elem->in_len += len;
@@ -341,15 +344,17 @@ void ring_remap(VirtQueueRing *ring);
 /* Make vq->ring if it is not there. Context: control. */
 VirtQueueRing *virtqueue_ring(VirtQueue *vq);
 /*
- * Start the enabled queues from @first to before @end, with one call to each iothread. One that
- * cannot start breaks the device. Context: control.
+ * Start the enabled queues that have @role, with one call to each iothread. One that cannot start
+ * breaks the device. Context: control.
  */
-void virtqueue_start_range(VirtIODevice *vdev, unsigned first, unsigned end);
+void virtqueue_start_all(VirtIODevice *vdev, VirtQueueRole role);
 
 /* ---- virtio-status.c ---- */
 
 /* Whether the driver wants the rings served, as they are unless the machine is paused. */
 bool virtio_driver_is_ready(const VirtIODevice *vdev);
+/* If a vhost backend has the rings, take them and hand them over again. */
+void virtio_restart_vhost(VirtIODevice *vdev);
 
 /* ---- virtio-stats.c ---- */
 

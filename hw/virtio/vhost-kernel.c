@@ -30,7 +30,7 @@ bool vhost_kernel_attach(int fd, uint64_t *features, unsigned *rings, Error **er
     return true;
 }
 
-bool vhost_kernel_set_memory(int fd, const GuestMemory *memory, Error **errp)
+static bool set_memory(int fd, const GuestMemory *memory, Error **errp)
 {
     g_autofree struct vhost_memory *table =
         g_malloc0(sizeof(*table) + memory->count * sizeof(table->regions[0]));
@@ -79,6 +79,7 @@ bool vhost_kernel_give_rings(int fd, VhostDev *vhost, Error **errp)
     uint64_t features = vhost_acked_features(vhost);
 
     if (!vhost_prepare_rings(vhost, errp) ||
+        !set_memory(fd, vhost->vdev.dev->machine->memory, errp) ||
         !VHOST_IOCTL(fd, VHOST_SET_FEATURES, &features, errp)) {
         return false;
     }

@@ -19,13 +19,13 @@ static bool send_features(VhostUser *vu, Error **errp)
     return vhost_user_link_set(vu->link, VHOST_USER_MSG(SET_FEATURES, u64, features), -1, errp);
 }
 
-/* The machine's memory never changes, so once for each connection is enough. */
 static bool send_memory(VhostUser *vu, Error **errp)
 {
-    const GuestMemory *memory = vu->vhost.vdev.dev->machine->memory;
+    const Machine *machine = vu->vhost.vdev.dev->machine;
+    const GuestMemory *memory = machine->memory;
     VhostUserMsg msg = { .hdr = { VHOST_USER_SET_MEM_TABLE } };
 
-    if (vu->link->has_memory) {
+    if (vu->link->has_memory && vu->vhost.memory_serial == machine->memory_serial) {
         return true;
     }
     for (unsigned i = 0; i < memory->count; i++) {
@@ -41,6 +41,7 @@ static bool send_memory(VhostUser *vu, Error **errp)
     }
     msg.hdr.size = offsetof(VhostUserMemTable, regions) + msg.nfds * sizeof(VhostUserRegion);
     vu->link->has_memory = true;
+    vu->vhost.memory_serial = machine->memory_serial;
     return vhost_user_link_set(vu->link, &msg, -1, errp);
 }
 

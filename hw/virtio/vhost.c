@@ -51,8 +51,14 @@ bool vhost_init(VhostDev *vhost, const VirtIODeviceOps *ops, uint64_t features,
     /* No vhost message clears one ring's part of the backend's state. */
     vdev->conf.queue_reset = false;
     vdev->plan.upper_bound = vdev->plan.automatic && !vhost->probed;
-    if (!queue_plan_validate(&vdev->plan, vdev->dev, max_rings, errp) ||
-        !virtio_init(vdev, ops, features, config_size, queue_size, errp)) {
+    if (!queue_plan_validate(&vdev->plan, vdev->dev, max_rings, errp)) {
+        return false;
+    }
+    for (unsigned i = 0; i < vdev->plan.fixed; i++) {
+        virtio_add_queues(vdev, 1, (VirtQueueSpec){ VIRTQUEUE_CONTROL, queue_size });
+    }
+    virtio_add_queues(vdev, vdev->plan.count, (VirtQueueSpec){ VIRTQUEUE_REQUEST, queue_size });
+    if (!virtio_init(vdev, ops, features, config_size, errp)) {
         return false;
     }
     vdev->plan.fds += vdev->num_queues + DEVICE_FDS;

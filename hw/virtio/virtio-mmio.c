@@ -15,12 +15,12 @@
 #define MMIO_VERSION 2
 #define MMIO_QUEUE_RESET 0x0c0 /* virtio 1.2 has it, and Linux's header does not */
 
-struct VirtIOMMIOBus {
+typedef struct VirtIOMMIOBus {
+    Device dev;
     Bus bus;
-    Machine *machine;
     VirtIOMMIOBusConf conf;
     unsigned used;
-};
+} VirtIOMMIOBus;
 
 typedef struct VirtIOMMIO {
     VirtIODevice *vdev;
@@ -59,36 +59,41 @@ static const CommonReg common_regs_at[VIRTIO_MMIO_CONFIG] = {
 
 /* ---- The bus ---- */
 
-VirtIOMMIOBus *virtio_mmio_bus_new(Machine *machine, const VirtIOMMIOBusConf *conf)
+static bool bus_realize(Device *dev, Error **errp)
 {
-    VirtIOMMIOBus *bus = g_new0(VirtIOMMIOBus, 1);
+    VirtIOMMIOBus *bus = container_of(dev, VirtIOMMIOBus, dev);
 
     bus->bus = (Bus){ .kind = BUS_MMIO, .name = g_strdup("virtio-mmio-bus") };
-    bus->machine = machine;
-    bus->conf = *conf;
-    machine_add_bus(machine, &bus->bus);
-    return bus;
+    bus->conf = *(const VirtIOMMIOBusConf *)dev->wiring;
+    machine_add_bus(dev->machine, &bus->bus);
+    return true;
 }
 
-void virtio_mmio_bus_free(VirtIOMMIOBus *bus)
+static void bus_finalize(Device *dev)
 {
-    if (bus) {
-        machine_remove_bus(bus->machine, &bus->bus);
-        g_free(bus->bus.name);
-        g_free(bus);
-    }
+    VirtIOMMIOBus *bus = container_of(dev, VirtIOMMIOBus, dev);
+
+    machine_remove_bus(dev->machine, &bus->bus);
+    g_free(bus->bus.name);
 }
 
-unsigned virtio_mmio_slots_used(const VirtIOMMIOBus *bus)
+const DeviceType virtio_mmio_bus_type = {
+    .name = "virtio-mmio-bus",
+    .size = sizeof(VirtIOMMIOBus),
+    .realize = bus_realize,
+    .finalize = bus_finalize,
+};
+
+unsigned virtio_mmio_slots_used(const Machine *machine)
 {
-    return bus->used;
+    return container_of(board_device(machine, &virtio_mmio_bus_type), VirtIOMMIOBus, dev)->used;
 }
 
 /* ---- The interrupt ---- */
 
 static void update_irq(VirtIOMMIO *vm)
 {
-    Machine *machine = vm->bus->machine;
+    Machine *machine = vm->bus->dev.machine;
     bool raised = load_relaxed(&vm->interrupt_status);
 
     if (raised != vm->raised) {
@@ -125,7 +130,10 @@ static void notify_config(VirtIODevice *vdev)
     update_irq(vm);
 }
 
-static const VirtIOTransportOps transport_ops = { notify_queue, notify_config };
+static const VirtIOTransportOps transport_ops = {
+    .notify = notify_queue,
+    .notify_config = notify_config,
+};
 
 /* ---- The registers ---- */
 
@@ -268,14 +276,16 @@ static bool mmio_realize(Device *dev, Error **errp)
     *vm = (VirtIOMMIO){
         .vdev = vdev,
         .bus = bus,
-        .slot = bus->used++,
+        .slot = bus->used,
         .region = { VIRTIO_MMIO_SLOT_SIZE, mmio_read, mmio_write },
         .doorbells = g_new0(VirtQueueDoorbell, vdev->num_queues),
         .irq_work.fn = irq_work_fn,
     };
     vdev->plan.fds += vdev->num_queues; /* the ioeventfds */
-    vdev->transport = &transport_ops;
-    vdev->transport_state = vm;
+    if (!virtio_machine_plug(vdev, dev, &transport_ops, vm, errp)) {
+        return false;
+    }
+    bus->used++;
     return true;
 }
 
@@ -283,7 +293,7 @@ static bool mmio_start(Device *dev, Error **errp)
 {
     VirtIOMMIO *vm = proxy_of(dev)->transport;
 
-    if (!virtio_start(vm->vdev, errp)) {
+    if (!virtio_machine_start(vm->vdev, errp)) {
         return false;
     }
     vm->region.turn = &dev->turn;
@@ -300,7 +310,7 @@ static void mmio_stop(Device *dev)
     for (unsigned i = 0; i < vm->vdev->num_queues; i++) {
         doorbell_release(&vm->doorbells[i], &vm->vdev->vqs[i]);
     }
-    virtio_stop(vm->vdev);
+    virtio_machine_stop(vm->vdev);
     main_loop_cancel(&vm->irq_work);
 }
 
@@ -351,11 +361,6 @@ static void mmio_state(Device *dev, StateIO *s)
     }
 }
 
-static bool mmio_set_dirty_logging(Device *dev, bool on, Error **errp)
-{
-    return virtio_set_dirty_logging(vdev_of(dev), on, errp);
-}
-
 void virtio_mmio_type_register(const VirtIOMMIOType *type)
 {
     BoundType *registered = g_new(BoundType, 1);
@@ -365,6 +370,7 @@ void virtio_mmio_type_register(const VirtIOMMIOType *type)
         .name = type->name,
         .help = type->help,
         .size = type->size,
+        .category = type->category,
         .bus = BUS_MMIO,
         .groups = type->groups,
         .realize = mmio_realize,
@@ -375,7 +381,6 @@ void virtio_mmio_type_register(const VirtIOMMIOType *type)
         .set_running = mmio_set_running,
         .describe = mmio_describe,
         .state = mmio_state,
-        .set_dirty_logging = mmio_set_dirty_logging,
     };
     device_type_register(&registered->type);
 }

@@ -129,7 +129,7 @@ void virtio_pci_irq_init(VirtIOPCI *vp)
     msix_init(vp->pci, vp->conf->vectors, VIRTIO_PCI_MSIX_BAR);
     /* A vhost device has its backend's call fds instead. */
     if (!vp->vdev->ops->start_rings) {
-        vp->vdev->plan.fds += msix_plan_irqfds(vp->pci, vp->vdev->plan.count);
+        vp->vdev->plan.fds += msix_plan_irqfds(vp->pci, vp->vdev->num_groups);
     }
 }
 

@@ -9,9 +9,6 @@
 #define MODERN_ID_BASE 0x1040
 #define MODERN_SUBSYSTEM 0x1100
 #define MODERN_REVISION 1
-#define TRANSITIONAL_ID_BLOCK 0x1001
-#define TRANSITIONAL_ID_SCSI 0x1004
-#define PCI_CLASS_STORAGE_SCSI 0x010000
 
 typedef enum Form {
     FORM_PLAIN,
@@ -222,15 +219,14 @@ static bool choose_vectors(VirtIOPCIConf *conf, VirtIODevice *vdev, Error **errp
 static PCIIds function_ids(const VirtIOPCI *vp)
 {
     uint16_t type = vp->vdev->ops->device_id;
-    uint16_t transitional = type == VIRTIO_ID_BLOCK ? TRANSITIONAL_ID_BLOCK : TRANSITIONAL_ID_SCSI;
+    const VirtIOPCIType *binding = form_type(&vp->pci->dev)->binding;
 
-    assert(type == VIRTIO_ID_BLOCK || type == VIRTIO_ID_SCSI);
     return (PCIIds){
         .vendor = VIRTIO_PCI_VENDOR,
-        .device = vp->legacy ? transitional : MODERN_ID_BASE + type,
+        .device = vp->legacy ? binding->transitional_id : MODERN_ID_BASE + type,
         .subsystem_vendor = VIRTIO_PCI_VENDOR,
         .subsystem = vp->legacy ? type : MODERN_SUBSYSTEM,
-        .class_code = PCI_CLASS_STORAGE_SCSI,
+        .class_code = binding->class_code,
         .revision = vp->legacy ? VIRTIO_PCI_ABI_VERSION : MODERN_REVISION,
     };
 }
@@ -243,7 +239,8 @@ bool virtio_pci_plug(VirtIOPCIProxy *proxy, Error **errp)
 
     *vp = (VirtIOPCI){ .pci = &proxy->pci, .conf = &proxy->conf, .vdev = vdev };
     vp->queues = g_new0(VirtIOPCIQueue, vdev->num_queues);
-    if (!apply_form(proxy, errp) || !choose_interfaces(vp, errp) ||
+    if (!virtio_machine_plug(vdev, &proxy->pci.dev, &virtio_pci_transport_ops, vp, errp) ||
+        !apply_form(proxy, errp) || !choose_interfaces(vp, errp) ||
         !choose_vectors(&proxy->conf, vdev, errp)) {
         return false;
     }
@@ -253,8 +250,6 @@ bool virtio_pci_plug(VirtIOPCIProxy *proxy, Error **errp)
     }
     /* A backend is kicked through an eventfd even if the kick has taken an exit. */
     vdev->plan.fds += proxy->conf.ioeventfd || vdev->ops->start_rings ? vdev->num_queues : 0;
-    vdev->transport = &virtio_pci_transport_ops;
-    vdev->transport_state = vp;
     virtio_pci_irq_init(vp);
     if (vp->legacy) {
         virtio_pci_legacy_init(vp);
@@ -279,7 +274,7 @@ static bool proxy_start(Device *dev, Error **errp)
 {
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
-    if (!virtio_start(vp->vdev, errp)) {
+    if (!virtio_machine_start(vp->vdev, errp)) {
         return false;
     }
     update_dma(vp);
@@ -292,7 +287,7 @@ static void proxy_stop(Device *dev)
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
     pci_hide(vp->pci);
-    virtio_stop(vp->vdev);
+    virtio_machine_stop(vp->vdev);
     virtio_pci_irq_reset(vp);
     pci_stop(vp->pci);
 }
@@ -351,16 +346,6 @@ static void proxy_state(Device *dev, StateIO *s)
     virtio_pci_irq_state(vp, s);
 }
 
-static bool proxy_set_dirty_logging(Device *dev, bool on, Error **errp)
-{
-    return virtio_set_dirty_logging(vdev_of(dev), on, errp);
-}
-
-static void proxy_sync_dirty(Device *dev)
-{
-    virtio_sync_dirty(vdev_of(dev));
-}
-
 void virtio_pci_type_register(const VirtIOPCIType *type)
 {
     static const struct {
@@ -380,6 +365,7 @@ void virtio_pci_type_register(const VirtIOPCIType *type)
             .name = g_strconcat(type->name, suffixes[form].name, NULL),
             .help = g_strconcat(type->help, suffixes[form].help, NULL),
             .size = type->size,
+            .category = type->category,
             .bus = BUS_PCI,
             .groups = type->groups,
             .probe = type->probe,
@@ -392,8 +378,6 @@ void virtio_pci_type_register(const VirtIOPCIType *type)
             .unplug_request = pci_unplug_request,
             .describe = proxy_describe,
             .state = proxy_state,
-            .set_dirty_logging = proxy_set_dirty_logging,
-            .sync_dirty = proxy_sync_dirty,
         };
         device_type_register(&registered->type);
     }

@@ -48,7 +48,7 @@ static void held_state(void *opaque)
     uint32_t count = ring->num_held;
 
     STATE_FIELD(s, count);
-    if (count > ring->vq->size || (count && !ring->vq->handle)) {
+    if (count > ring->vq->size) {
         state_fail(s, "queue %u cannot hold %" PRIu32 " requests", ring->vq->index, count);
     }
     for (uint32_t i = 0; state_ok(s) && i < count; i++) {

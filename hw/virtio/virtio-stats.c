@@ -82,7 +82,7 @@ static json_t *describe_ring(VirtQueueRing *ring)
         const char *name;
         uint64_t value;
     } counters[] = {
-        { "index", ring->vq->index - vdev->plan.fixed },
+        { "index", ring->vq->spec.group },
         { "requests", requests },
         { "bytes", MAX(stats->bytes, headers) - headers },
         { "kicks", stats->kicks },
@@ -114,9 +114,11 @@ static void describe_lane(void *opaque)
     const LaneReport *report = opaque;
     const VirtIODevice *vdev = report->vdev;
 
-    for (unsigned i = vdev->plan.fixed; i < vdev->num_queues; i++) {
-        if (vdev->vqs[i].lane == report->lane && vdev->vqs[i].ring) {
-            report->queues[i] = describe_ring(vdev->vqs[i].ring);
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        const VirtQueue *vq = &vdev->vqs[i];
+
+        if (vq->spec.role == VIRTQUEUE_REQUEST && vq->lane == report->lane && vq->ring) {
+            report->queues[i] = describe_ring(vq->ring);
         }
     }
 }

@@ -19,25 +19,29 @@ static bool device_may_run(const VirtIODevice *vdev)
     return !vdev->paused && !vdev->resetting && virtio_driver_is_ready(vdev);
 }
 
-static bool queue_must_stop(const VirtQueue *vq)
+/* Task management looks into the other queues. */
+static const VirtQueueRole stop_order[] = { VIRTQUEUE_CONTROL, VIRTQUEUE_RECEIVE,
+                                            VIRTQUEUE_REQUEST };
+
+static bool queue_must_stop(const VirtQueue *vq, VirtQueueRole role)
 {
-    return vq->running && !(vq->enabled && device_may_run(vq->vdev));
+    return vq->spec.role == role && vq->running && !(vq->enabled && device_may_run(vq->vdev));
 }
 
 /* A guest can stop its queues at will, so that must get no request past a limit. */
 static void drain(VirtQueue *vq)
 {
-    virtqueue_drain(vq, BLOCK_PACE_RECALL);
+    virtqueue_drain(vq, VIRTIO_QUIESCE_RECALL);
 }
 
 /* In phases, so that the queues finish their requests side by side. */
-static void stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
+static void stop_queues(VirtIODevice *vdev, VirtQueueRole role)
 {
     void (*const phases[])(VirtQueue *) = { drain, virtqueue_wait, virtqueue_stop };
 
     for (size_t phase = 0; phase < G_N_ELEMENTS(phases); phase++) {
-        for (unsigned i = first; i < end; i++) {
-            if (queue_must_stop(&vdev->vqs[i])) {
+        for (unsigned i = 0; i < vdev->num_queues; i++) {
+            if (queue_must_stop(&vdev->vqs[i], role)) {
                 phases[phase](&vdev->vqs[i]);
             }
         }
@@ -45,28 +49,20 @@ static void stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
 }
 
 /* The same, if there is nothing to wait for. Otherwise they go on draining. */
-static bool try_stop_queues(VirtIODevice *vdev, unsigned first, unsigned end)
+static bool try_stop_queues(VirtIODevice *vdev, VirtQueueRole role)
 {
     bool drained = true;
 
-    for (unsigned i = first; i < end; i++) {
-        if (queue_must_stop(&vdev->vqs[i])) {
+    for (unsigned i = 0; i < vdev->num_queues; i++) {
+        if (queue_must_stop(&vdev->vqs[i], role)) {
             drain(&vdev->vqs[i]);
             drained &= virtqueue_is_drained(&vdev->vqs[i]);
         }
     }
     if (drained) {
-        stop_queues(vdev, first, end);
+        stop_queues(vdev, role);
     }
     return drained;
-}
-
-static void start_queues(VirtIODevice *vdev)
-{
-    virtqueue_start_range(vdev, vdev->plan.fixed, vdev->num_queues);
-    for (unsigned i = vdev->plan.fixed; i-- > 0;) {
-        virtqueue_start_range(vdev, i, i + 1);
-    }
 }
 
 static void stop_vhost(VirtIODevice *vdev)
@@ -104,11 +100,19 @@ static void update_rings(VirtIODevice *vdev)
         (run ? start_vhost : stop_vhost)(vdev);
         return;
     }
-    /* Task management looks into the request queues: the fixed ones stop first, and start last. */
-    stop_queues(vdev, 0, vdev->plan.fixed);
-    stop_queues(vdev, vdev->plan.fixed, vdev->num_queues);
-    if (run) {
-        start_queues(vdev);
+    for (size_t i = 0; i < G_N_ELEMENTS(stop_order); i++) {
+        stop_queues(vdev, stop_order[i]);
+    }
+    for (size_t i = G_N_ELEMENTS(stop_order); run && i-- > 0;) {
+        virtqueue_start_all(vdev, stop_order[i]);
+    }
+}
+
+void virtio_restart_vhost(VirtIODevice *vdev)
+{
+    if (vdev->vhost_started) {
+        stop_vhost(vdev);
+        update_rings(vdev);
     }
 }
 
@@ -153,8 +157,12 @@ static void store_features(VirtIODevice *vdev, uint64_t features)
 bool virtio_prepare_reset(VirtIODevice *vdev)
 {
     vdev->resetting = true;
-    return vdev->ops->start_rings || (try_stop_queues(vdev, 0, vdev->plan.fixed) &&
-                                      try_stop_queues(vdev, vdev->plan.fixed, vdev->num_queues));
+    for (size_t i = 0; i < G_N_ELEMENTS(stop_order); i++) {
+        if (!try_stop_queues(vdev, stop_order[i])) {
+            return false;
+        }
+    }
+    return true;
 }
 
 void virtio_reset(VirtIODevice *vdev)

@@ -21,7 +21,7 @@ const Prop virtio_thread_props[] = {
     { 0 },
 };
 
-/* Thread ids, and for each request queue the index of its id. */
+/* Thread ids, and for each group of queues the index of its id. */
 typedef struct Placement {
     GPtrArray *ids;
     unsigned *slots;
@@ -97,7 +97,7 @@ static bool place_mapping(Placement *placement, unsigned queues, const VirtIOThr
 static bool place(Placement *placement, const VirtIODevice *vdev, Error **errp)
 {
     const VirtIOThreadConf *conf = &vdev->threads;
-    unsigned queues = vdev->plan.count;
+    unsigned queues = vdev->num_groups;
 
     placement->ids = g_ptr_array_new_with_free_func(g_free);
     placement->slots = g_new0(unsigned, queues);
@@ -124,15 +124,9 @@ bool virtio_threads_validate(VirtIODevice *vdev, Error **errp)
     if (!place(&placement, vdev, errp)) {
         return false;
     }
-    for (unsigned i = 0; vdev->dev && i < placement.ids->len; i++) {
-        if (!machine_check_reference(vdev->dev->machine->iothreads, placement.ids->pdata[i],
-                                     "-object iothread", errp)) {
-            return false;
-        }
-    }
     unsigned threads = placement.ids->len ? placement.ids->len : iothread_pool_size();
 
-    vdev->plan.threads = MIN(threads, vdev->plan.count);
+    vdev->plan.threads = MIN(threads, vdev->num_groups);
     return true;
 }
 
@@ -159,11 +153,9 @@ bool virtio_threads_assign(VirtIODevice *vdev, Error **errp)
         vdev->lanes[vdev->num_lanes++] = lane_new(vdev, thread);
     }
     for (unsigned i = 0; i < vdev->num_queues; i++) {
-        /* The fixed queues go with the first request queue. */
-        unsigned request = i < vdev->plan.fixed ? 0 : i - vdev->plan.fixed;
         VirtQueue *vq = &vdev->vqs[i];
 
-        vq->lane = pooled ? (request + rotation) % lanes : placement.slots[request];
+        vq->lane = pooled ? (vq->spec.group + rotation) % lanes : placement.slots[vq->spec.group];
         vq->thread = virtio_lane_thread(vdev, vq->lane);
     }
     rotation++;

@@ -3,7 +3,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/core/runstate.h"
 #include "hw/virtio/ring.h"
 #include "util/fd-limit.h"
 #include "util/peer-event.h"
@@ -100,16 +99,18 @@ static gboolean retry_held(void *opaque)
     return G_SOURCE_REMOVE;
 }
 
-/* A machine pauses until its operator has made room. An export cannot pause its guest. */
+void virtio_retry_later(VirtIODevice *vdev)
+{
+    if (!vdev->retry_timer) {
+        vdev->retry_timer = g_timeout_add(RETRY_HELD_MS, retry_held, vdev);
+    }
+}
+
 static void report_held(Work *work)
 {
     VirtIODevice *vdev = container_of(work, VirtIODevice, held_work);
 
-    if (vdev->dev && !vdev->paused) {
-        runstate_request(RUN_REQUEST_IO_ERROR);
-    } else if (!vdev->dev && !vdev->retry_timer) {
-        vdev->retry_timer = g_timeout_add(RETRY_HELD_MS, retry_held, vdev);
-    }
+    vdev->ops->held(vdev);
 }
 
 static void report_missed(Work *work)
@@ -122,28 +123,38 @@ static void report_missed(Work *work)
 void virtio_notify_config(VirtIODevice *vdev)
 {
     vdev->config_generation++;
-    if (!vdev->dev || vdev->status & VIRTIO_CONFIG_S_DRIVER_OK) {
+    if (vdev->transport->no_status || vdev->status & VIRTIO_CONFIG_S_DRIVER_OK) {
         vdev->transport->notify_config(vdev);
     }
 }
 
-bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t features,
-                 unsigned config_size, unsigned queue_size, Error **errp)
+void virtio_add_queues(VirtIODevice *vdev, unsigned count, VirtQueueSpec spec)
 {
-    QueuePlan *plan = &vdev->plan;
-
-    vdev->ops = ops;
-    if (vdev->dev) {
-        vdev->name = vdev->dev->label;
-        if (!queue_plan_validate(plan, vdev->dev, VIRTIO_QUEUE_MAX, errp)) {
-            return false;
-        }
+    assert(count <= VIRTIO_QUEUE_MAX - vdev->num_queues);
+    vdev->vqs = g_renew(VirtQueue, vdev->vqs, vdev->num_queues + count);
+    for (; count; count--, spec.group++, vdev->num_queues++) {
+        vdev->vqs[vdev->num_queues] = (VirtQueue){
+            .vdev = vdev,
+            .index = vdev->num_queues,
+            .spec = spec,
+            .max_size = spec.size,
+            .size = spec.size,
+            .vector = VIRTIO_NO_VECTOR,
+            .kick_fd = -1,
+            .call_fd = -1,
+        };
+        vdev->num_groups = MAX(vdev->num_groups, spec.group + 1U);
     }
+    vdev->plan.queue_size = MAX(vdev->plan.queue_size, spec.size);
+}
+
+bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t features,
+                 unsigned config_size, Error **errp)
+{
+    vdev->ops = ops;
     if (!ops->start_rings && !virtio_threads_validate(vdev, errp)) {
         return false;
     }
-    plan->queue_size = queue_size;
-
     vdev->host_features = features | BIT(VIRTIO_F_VERSION_1);
     for (size_t i = 0; i < G_N_ELEMENTS(ring_features); i++) {
         vdev->host_features |= ring_feature_on(vdev, i) ? BIT(ring_features[i].bit) : 0;
@@ -153,19 +164,6 @@ bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t featur
     vdev->broken_work.fn = report_broken;
     vdev->held_work.fn = report_held;
     vdev->missed_work.fn = report_missed;
-    vdev->num_queues = plan->fixed + plan->count;
-    vdev->vqs = g_new0(VirtQueue, vdev->num_queues);
-    for (unsigned i = 0; i < vdev->num_queues; i++) {
-        vdev->vqs[i] = (VirtQueue){
-            .vdev = vdev,
-            .index = i,
-            .max_size = queue_size,
-            .size = queue_size,
-            .vector = VIRTIO_NO_VECTOR,
-            .kick_fd = -1,
-            .call_fd = -1,
-        };
-    }
     return true;
 }
 
@@ -203,7 +201,7 @@ bool virtio_start(VirtIODevice *vdev, Error **errp)
         release(vdev);
         return false;
     }
-    if (vdev->num_lanes) {
+    if (vdev->ops->has_statistics) {
         virtio_stats_add(vdev);
     }
     return true;
@@ -231,25 +229,14 @@ void virtio_finalize(VirtIODevice *vdev)
 
 void virtio_describe(VirtIODevice *vdev, json_t *abi)
 {
-    json_object_set_new(abi, vdev->plan.property, json_integer(vdev->plan.count));
+    if (vdev->plan.property) {
+        json_object_set_new(abi, vdev->plan.property, json_integer(vdev->plan.count));
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(ring_features); i++) {
         json_object_set_new(abi, ring_features[i].property, json_boolean(ring_feature_on(vdev, i)));
     }
     if (vdev->ops->describe) {
         vdev->ops->describe(vdev, abi);
-    }
-}
-
-bool virtio_set_dirty_logging(VirtIODevice *vdev, bool on, Error **errp)
-{
-    virtio_set_dirty_log(vdev, on ? vdev->dev->machine->dirty_log : NULL);
-    return !vdev->ops->set_dirty_logging || vdev->ops->set_dirty_logging(vdev, on, errp);
-}
-
-void virtio_sync_dirty(VirtIODevice *vdev)
-{
-    if (vdev->ops->sync_dirty) {
-        vdev->ops->sync_dirty(vdev);
     }
 }
 

@@ -3,7 +3,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/backend.h"
 #include "hw/virtio/ring.h"
 
 #include <sys/eventfd.h>
@@ -57,12 +56,12 @@ static void ring_retry_held(void *opaque)
 {
     VirtQueueRing *ring = opaque;
 
-    if (ring->state != RING_RUNNING) {
+    if (ring->state != RING_RUNNING || ring->vq->spec.role == VIRTQUEUE_RECEIVE) {
         return;
     }
     /* One that fails again at once goes to the back, and waits for the next time. */
     for (unsigned left = ring->num_held; left && ring->num_held; left--) {
-        ring->vq->handle(ring_unhold(ring));
+        ring->vq->spec.handle(ring_unhold(ring));
     }
 }
 
@@ -129,7 +128,7 @@ static void ring_start(void *opaque)
     ring->state = RING_RUNNING;
     ring->lane->rings++;
     ring_retry_held(ring);
-    if (ring->replays && ring->vq->handle) {
+    if (ring->replays && ring->vq->spec.handle) {
         ring->poller.poll(&ring->poller); /* before a drain can come between */
     }
     ring_wake(ring);
@@ -145,50 +144,51 @@ const char *virtqueue_start(VirtQueue *vq)
     return start.problem;
 }
 
-typedef struct RangeStart {
+typedef struct LaneStart {
     VirtIODevice *vdev;
-    unsigned first, end, lane;
-} RangeStart;
+    VirtQueueRole role;
+    unsigned lane;
+} LaneStart;
 
-static bool waits_to_start(const RangeStart *range, const VirtQueue *vq)
+static bool waits_to_start(const LaneStart *batch, const VirtQueue *vq)
 {
-    return vq->lane == range->lane && vq->enabled && !vq->running &&
-           !load_relaxed(&range->vdev->broken);
+    return vq->spec.role == batch->role && vq->lane == batch->lane && vq->enabled && !vq->running &&
+           !load_relaxed(&batch->vdev->broken);
 }
 
-static void range_start(void *opaque)
+static void lane_start(void *opaque)
 {
-    const RangeStart *range = opaque;
+    const LaneStart *batch = opaque;
 
-    for (unsigned i = range->first; i < range->end; i++) {
-        VirtQueue *vq = &range->vdev->vqs[i];
+    for (unsigned i = 0; i < batch->vdev->num_queues; i++) {
+        VirtQueue *vq = &batch->vdev->vqs[i];
 
-        if (waits_to_start(range, vq)) {
+        if (waits_to_start(batch, vq)) {
             RingStart start = { vq->ring };
 
             ring_start(&start);
             vq->running = !start.problem;
             if (start.problem) {
-                virtio_error(range->vdev, start.problem);
+                virtio_error(batch->vdev, start.problem);
             }
         }
     }
 }
 
-void virtqueue_start_range(VirtIODevice *vdev, unsigned first, unsigned end)
+void virtqueue_start_all(VirtIODevice *vdev, VirtQueueRole role)
 {
     for (unsigned lane = 0; lane < vdev->num_lanes; lane++) {
-        RangeStart range = { vdev, first, end, lane };
+        LaneStart batch = { vdev, role, lane };
         IOThread *thread = NULL;
 
-        for (unsigned i = first; i < end; i++) {
-            if (waits_to_start(&range, &vdev->vqs[i])) {
+        for (unsigned i = 0; i < vdev->num_queues; i++) {
+            if (waits_to_start(&batch, &vdev->vqs[i])) {
                 virtqueue_ring(&vdev->vqs[i]);
                 thread = vdev->vqs[i].thread;
             }
         }
         if (thread) {
-            iothread_call(thread, range_start, &range);
+            iothread_call(thread, lane_start, &batch);
         }
     }
 }
@@ -200,11 +200,21 @@ static void ring_drain(void *opaque)
     if (ring->state == RING_RUNNING) {
         ring->state = RING_DRAINING;
         iothread_poll_stop(ring->lane->thread, &ring->poller);
+        if (ring->vq->spec.stopping) {
+            ring->vq->spec.stopping(ring->vq);
+        }
         ring_publish(ring);
     }
 }
 
-void virtqueue_drain(VirtQueue *vq, BlockPace pace)
+static void quiesce(VirtIODevice *vdev, VirtIOQuiesce how)
+{
+    if (vdev->ops->quiesce) {
+        vdev->ops->quiesce(vdev, how);
+    }
+}
+
+void virtqueue_drain(VirtQueue *vq, VirtIOQuiesce how)
 {
     if (vq->draining) {
         return;
@@ -212,7 +222,7 @@ void virtqueue_drain(VirtQueue *vq, BlockPace pace)
     vq->draining = true;
     iothread_call(vq->thread, ring_drain, vq->ring);
     if (atomic_add(&vq->vdev->draining, 1) == 0) {
-        block_pace(vq->vdev, pace);
+        quiesce(vq->vdev, how);
     }
 }
 
@@ -236,8 +246,7 @@ static void ring_stop(void *opaque)
 
     assert(ring->state == RING_DRAINED);
     ring_publish(ring);
-    /* A machine keeps them itself. An export cannot tell a pause from a reset. */
-    if (!vq->vdev->dev && (ring->num_held || ring->replays)) {
+    if (vq->vdev->transport->remote_guest && (ring->num_held || ring->replays)) {
         ring->layout->give_back(ring);
     }
     ring->layout->set_kicks(ring, true); /* for whoever serves it next */
@@ -257,7 +266,7 @@ void virtqueue_stop(VirtQueue *vq)
     iothread_call(vq->thread, ring_stop, vq->ring);
     vq->running = vq->draining = false;
     if (vdev->draining == 1) {
-        block_pace(vdev, BLOCK_PACE_KEEP);
+        quiesce(vdev, VIRTIO_QUIESCE_WAIT);
     }
     if (atomic_add(&vdev->draining, -1) == 1 && atomic_swap(&vdev->has_put_off, false)) {
         virtio_retry_held(vdev);

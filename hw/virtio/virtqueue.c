@@ -83,7 +83,7 @@ static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *
     }
     --*left;
     *bytes -= (int64_t)(elem->in_len + elem->out_len);
-    vq->handle(elem);
+    vq->spec.handle(elem);
     return *bytes > 0 && !load_relaxed(&vq->vdev->broken);
 }
 
@@ -143,10 +143,13 @@ VirtQueueElement *virtqueue_pop(VirtQueue *vq)
 {
     VirtQueueRing *ring = load_acquire(&vq->ring);
 
-    if (!ring || !ring_can_pop(ring) || !ring_ask_for_kick(ring)) {
+    if (!ring || !ring_can_pop(ring)) {
         return NULL;
     }
-    return ring_pop(ring);
+    if (ring->num_held) {
+        return ring_unhold(ring);
+    }
+    return ring->layout->ready(ring, 1) || ring_ask_for_kick(ring) ? ring_pop(ring) : NULL;
 }
 
 void ring_wake(VirtQueueRing *ring)
@@ -156,10 +159,10 @@ void ring_wake(VirtQueueRing *ring)
     if (!ring_can_pop(ring)) {
         return;
     }
-    if (vq->handle) {
+    if (vq->spec.role != VIRTQUEUE_RECEIVE) {
         iothread_poll_start(vq->thread, &ring->poller);
-    } else if (ring_ask_for_kick(ring) && vq->refilled) {
-        vq->refilled(vq);
+    } else if ((ring_ask_for_kick(ring) || ring->num_held) && vq->spec.refilled) {
+        vq->spec.refilled(vq);
     }
 }
 
@@ -175,7 +178,8 @@ static bool interrupt_may_wait(VirtQueueRing *ring)
     if (ring->unsignalled >= RING_BATCH || !ring_can_pop(ring)) {
         return false;
     }
-    return (left >= COALESCE_MIN_DEPTH && left > ring->unsignalled) ||
+    return (left >= COALESCE_MIN_DEPTH && left > ring->unsignalled &&
+            ring->vq->spec.role != VIRTQUEUE_RECEIVE) ||
            (ring->poller.heavy && ring->layout->ready(ring, 2) == 2);
 }
 
@@ -276,6 +280,15 @@ void ring_hold(VirtQueueRing *ring, VirtQueueElement *elem)
     ring->num_held++;
 }
 
+/* The ring cannot take it back: in a packed one, later completions may have overwritten it. */
+void virtqueue_unpop(VirtQueueElement *elem)
+{
+    VirtQueueRing *ring = elem->vq->ring;
+
+    TAILQ_INSERT_HEAD(&ring->held, elem, link);
+    ring->num_held++;
+}
+
 static void unlink_held(VirtQueueRing *ring, VirtQueueElement *elem)
 {
     TAILQ_REMOVE(&ring->held, elem, link);
@@ -299,7 +312,7 @@ void virtqueue_put_off(VirtQueueElement *elem)
     /* The flag before the count; pairs with virtqueue_stop(), which has them the other way. */
     (void)atomic_swap(&ring->vq->vdev->has_put_off, true);
     if (ring->state == RING_RUNNING && !atomic_add(&ring->vq->vdev->draining, 0)) {
-        ring->vq->handle(elem); /* its other parts have taken longer than the drain */
+        ring->vq->spec.handle(elem); /* its other parts have taken longer than the drain */
         return;
     }
     ring_hold(ring, elem);

@@ -3,8 +3,11 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "acpi-hotplug.h"
 #include "acpi.h"
+#include "ged.h"
 #include "hw/pci/bus.h"
+#include "hw/virtio/virtio-mmio.h"
 
 #define PCI_ANY_FUNCTION 0xffff
 
@@ -154,7 +157,7 @@ static void add_pci_osc(Aml *aml)
     aml_end(aml);
 }
 
-static void add_pci(Aml *aml, const X86Board *board)
+static void add_pci(Aml *aml, const Machine *machine)
 {
     aml_device(aml, "PCI0");
     aml_name_string(aml, "_HID", "PNP0A08");
@@ -165,7 +168,7 @@ static void add_pci(Aml *aml, const X86Board *board)
     add_pci_windows(aml);
     add_pci_routing(aml);
     add_pci_osc(aml);
-    acpi_hotplug_aml(board->hotplug, aml);
+    acpi_hotplug_aml(machine, aml);
     aml_end(aml);
 }
 
@@ -183,7 +186,7 @@ static void add_generation_id(Aml *aml)
     aml_end(aml);
 }
 
-static void add_ged(Aml *aml, const X86Board *board)
+static void add_ged(Aml *aml, const Machine *machine)
 {
     static const char *const fields[] = { "EVTS", NULL };
 
@@ -206,7 +209,7 @@ static void add_ged(Aml *aml, const X86Board *board)
     aml_if_bits(aml, AML_LOCAL0, GED_EVENT_PCI_HOTPLUG);
     aml_path(aml, "\\_SB.PCI0." ACPI_HOTPLUG_METHOD);
     aml_end(aml);
-    if (x86_has_generation_id(board)) {
+    if (x86_has_generation_id(machine)) {
         aml_if_bits(aml, AML_LOCAL0, GED_EVENT_GENERATION);
         aml_notify(aml, "\\_SB.VG00", NOTIFY_NEW_GENERATION);
         aml_end(aml);
@@ -215,7 +218,7 @@ static void add_ged(Aml *aml, const X86Board *board)
     aml_end(aml);
 }
 
-void acpi_dsdt(Aml *aml, const X86Board *board)
+void acpi_dsdt(Aml *aml, const Machine *machine)
 {
     aml_name(aml, "_S5");
     aml_package(aml, 2);
@@ -224,16 +227,16 @@ void acpi_dsdt(Aml *aml, const X86Board *board)
     aml_end(aml);
 
     aml_scope(aml, "\\_SB");
-    add_cpus(aml, board->machine->smp.cpus);
-    if (board->serial) {
+    add_cpus(aml, machine->smp.cpus);
+    if (x86_has_serial(machine)) {
         add_serial(aml);
     }
     add_ecam_reservation(aml);
-    add_pci(aml, board);
-    add_virtio_mmio(aml, virtio_mmio_slots_used(board->mmio_bus));
-    if (x86_has_generation_id(board)) {
+    add_pci(aml, machine);
+    add_virtio_mmio(aml, virtio_mmio_slots_used(machine));
+    if (x86_has_generation_id(machine)) {
         add_generation_id(aml);
     }
-    add_ged(aml, board);
+    add_ged(aml, machine);
     aml_end(aml);
 }

@@ -1,7 +1,7 @@
 /*
  * PCI hotplug through ACPI: four registers, and the AML that uses them.
  *
- * The GED tells the guest that something has changed. A method then selects each bus in turn,
+ * An event tells the guest that something has changed. A method then selects each bus in turn,
  * reads which slots were filled and which are wanted back, and notifies their devices. A slot's
  * _EJ0 writes the slot's number, which needs no selection and so no lock.
  *
@@ -14,7 +14,7 @@
 #define NOTIFY_EJECT_REQUEST 3
 #define ADR_SLOT_SHIFT 16
 
-/* Of 32 bits each, from ACPI_HOTPLUG_PORT. */
+/* Of 32 bits each, from AcpiHotplugConf.port. */
 enum {
     REG_SELECT,   /* the index of a bus */
     REG_ADDED,    /* a bit for each slot of the selected bus; a read clears them */
@@ -30,14 +30,20 @@ typedef struct HotplugBus {
     uint32_t added, removing;
 } HotplugBus;
 
-struct AcpiHotplug {
+typedef struct AcpiHotplug {
+    Device dev;
+    const AcpiHotplugConf *conf;
     PCIHotplug controller;
     PCIBus *root;
-    Ged *ged;
     IoRegion region;
     GArray *buses; /* depth first by address, so that both sides of a migration agree */
     uint32_t selected;
-};
+} AcpiHotplug;
+
+static AcpiHotplug *hotplug_of(Device *dev)
+{
+    return container_of(dev, AcpiHotplug, dev);
+}
 
 static HotplugBus *bus_at(const AcpiHotplug *hotplug, uint32_t index)
 {
@@ -107,7 +113,7 @@ static void plugged(PCIHotplug *controller, PCIBus *bus, unsigned slot)
     AcpiHotplug *hotplug = container_of(controller, AcpiHotplug, controller);
 
     bus_at(hotplug, index_of(hotplug, bus))->added |= BIT(slot);
-    ged_raise(hotplug->ged, GED_EVENT_PCI_HOTPLUG);
+    hotplug->conf->raise_event(hotplug->dev.machine);
 }
 
 static bool unplug_request(PCIHotplug *controller, PCIBus *bus, unsigned slot, Error **errp)
@@ -115,7 +121,7 @@ static bool unplug_request(PCIHotplug *controller, PCIBus *bus, unsigned slot, E
     AcpiHotplug *hotplug = container_of(controller, AcpiHotplug, controller);
 
     bus_at(hotplug, index_of(hotplug, bus))->removing |= BIT(slot);
-    ged_raise(hotplug->ged, GED_EVENT_PCI_HOTPLUG);
+    hotplug->conf->raise_event(hotplug->dev.machine);
     return true;
 }
 
@@ -208,35 +214,35 @@ static void add_bus(const AcpiHotplug *hotplug, Aml *aml, const PCIBus *bus)
     add_scan_method(hotplug, aml, bus);
 }
 
-void acpi_hotplug_aml(const AcpiHotplug *hotplug, Aml *aml)
+void acpi_hotplug_aml(const Machine *machine, Aml *aml)
 {
-    aml_port_fields(aml, "HREG", ACPI_HOTPLUG_PORT, reg_names);
+    const AcpiHotplug *hotplug = hotplug_of(board_device(machine, &acpi_hotplug_type));
+
+    aml_port_fields(aml, "HREG", hotplug->conf->port, reg_names);
     add_bus(hotplug, aml, hotplug->root);
 }
 
 /* ---- The life of the controller ---- */
 
-AcpiHotplug *acpi_hotplug_new(PCIHost *host, Ged *ged)
+static bool hotplug_realize(Device *dev, Error **errp)
 {
-    AcpiHotplug *hotplug = g_new(AcpiHotplug, 1);
+    AcpiHotplug *hotplug = hotplug_of(dev);
+    PCIHost *host = pci_host_of(dev->machine);
 
-    *hotplug = (AcpiHotplug){
-        .controller = { plugged, unplug_request },
-        .root = pci_host_root_bus(host),
-        .ged = ged,
-        .region = { REG_COUNT * sizeof(uint32_t), hotplug_read, hotplug_write },
-        .buses = g_array_new(false, false, sizeof(HotplugBus)),
-    };
-    iobus_map(ged->machine->ports, &hotplug->region, ACPI_HOTPLUG_PORT);
+    hotplug->conf = dev->wiring;
+    hotplug->controller = (PCIHotplug){ plugged, unplug_request };
+    hotplug->root = pci_host_root_bus(host);
+    hotplug->region = (IoRegion){ REG_COUNT * sizeof(uint32_t), hotplug_read, hotplug_write };
+    hotplug->buses = g_array_new(false, false, sizeof(HotplugBus));
+    iobus_map(dev->machine->ports, &hotplug->region, hotplug->conf->port);
     pci_host_set_hotplug(host, &hotplug->controller);
-    return hotplug;
+    return true;
 }
 
-void acpi_hotplug_free(AcpiHotplug *hotplug)
+static void hotplug_finalize(Device *dev)
 {
-    iobus_unmap(&hotplug->region);
-    g_array_unref(hotplug->buses);
-    g_free(hotplug);
+    iobus_unmap(&hotplug_of(dev)->region);
+    g_array_unref(hotplug_of(dev)->buses);
 }
 
 static void reset_bus(AcpiHotplug *hotplug, PCIBus *bus)
@@ -254,19 +260,32 @@ static void reset_bus(AcpiHotplug *hotplug, PCIBus *bus)
     }
 }
 
-void acpi_hotplug_reset(AcpiHotplug *hotplug)
+static void hotplug_reset(Device *dev)
 {
+    AcpiHotplug *hotplug = hotplug_of(dev);
+
     hotplug->selected = 0;
     g_array_set_size(hotplug->buses, 0);
     reset_bus(hotplug, hotplug->root);
 }
 
 /* Any value is harmless: a slot's bit only makes the guest look at it. */
-void acpi_hotplug_state(AcpiHotplug *hotplug, StateIO *s)
+static void hotplug_state(Device *dev, StateIO *s)
 {
+    AcpiHotplug *hotplug = hotplug_of(dev);
+
     STATE_FIELD(s, hotplug->selected);
     for (unsigned i = 0; i < hotplug->buses->len; i++) {
         STATE_FIELD(s, bus_at(hotplug, i)->added);
         STATE_FIELD(s, bus_at(hotplug, i)->removing);
     }
 }
+
+const DeviceType acpi_hotplug_type = {
+    .name = "pci-hotplug",
+    .size = sizeof(AcpiHotplug),
+    .realize = hotplug_realize,
+    .finalize = hotplug_finalize,
+    .reset = hotplug_reset,
+    .state = hotplug_state,
+};

@@ -6,18 +6,21 @@
 #pragma once
 
 #include "aml.h"
-#include "ged.h"
 #include "hw/pci/host.h"
 
-/* The method, in the scope of the root bus, that handles GED_EVENT_PCI_HOTPLUG. */
+/* The method, in the scope of the root bus, that the board's event has to call. */
 #define ACPI_HOTPLUG_METHOD "SCAN"
 
-typedef struct AcpiHotplug AcpiHotplug;
+typedef struct AcpiHotplugConf {
+    uint16_t port;
+    void (*raise_event)(Machine *machine);
+} AcpiHotplugConf;
 
-AcpiHotplug *acpi_hotplug_new(PCIHost *host, Ged *ged);
-void acpi_hotplug_free(AcpiHotplug *hotplug);
-/* Take stock of the buses, and complete the removals that the guest has left undone. */
-void acpi_hotplug_reset(AcpiHotplug *hotplug);
+/*
+ * A part of a board, after pci_host_type, wired with an AcpiHotplugConf. Its reset takes stock of
+ * the buses, and completes the removals that the guest has left undone.
+ */
+extern const DeviceType acpi_hotplug_type;
+
 /* The slots and their methods, inside the device of the root bus. */
-void acpi_hotplug_aml(const AcpiHotplug *hotplug, Aml *aml);
-void acpi_hotplug_state(AcpiHotplug *hotplug, StateIO *s);
+void acpi_hotplug_aml(const Machine *machine, Aml *aml);

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "acpi.h"
+#include "ged.h"
 
 #define OEM_ID "VRTLNE"
 #define OEM_TABLE_ID "VIRTLANE"
@@ -133,12 +134,12 @@ static uint64_t add_table(Tables *tables, const char *signature, uint8_t revisio
     return addr;
 }
 
-static uint64_t add_dsdt(Tables *tables, const X86Board *board)
+static uint64_t add_dsdt(Tables *tables, const Machine *machine)
 {
     g_autoptr(GByteArray) body = g_byte_array_new();
     Aml aml = { .bytes = body };
 
-    acpi_dsdt(&aml, board);
+    acpi_dsdt(&aml, machine);
     assert(!aml.depth);
     return add_table(tables, "DSDT", DSDT_REVISION, body->data, body->len);
 }
@@ -202,27 +203,26 @@ static uint64_t add_mcfg(Tables *tables)
     return add_table(tables, "MCFG", MCFG_REVISION, &body, sizeof(body));
 }
 
-static uint64_t add_all(Tables *tables, const X86Board *board)
+static uint64_t add_all(Tables *tables, const Machine *machine)
 {
     uint64_t entries[3];
 
-    entries[0] = add_fadt(tables, add_dsdt(tables, board));
-    entries[1] = add_madt(tables, &board->machine->smp);
+    entries[0] = add_fadt(tables, add_dsdt(tables, machine));
+    entries[1] = add_madt(tables, &machine->smp);
     entries[2] = add_mcfg(tables);
     return add_table(tables, "XSDT", XSDT_REVISION, entries, sizeof(entries));
 }
 
-bool acpi_install(const X86Board *board, Error **errp)
+bool acpi_install(const Machine *machine, Error **errp)
 {
-    const Machine *machine = board->machine;
     g_autoptr(GByteArray) bytes = g_byte_array_new();
-    Tables tables = { .bytes = bytes, .base = x86_acpi_tables_addr(board) };
+    Tables tables = { .bytes = bytes, .base = x86_low_ram(machine) - ACPI_TABLES_SIZE };
     Rsdp rsdp = {
         .signature = "RSD PTR ",
         .oem_id = OEM_ID,
         .revision = RSDP_REVISION,
         .length = sizeof(rsdp),
-        .xsdt = add_all(&tables, board),
+        .xsdt = add_all(&tables, machine),
     };
 
     if (bytes->len > ACPI_TABLES_SIZE) {

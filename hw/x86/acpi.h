@@ -6,10 +6,10 @@
 #pragma once
 
 #include "aml.h"
-#include "board.h"
+#include "parts.h"
 
 /* Write the tables for the devices that there are now into guest memory. */
-bool acpi_install(const X86Board *board, Error **errp);
+bool acpi_install(const Machine *machine, Error **errp);
 
 /* The body of the DSDT. */
-void acpi_dsdt(Aml *aml, const X86Board *board);
+void acpi_dsdt(Aml *aml, const Machine *machine);

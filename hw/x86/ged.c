@@ -10,10 +10,21 @@
 #define SLEEP_TYPE_MASK 7
 #define SLEEP_ENABLE BIT(5)
 
+typedef struct Ged {
+    Device dev;
+    IoRegion region;
+    uint32_t events; /* GED_GSI is high while there are any */
+} Ged;
+
+static Ged *ged_of(Device *dev)
+{
+    return container_of(dev, Ged, dev);
+}
+
 static void ged_set_events(Ged *ged, uint32_t events)
 {
     ged->events = events;
-    ged->machine->accel->set_irq(ged->machine, GED_GSI, events);
+    ged->dev.machine->accel->set_irq(ged->dev.machine, GED_GSI, events);
 }
 
 static uint64_t ged_read(IoRegion *region, uint64_t offset, unsigned size)
@@ -38,32 +49,59 @@ static void ged_write(IoRegion *region, uint64_t offset, unsigned size, uint64_t
     }
 }
 
-void ged_init(Ged *ged, Machine *machine)
+void ged_raise(Machine *machine, GedEvent event)
 {
-    ged->machine = machine;
-    ged->region = (IoRegion){ .size = GED_SIZE, .read = ged_read, .write = ged_write };
-    iobus_map(machine->ports, &ged->region, GED_PORT);
-}
+    Ged *ged = ged_of(board_device(machine, &ged_type));
 
-void ged_finalize(Ged *ged)
-{
-    iobus_unmap(&ged->region);
-}
-
-void ged_reset(Ged *ged)
-{
-    ged_set_events(ged, 0);
-}
-
-void ged_raise(Ged *ged, GedEvent event)
-{
     ged_set_events(ged, ged->events | event);
 }
 
-void ged_state(Ged *ged, StateIO *s)
+void ged_raise_pci_hotplug(Machine *machine)
 {
+    ged_raise(machine, GED_EVENT_PCI_HOTPLUG);
+}
+
+static bool ged_start(Device *dev, Error **errp)
+{
+    ged_of(dev)->region = (IoRegion){ .size = GED_SIZE, .read = ged_read, .write = ged_write };
+    iobus_map(dev->machine->ports, &ged_of(dev)->region, GED_PORT);
+    return true;
+}
+
+static void ged_stop(Device *dev)
+{
+    iobus_unmap(&ged_of(dev)->region);
+}
+
+static void ged_reset(Device *dev)
+{
+    ged_set_events(ged_of(dev), 0);
+}
+
+static void ged_state(Device *dev, StateIO *s)
+{
+    Ged *ged = ged_of(dev);
+
     STATE_FIELD(s, ged->events);
     if (s->loading) {
         ged_set_events(ged, ged->events);
     }
 }
+
+static bool ged_notify(Device *dev, MachineEvent event)
+{
+    if (event == MACHINE_EVENT_POWER_BUTTON) {
+        ged_raise(dev->machine, GED_EVENT_POWER_BUTTON);
+    }
+    return event == MACHINE_EVENT_POWER_BUTTON;
+}
+
+const DeviceType ged_type = {
+    .name = "ged",
+    .size = sizeof(Ged),
+    .start = ged_start,
+    .stop = ged_stop,
+    .reset = ged_reset,
+    .state = ged_state,
+    .notify = ged_notify,
+};

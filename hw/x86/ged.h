@@ -25,14 +25,8 @@ typedef enum GedEvent {
     GED_EVENT_GENERATION = 1 << 2,
 } GedEvent;
 
-typedef struct Ged {
-    IoRegion region;
-    Machine *machine;
-    uint32_t events; /* GED_GSI is high while there are any */
-} Ged;
+extern const DeviceType ged_type;
 
-void ged_init(Ged *ged, Machine *machine);
-void ged_finalize(Ged *ged);
-void ged_reset(Ged *ged);
-void ged_raise(Ged *ged, GedEvent event);
-void ged_state(Ged *ged, StateIO *s);
+void ged_raise(Machine *machine, GedEvent event);
+/* For AcpiHotplugConf. */
+void ged_raise_pci_hotplug(Machine *machine);

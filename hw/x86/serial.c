@@ -3,8 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "serial.h"
 #include "console.h"
+#include "parts.h"
 
 #include <linux/serial_reg.h>
 
@@ -23,13 +23,13 @@ typedef struct SerialRegs {
     uint8_t rx[FIFO_SIZE];
 } SerialRegs;
 
-struct Serial {
+typedef struct Serial {
+    Device dev;
     IoRegion region;
-    Machine *machine;
     Console *console;
     SerialRegs regs;
     bool irq;
-};
+} Serial;
 
 static bool serial_rx_has_room(const SerialRegs *regs)
 {
@@ -61,7 +61,7 @@ static void serial_update(Serial *serial)
     irq = serial_interrupt_id(serial) != UART_IIR_NO_INT;
     if (irq != serial->irq) {
         serial->irq = irq;
-        serial->machine->accel->set_irq(serial->machine, SERIAL_GSI, irq);
+        serial->dev.machine->accel->set_irq(serial->dev.machine, SERIAL_GSI, irq);
     }
 }
 
@@ -192,37 +192,40 @@ static void serial_write(IoRegion *region, uint64_t offset, unsigned size, uint6
     serial_update(serial);
 }
 
-Serial *serial_new(Machine *machine, Error **errp)
+static bool serial_start(Device *dev, Error **errp)
 {
-    Serial *serial = g_new0(Serial, 1);
+    Serial *serial = container_of(dev, Serial, dev);
+    Machine *machine = dev->machine;
 
-    serial->machine = machine;
     serial->console =
         console_new(machine->serial, machine->serial_escapes, serial_console_ready, serial, errp);
     if (!serial->console) {
-        g_free(serial);
-        return NULL;
+        return false;
     }
     serial->region = (IoRegion){ .size = SERIAL_PORTS, .read = serial_read, .write = serial_write };
     iobus_map(machine->ports, &serial->region, SERIAL_PORT);
-    return serial;
+    return true;
 }
 
-void serial_free(Serial *serial)
+static void serial_stop(Device *dev)
 {
+    Serial *serial = container_of(dev, Serial, dev);
+
     iobus_unmap(&serial->region);
     console_free(serial->console);
-    g_free(serial);
 }
 
-void serial_reset(Serial *serial)
+static void serial_reset(Device *dev)
 {
+    Serial *serial = container_of(dev, Serial, dev);
+
     serial->regs = (SerialRegs){ .divisor = { DIVISOR_9600_BAUD } };
     serial_update(serial);
 }
 
-void serial_state(Serial *serial, StateIO *s)
+static void serial_state(Device *dev, StateIO *s)
 {
+    Serial *serial = container_of(dev, Serial, dev);
     SerialRegs regs = serial->regs;
 
     STATE_FIELD(s, regs.ier);
@@ -242,3 +245,12 @@ void serial_state(Serial *serial, StateIO *s)
         serial_update(serial);
     }
 }
+
+const DeviceType serial_type = {
+    .name = "serial",
+    .size = sizeof(Serial),
+    .start = serial_start,
+    .stop = serial_stop,
+    .reset = serial_reset,
+    .state = serial_state,
+};

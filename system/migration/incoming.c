@@ -84,7 +84,7 @@ static bool receive_config(Destination *dest, Error **errp)
     json_error_t syntax;
     bool ok;
 
-    if (!stream_read_header(dest->channel, &dest->loader.version, errp) ||
+    if (!stream_read_header(dest->channel, errp) ||
         !stream_expect(dest->channel, SECTION_TYPE_CONFIG, text, errp) ||
         !check_config_size(text, errp)) {
         return false;
@@ -144,8 +144,8 @@ static bool take_over(Destination *dest, Error **errp)
     }
     migration_lock();
     block_set_start_inactive(false);
-    if (!dest->has_replies && dest->machine->board->restored) {
-        dest->machine->board->restored(dest->machine);
+    if (!dest->has_replies) {
+        machine_notify(dest->machine, MACHINE_EVENT_RESTORED);
     }
     ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
     migration_unlock();
@@ -176,13 +176,13 @@ static bool receive(Destination *dest, Error **errp)
 static bool run_destination(Machine *machine, Error **errp)
 {
     g_autoptr(GByteArray) buffer = g_byte_array_new();
-    g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) loaded = g_hash_table_new(NULL, NULL);
     Destination dest = {
         .machine = machine,
         .channel = migration.channel,
         .has_replies = migration.channel->kind != CHANNEL_FILE,
         .buffer = buffer,
-        .loader = { .machine = machine, .last = SECTION_TYPE_CONFIG, .devices = devices },
+        .loader = { .machine = machine, .last = SECTION_TYPE_CONFIG, .loaded = loaded },
     };
     bool ok;
 

@@ -286,7 +286,7 @@ static bool hand_over(Source *source, Error **errp)
     source->channel->timeout_ms = source->has_replies ? HANDOVER_TIMEOUT_MS : CHANNEL_NO_TIMEOUT;
     ok = send_paused_machine(source, handover, errp) && say_go(source, &released, errp);
     source->stats->downtime_ns = clock_ns() - paused_ns;
-    ram_log_stop(source->machine);
+    memory_log_stop(source->machine);
     if (released) {
         record_expect_images(source->images);
         vm_stop(RUN_STATE_POSTMIGRATE);
@@ -319,7 +319,7 @@ static bool run_source(Machine *machine, Error **errp)
               hand_over(&source, errp);
 
     json_decref(source.images);
-    ram_log_stop(machine);
+    memory_log_stop(machine);
     return ok;
 }
 
@@ -350,11 +350,11 @@ bool migration_send(const char *uri, Error **errp)
         return false;
     }
     /* Here, so that a device that cannot migrate fails the command itself. */
-    if (!ram_log_start(machine, errp)) {
+    if (!memory_log_start(machine, errp)) {
         channel_free(channel);
     } else if (migration_start(channel, true, run_source, errp)) {
         return true;
     }
-    ram_log_stop(machine);
+    memory_log_stop(machine);
     return false;
 }

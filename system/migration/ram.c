@@ -55,70 +55,12 @@ static uint64_t *log_words(const DirtyLog *log)
     return (uint64_t *)log->bits;
 }
 
-static bool devices_set_logging(const Machine *machine, bool on, Error **errp)
-{
-    for (unsigned i = 0; i < machine->devices->len; i++) {
-        Device *dev = machine->devices->pdata[i];
-
-        TAKE_TURN(&dev->turn);
-
-        if (dev->type->set_dirty_logging && !dev->type->set_dirty_logging(dev, on, errp) && on) {
-            error_prepend(errp, "%s cannot be migrated: ", dev->label);
-            return false;
-        }
-    }
-    return true;
-}
-
-bool ram_log_start(Machine *machine, Error **errp)
-{
-    const GuestMemory *memory = machine->memory;
-    const GuestRegion *last = &memory->regions[memory->count - 1];
-    DirtyLog *log = g_new(DirtyLog, 1);
-
-    log->pages = ALIGN_UP((last->addr + last->size) >> GUEST_PAGE_BITS, PAGES_PER_WORD);
-    log->bits = g_malloc0(log->pages / CHAR_BIT);
-    for (unsigned i = 0; i < memory->count; i++) {
-        dirty_log_mark(log, memory->regions[i].addr, memory->regions[i].size);
-    }
-    store_release(&machine->dirty_log, log);
-    return devices_set_logging(machine, true, errp) &&
-           (!machine->accel->set_dirty_logging ||
-            machine->accel->set_dirty_logging(machine, true, errp));
-}
-
-void ram_log_stop(Machine *machine)
-{
-    DirtyLog *log = machine->dirty_log;
-
-    if (!log) {
-        return;
-    }
-    if (machine->accel->set_dirty_logging) {
-        machine->accel->set_dirty_logging(machine, false, NULL);
-    }
-    /* Each device waits for its iothreads, so none of them has the old pointer afterwards. */
-    store_release(&machine->dirty_log, NULL);
-    devices_set_logging(machine, false, NULL);
-    g_free(log->bits);
-    g_free(log);
-}
-
 bool ram_log_sync(Machine *machine, uint64_t *pages, Error **errp)
 {
     const DirtyLog *log = machine->dirty_log;
 
-    if (machine->accel->sync_dirty && !machine->accel->sync_dirty(machine, log, errp)) {
+    if (!memory_log_sync(machine, errp)) {
         return false;
-    }
-    for (unsigned i = 0; i < machine->devices->len; i++) {
-        Device *dev = machine->devices->pdata[i];
-
-        if (dev->type->sync_dirty) {
-            TAKE_TURN(&dev->turn);
-
-            dev->type->sync_dirty(dev);
-        }
     }
     *pages = 0;
     for (uint64_t i = 0; i < log->pages / PAGES_PER_WORD; i++) {
@@ -184,7 +126,8 @@ RamCounts ram_save(const Machine *machine, uint64_t *cursor, GByteArray *section
 
         if (load_relaxed(word)) {
             /* Clear, then read the pages; pairs with writing them before dirty_log_mark(). */
-            save_word(&saver, machine->memory, *cursor * GUEST_PAGE_SIZE, atomic_swap(word, 0));
+            save_word(&saver, machine->ram_and_rom, *cursor * GUEST_PAGE_SIZE,
+                      atomic_swap(word, 0));
         }
     }
     return saver.counts;
@@ -214,11 +157,11 @@ bool ram_load(const Machine *machine, const GByteArray *section, Error **errp)
 
         STATE_FIELD(&s, run);
         size = run.pages * GUEST_PAGE_SIZE;
-        host = size ? guest_memory_map(machine->memory, run.addr, size) : NULL;
+        host = size ? guest_memory_map(machine->ram_and_rom, run.addr, size) : NULL;
         if (!host || run.addr % GUEST_PAGE_SIZE) {
             state_fail(&s, "%u pages at 0x%" PRIx64 " are not RAM", run.pages, run.addr);
         } else if (run.kind == RUN_ZERO) {
-            load_zeroes(machine->memory, &run, host);
+            load_zeroes(machine->ram_and_rom, &run, host);
         } else if (run.kind == RUN_DATA && size <= section->len - s.pos) {
             state_bytes(&s, host, size);
         } else {

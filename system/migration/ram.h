@@ -11,10 +11,6 @@ typedef struct RamCounts {
     uint64_t data_pages, zero_pages;
 } RamCounts;
 
-/* Have the vCPUs, the devices and their backends log, with all RAM dirty. Context: control. */
-bool ram_log_start(Machine *machine, Error **errp);
-/* Also after a start that failed. Context: control. */
-void ram_log_stop(Machine *machine);
 /* Gather the logs, and count the dirty pages. Context: control. */
 bool ram_log_sync(Machine *machine, uint64_t *pages, Error **errp);
 

@@ -7,6 +7,7 @@
 #include "hw/core/abi.h"
 #include "hw/core/queue-plan.h"
 
+#define CPUS_NAME "board/cpus"
 #define MAX_DIFFERENCES 10
 #define MAX_DIFFERENCE_LENGTH 1024
 
@@ -78,27 +79,48 @@ static char *string_state(StateIO *s, const char *text)
     return copy;
 }
 
-static void cpus_state(Machine *machine, StateIO *s)
+static void cpus_state(void *opaque, StateIO *s)
 {
+    Machine *machine = opaque;
+
     if (machine->accel->state) {
         machine->accel->state(machine, s);
     }
 }
 
-static void board_state(Machine *machine, StateIO *s)
+static void device_state(void *opaque, StateIO *s)
 {
-    if (machine->board->state) {
-        machine->board->state(machine, s);
-    }
-}
+    Device *dev = opaque;
 
-static void device_state(Device *dev, StateIO *s)
-{
     if (dev->type->state) {
         TAKE_TURN(&dev->turn);
 
         dev->type->state(dev, s);
     }
+}
+
+/* Version 1 of the parts that the first release had, one after the other. */
+static void board_section_state(void *opaque, StateIO *s)
+{
+    const Machine *machine = opaque;
+
+    for (const BoardPart *part = machine->board->parts; part->type; part++) {
+        Device *dev = board_device(machine, part->type);
+
+        if (dev && part->in_board_section) {
+            device_state(dev, s);
+        }
+    }
+}
+
+static bool is_in_board_section(const Device *dev)
+{
+    const BoardPart *part = dev->machine->board->parts;
+
+    while (part->type != dev->type) {
+        part++;
+    }
+    return part->in_board_section;
 }
 
 static void handover_state(VmHandover *handover, StateIO *s)
@@ -130,91 +152,196 @@ static void saved_section_clear(void *section)
     g_byte_array_unref(((SavedSection *)section)->data);
 }
 
-/* From now on @s appends to a new section. */
-static StateIO *next_section(GArray *sections, SectionType type, StateIO *s)
+/* The data of a new section. */
+static GByteArray *add_section(GArray *sections, SectionType type)
 {
     SavedSection section = { type, g_byte_array_new() };
 
     g_array_append_val(sections, section);
-    s->data = section.data;
-    return s;
+    return section.data;
+}
+
+/* A DEVICE section is a NAMED one whose version is 1, and left out. Every release reads it. */
+static bool save_named(GArray *sections, const char *name, StateFunc *fn, void *opaque,
+                       Error **errp)
+{
+    g_autoptr(GByteArray) data = g_byte_array_new();
+    uint32_t version = state_save(fn, opaque, data, errp);
+    StateIO s = { 0 };
+
+    if (!version) {
+        error_prepend(errp, "%s: ", name);
+        return false;
+    }
+    s.data = add_section(sections, version > 1 ? SECTION_TYPE_NAMED : SECTION_TYPE_DEVICE);
+    g_free(string_state(&s, name));
+    if (version > 1) {
+        STATE_FIELD(&s, version);
+    }
+    state_bytes(&s, data->data, data->len);
+    return true;
+}
+
+/* The CPUS and BOARD sections have no version. What has outgrown them leaves them empty. */
+static bool save_unnamed(GArray *sections, SectionType type, StateFunc *fn, Machine *machine,
+                         bool *fits, Error **errp)
+{
+    GByteArray *data = add_section(sections, type);
+    uint32_t version = state_save(fn, machine, data, errp);
+
+    *fits = version == 1;
+    g_byte_array_set_size(data, *fits ? data->len : 0);
+    return version;
+}
+
+/* Interrupt controllers come before the devices, which raise their lines again as they load. */
+static bool save_board(GArray *sections, Machine *machine, Error **errp)
+{
+    bool cpus_saved, board_saved;
+
+    if (!save_unnamed(sections, SECTION_TYPE_CPUS, cpus_state, machine, &cpus_saved, errp) ||
+        !save_unnamed(sections, SECTION_TYPE_BOARD, board_section_state, machine, &board_saved,
+                      errp)) {
+        return false;
+    }
+    if (!cpus_saved) {
+        g_byte_array_set_size(g_array_index(sections, SavedSection, sections->len - 1).data, 0);
+        board_saved = false;
+        if (!save_named(sections, CPUS_NAME, cpus_state, machine, errp)) {
+            return false;
+        }
+    }
+    for (unsigned i = 0; i < machine->board_devices->len; i++) {
+        Device *dev = machine->board_devices->pdata[i];
+
+        if (dev->type->state && !(board_saved && is_in_board_section(dev)) &&
+            !save_named(sections, dev->label, device_state, dev, errp)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 GArray *sections_save(Machine *machine, VmHandover handover, Error **errp)
 {
     g_autoptr(GArray) sections = g_array_new(false, false, sizeof(SavedSection));
-    StateIO s = { .version = STATE_VERSION };
+    StateIO s = { 0 };
 
     g_array_set_clear_func(sections, saved_section_clear);
-    /* Interrupt controllers come before the devices, which raise their lines again as they load. */
-    cpus_state(machine, next_section(sections, SECTION_TYPE_CPUS, &s));
-    board_state(machine, next_section(sections, SECTION_TYPE_BOARD, &s));
-    for (unsigned i = 0; i < machine->devices->len && state_ok(&s); i++) {
+    if (!save_board(sections, machine, errp)) {
+        return NULL;
+    }
+    for (unsigned i = 0; i < machine->devices->len; i++) {
         Device *dev = machine->devices->pdata[i];
 
-        g_free(string_state(next_section(sections, SECTION_TYPE_DEVICE, &s), dev->label));
-        device_state(dev, &s);
-        error_prepend(&s.error, "%s: ", dev->label);
+        if (!save_named(sections, dev->label, device_state, dev, errp)) {
+            return NULL;
+        }
     }
-    handover_state(&handover, next_section(sections, SECTION_TYPE_END, &s));
+    s.data = add_section(sections, SECTION_TYPE_END);
+    handover_state(&handover, &s);
     error_propagate(errp, s.error);
     return s.error ? NULL : g_steal_pointer(&sections);
 }
 
 /* ---- Loading ---- */
 
-static void check_consumed(StateIO *s)
+static void load_cpus_section(SectionLoader *loader, StateIO *s)
 {
-    if (s->pos != s->data->len) {
-        state_fail(s, "%zu bytes are left over", s->data->len - s->pos);
+    if (s->data->len) {
+        g_hash_table_add(loader->loaded, loader->machine);
+        state_load(cpus_state, loader->machine, 1, s);
     }
 }
 
-static void load_device(SectionLoader *loader, StateIO *s)
+static void load_board_section(SectionLoader *loader, StateIO *s)
 {
-    g_autofree char *label = string_state(s, NULL);
-    Device *dev = machine_find_device(loader->machine, label, NULL);
+    const GPtrArray *devices = loader->machine->board_devices;
 
-    if (!dev) {
-        state_fail(s, "there is no device '%s'", label);
-    } else if (!g_hash_table_add(loader->devices, dev)) {
-        state_fail(s, "%s comes twice", label);
-    } else {
-        device_state(dev, s);
-        check_consumed(s);
-        error_prepend(&s->error, "%s: ", label);
+    if (!s->data->len) {
+        return;
     }
-}
-
-static void load_end(SectionLoader *loader, StateIO *s)
-{
-    const GPtrArray *devices = loader->machine->devices;
-
-    handover_state(&loader->handover, s);
     for (unsigned i = 0; i < devices->len; i++) {
-        if (!g_hash_table_contains(loader->devices, devices->pdata[i])) {
-            state_fail(s, "the state of %s is missing", ((Device *)devices->pdata[i])->label);
+        if (is_in_board_section(devices->pdata[i])) {
+            g_hash_table_add(loader->loaded, devices->pdata[i]);
+        }
+    }
+    state_load(board_section_state, loader->machine, 1, s);
+}
+
+static Device *find_device(Machine *machine, const char *label)
+{
+    Device *dev = machine_find_device(machine, label, NULL);
+
+    for (unsigned i = 0; !dev && i < machine->board_devices->len; i++) {
+        if (!strcmp(((Device *)machine->board_devices->pdata[i])->label, label)) {
+            dev = machine->board_devices->pdata[i];
+        }
+    }
+    return dev;
+}
+
+static void load_named(SectionLoader *loader, bool has_version, StateIO *s)
+{
+    g_autofree char *name = string_state(s, NULL);
+    bool cpus = !strcmp(name, CPUS_NAME);
+    void *owner = cpus ? (void *)loader->machine : find_device(loader->machine, name);
+    uint32_t version = 1;
+
+    if (has_version) {
+        STATE_FIELD(s, version);
+    }
+    if (!owner) {
+        state_fail(s, "there is no device '%s'", name);
+    } else if (!g_hash_table_add(loader->loaded, owner)) {
+        state_fail(s, "%s comes twice", name);
+    } else {
+        state_load(cpus ? cpus_state : device_state, owner, version, s);
+        error_prepend(&s->error, "%s: ", name);
+    }
+}
+
+static void check_loaded(const SectionLoader *loader, const GPtrArray *devices, StateIO *s)
+{
+    for (unsigned i = 0; i < devices->len; i++) {
+        const Device *dev = devices->pdata[i];
+
+        if (dev->type->state && !g_hash_table_contains(loader->loaded, dev)) {
+            state_fail(s, "the state of %s is missing", dev->label);
         }
     }
 }
 
+static void end_state(void *opaque, StateIO *s)
+{
+    SectionLoader *loader = opaque;
+    const Machine *machine = loader->machine;
+
+    handover_state(&loader->handover, s);
+    if (machine->accel->state && !g_hash_table_contains(loader->loaded, machine)) {
+        state_fail(s, "the state of the CPUs is missing");
+    }
+    check_loaded(loader, machine->board_devices, s);
+    check_loaded(loader, machine->devices, s);
+}
+
 bool sections_load(SectionLoader *loader, SectionType type, GByteArray *data, Error **errp)
 {
-    StateIO s = { .loading = true, .version = loader->version, .data = data };
-    bool in_devices = loader->last == SECTION_TYPE_BOARD || loader->last == SECTION_TYPE_DEVICE;
+    StateIO s = { .loading = true, .data = data };
+    bool in_devices = loader->last == SECTION_TYPE_BOARD || loader->last == SECTION_TYPE_DEVICE ||
+                      loader->last == SECTION_TYPE_NAMED;
 
     if (type == SECTION_TYPE_CPUS && loader->last == SECTION_TYPE_RAM) {
-        cpus_state(loader->machine, &s);
+        load_cpus_section(loader, &s);
     } else if (type == SECTION_TYPE_BOARD && loader->last == SECTION_TYPE_CPUS) {
-        board_state(loader->machine, &s);
-    } else if (type == SECTION_TYPE_DEVICE && in_devices) {
-        load_device(loader, &s);
+        load_board_section(loader, &s);
+    } else if ((type == SECTION_TYPE_DEVICE || type == SECTION_TYPE_NAMED) && in_devices) {
+        load_named(loader, type == SECTION_TYPE_NAMED, &s);
     } else if (type == SECTION_TYPE_END && in_devices) {
-        load_end(loader, &s);
+        state_load(end_state, loader, 1, &s);
     } else {
         state_fail(&s, "it cannot follow '%s'", section_type_name(loader->last));
     }
-    check_consumed(&s);
     loader->last = type;
     error_propagate(errp, s.error);
     return !s.error;

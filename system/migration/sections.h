@@ -28,9 +28,8 @@ GArray *sections_save(Machine *machine, VmHandover handover, Error **errp);
 /* Takes the sections one by one, and sees to it that each part of the machine comes once. */
 typedef struct SectionLoader {
     Machine *machine;
-    uint32_t version;
     SectionType last;
-    GHashTable *devices; /* those that have been loaded */
+    GHashTable *loaded;  /* a set of devices, and the machine itself for its CPUs */
     VmHandover handover; /* valid once .last is the end */
 } SectionLoader;
 

@@ -4,8 +4,9 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "stream.h"
-#include "hw/core/state.h"
 
+/* Of the framing. The state inside has a version for each section. */
+#define STREAM_FORMAT 1
 #define QEMU_MAGIC "QEVM"
 #define SECTION_MAX (256 * MiB)
 
@@ -37,6 +38,7 @@ static const char *const section_names[] = {
     [SECTION_TYPE_LOADED] = "loaded",
     [SECTION_TYPE_STARTED] = "started",
     [SECTION_TYPE_REFUSED] = "refused",
+    [SECTION_TYPE_NAMED] = "named",
 };
 
 const char *section_type_name(SectionType type)
@@ -65,7 +67,7 @@ static Checksum checksum(const uint8_t *data, size_t size)
 
 bool stream_write_header(Channel *channel, Error **errp)
 {
-    const StreamHeader header = { STREAM_MAGIC, STATE_VERSION };
+    const StreamHeader header = { STREAM_MAGIC, STREAM_FORMAT };
 
     return channel_write(channel, &header, sizeof(header), errp);
 }
@@ -78,16 +80,16 @@ static bool check_header(const StreamHeader *header, Error **errp)
     if (memcmp(header->magic, STREAM_MAGIC, sizeof(header->magic)) != 0 || !header->version) {
         return error_setg(errp, "this is not a virtlane migration stream");
     }
-    if (header->version > STATE_VERSION) {
+    if (header->version > STREAM_FORMAT) {
         error_set(errp, 0, "the stream has format %u, and this release reads formats up to %u",
-                  header->version, STATE_VERSION);
+                  header->version, STREAM_FORMAT);
         error_append_hint(errp, "upgrade virtlane on the destination");
         return false;
     }
     return true;
 }
 
-bool stream_read_header(Channel *channel, uint32_t *version, Error **errp)
+bool stream_read_header(Channel *channel, Error **errp)
 {
     StreamHeader header;
 
@@ -95,7 +97,6 @@ bool stream_read_header(Channel *channel, uint32_t *version, Error **errp)
         error_prepend(errp, "the stream's header: ");
         return false;
     }
-    *version = header.version;
     return true;
 }
 

@@ -26,12 +26,14 @@ typedef enum SectionType {
     SECTION_TYPE_LOADED = 9,
     SECTION_TYPE_STARTED = 10,
     SECTION_TYPE_REFUSED = 11,
+    /* From the source, where a DEVICE can be. */
+    SECTION_TYPE_NAMED = 12,
 } SectionType;
 
 const char *section_type_name(SectionType type);
 
 bool stream_write_header(Channel *channel, Error **errp);
-bool stream_read_header(Channel *channel, uint32_t *version, Error **errp);
+bool stream_read_header(Channel *channel, Error **errp);
 
 bool stream_write(Channel *channel, SectionType type, const void *data, size_t size, Error **errp);
 /* The next section, whose type is a known one and whose checksum is right. */

@@ -123,7 +123,7 @@ Guest *guest_new(GuestMachine *kind)
     machine = guest->machine = guest->setup->machine;
     machine->accel = &accel;
     machine->ram.mapping = guest_ram_get();
-    machine->board->start(machine, &err);
+    board_start(machine, &err);
     machine->accel->start(machine, &err);
     guest_check(err);
     if (kind->split_ram) {

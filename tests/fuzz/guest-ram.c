@@ -84,7 +84,7 @@ void guest_log_end(Machine *machine)
 {
     if (machine->dirty_log) {
         for_each_touched_page(machine, check_page);
-        ram_log_stop(machine);
+        memory_log_stop(machine);
     }
 }
 
@@ -96,7 +96,7 @@ void step_log(Guest *guest, Input *args)
     if (machine->dirty_log) {
         guest_log_end(machine);
     } else {
-        g_assert(ram_log_start(machine, NULL));
+        g_assert(memory_log_start(machine, NULL));
         memset(machine->dirty_log->bits, 0, RAM_PAGES / CHAR_BIT);
         memset(copy, 0, GUEST_RAM);
         for_each_touched_page(machine, copy_page);

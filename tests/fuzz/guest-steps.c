@@ -104,7 +104,7 @@ static void step_save_and_load(Guest *guest, Input *args)
 {
     g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) sections = NULL;
-    SectionLoader loader = { guest->machine, STATE_VERSION, SECTION_TYPE_RAM, devices };
+    SectionLoader loader = { guest->machine, SECTION_TYPE_RAM, devices };
     Error *err = NULL;
 
     machine_set_running(guest->machine, false);
@@ -148,9 +148,7 @@ static void step_unplug(Guest *guest, Input *args)
 
 static void step_power_button(Guest *guest, Input *args)
 {
-    if (guest->machine->board->power_button) {
-        guest->machine->board->power_button(guest->machine);
-    }
+    machine_notify(guest->machine, MACHINE_EVENT_POWER_BUTTON);
 }
 
 static const Step common_steps[] = {

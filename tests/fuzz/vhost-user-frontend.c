@@ -258,7 +258,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     MUST(options_parse(config, words, &err) && (setup = setup_new(config, NULL, true, &err)));
     machine = setup->machine;
     MUST(chardev_open(chardev_new(config_last(config, SECTION_CHARDEV, NULL)->opts, &err), &err));
-    MUST(ram_allocate(&machine->ram, setup->ram, &err) && machine->board->start(machine, &err) &&
+    MUST(ram_allocate(&machine->ram, setup->ram, &err) && board_start(machine, &err) &&
          machine->accel->start(machine, &err));
     MUST((backend.listener = unix_listen(peer_path("socket"), NULL, &err)) >= 0);
     fcntl(backend.listener, F_SETFL, O_NONBLOCK);
@@ -295,15 +295,10 @@ static void start_driver(VirtIODevice *vdev, unsigned rings)
     virtio_set_status(vdev, VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
 }
 
-static void set_logging(VirtIODevice *vdev, bool on)
+static void set_logging(bool on)
 {
-    static uint8_t bits[16 * MiB / GUEST_PAGE_SIZE / CHAR_BIT];
-    static DirtyLog log = { bits, sizeof(bits) * CHAR_BIT };
-
-    machine->dirty_log = &log;
-    if (!virtio_set_dirty_logging(vdev, on, NULL) || !on) {
-        virtio_set_dirty_logging(vdev, false, NULL);
-        machine->dirty_log = NULL;
+    if (!on || (!machine->dirty_log && !memory_log_start(machine, NULL))) {
+        memory_log_stop(machine);
     }
 }
 
@@ -311,10 +306,10 @@ static void save(VirtIODevice *vdev)
 {
     g_autoptr(GByteArray) data = g_byte_array_new();
     g_autoptr(json_t) abi = json_object();
-    StateIO io = { .version = STATE_VERSION, .data = data };
+    StateIO io = { .version = 1, .data = data };
 
     virtio_set_running(vdev, false);
-    virtio_sync_dirty(vdev);
+    memory_log_sync(machine, NULL);
     virtio_describe(vdev, abi);
     virtio_state(vdev, &io);
     error_free(io.error);
@@ -338,7 +333,7 @@ static void run_step(VirtIODevice *vdev, unsigned byte)
         virtio_config_write(vdev, offsetof(struct virtio_blk_config, wce), &argument, 1);
         virtio_config_read(vdev, 0, config, sizeof(config));
     } else if (step == STEP_LOG) {
-        set_logging(vdev, argument % 2 == 0);
+        set_logging(argument % 2 == 0);
     } else if (step == STEP_SAVE) {
         save(vdev);
     }
@@ -377,7 +372,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             run_step(vdev, script_number(&steps, 1));
         }
         g_assert_cmphex(vdev->host_features, ==, features);
-        set_logging(vdev, false);
+        set_logging(false);
     }
     device_free(dev);
     g_assert_cmpuint(give_script((Script){ data }), ==, fds);

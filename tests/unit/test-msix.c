@@ -102,7 +102,8 @@ static void set_up(Fixture *f, const void *data)
     f->machine->accel = &accel;
     f->machine->accel_state = f;
     f->route_limit = VECTORS;
-    f->host = pci_host_new(f->machine, &(PCIHostConf){});
+    g_assert_true(device_add_to_board(f->machine, &pci_host_type, &(PCIHostConf){}, NULL));
+    f->host = pci_host_of(f->machine);
     f->pci.dev = (Device){ .machine = f->machine, .bus = &pci_host_root_bus(f->host)->bus };
     g_assert_true(pci_realize(&f->pci, &ops, &(PCIIds){}, NULL));
     msix_init(&f->pci, VECTORS, 0);
@@ -119,7 +120,6 @@ static void tear_down(Fixture *f, const void *data)
     g_assert_cmpuint(f->irqfds, ==, 0);
     pci_finalize(&f->pci);
     props_free(pci_props, &f->pci.conf);
-    pci_host_free(f->host);
     machine_free(f->machine);
 }
 

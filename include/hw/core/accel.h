@@ -55,9 +55,8 @@ typedef struct AccelOps {
     void (*msi_route_del)(Machine *machine, int route);
     int (*set_irqfd)(Machine *machine, int route, int fd, bool assign);
 
-    /* Migration; NULL without CPUs. What the vCPUs wrote is merged into @log by sync_dirty(). */
-    bool (*set_dirty_logging)(Machine *machine, bool on, Error **errp);
-    bool (*sync_dirty)(Machine *machine, const DirtyLog *log, Error **errp);
+    /* Migration; NULL without CPUs. */
+
     /* Add what the guest sees of its CPUs, which both sides of a migration have to agree on. */
     void (*describe)(Machine *machine, json_t *abi);
     /* What else the guest relies on. A destination has to have as much, and may have more. */

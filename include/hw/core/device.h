@@ -61,10 +61,22 @@ typedef struct Bus {
     Device *parent;    /* NULL: the board's */
 } Bus;
 
-/* Any hook but realize may be NULL. */
+typedef enum DeviceCategory {
+    DEVICE_CATEGORY_MISC,
+    DEVICE_CATEGORY_STORAGE,
+    DEVICE_CATEGORY_BRIDGE,
+} DeviceCategory;
+
+typedef enum MachineEvent {
+    MACHINE_EVENT_POWER_BUTTON,
+    MACHINE_EVENT_RESTORED, /* the guest has been loaded from a file, so there may be copies */
+} MachineEvent;
+
+/* Any hook may be NULL. */
 typedef struct DeviceType {
     const char *name;
     const char *help;
+    DeviceCategory category;
     size_t size;             /* of the device's struct, which starts with its Device */
     BusKind bus;             /* dev->bus is set before realize */
     const PropGroup *groups; /* ends with an empty entry */
@@ -92,17 +104,16 @@ typedef struct DeviceType {
     void (*describe)(Device *dev, json_t *abi);
     /* Save or load, while paused; RAM is loaded first. */
     void (*state)(Device *dev, StateIO *s);
-    /* machine->dirty_log has come or is about to go (@on). Fails if the device cannot migrate. */
-    bool (*set_dirty_logging)(Device *dev, bool on, Error **errp);
-    /* Merge what a backend has logged into machine->dirty_log. */
-    void (*sync_dirty)(Device *dev);
+    /* Something has happened to the whole machine. False if the device has no use for it. */
+    bool (*notify)(Device *dev, MachineEvent event);
 } DeviceType;
 
 struct Device {
     const DeviceType *type;
     Machine *machine;
-    char *id;    /* NULL if the user gave none */
-    char *label; /* for messages: the id, or else the type and a number */
+    char *id;           /* NULL if the user gave none */
+    char *label;        /* for messages: the id, or else the type and a number */
+    const void *wiring; /* of a part of the board: its addresses and interrupts, or NULL */
     char *bus_name;
     Bus *bus;
     QueuePlan *queues; /* set by realize, in a device that has request queues */
@@ -142,6 +153,10 @@ Device *device_new(Machine *machine, json_t *opts, Error **errp);
 PropOrigin device_prop_origin(const Device *dev, const char *name);
 /* A new reference. The queue count reads as its resolved value. */
 json_t *device_prop_get(Device *dev, const char *name, Error **errp);
+
+/* Make and realize a part of the board. If that fails, the machine is fit only to be freed. */
+bool device_add_to_board(Machine *machine, const DeviceType *type, const void *wiring,
+                         Error **errp);
 
 /* The steps. Realize finds the bus, and adds the device to the machine. */
 bool device_probe(Device *dev, Error **errp);

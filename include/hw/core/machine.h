@@ -9,71 +9,29 @@
 #pragma once
 
 #include "hw/core/accel.h"
-#include "hw/core/device.h"
+#include "hw/core/address-space.h"
+#include "hw/core/board.h"
 #include "hw/core/iobus.h"
-#include "hw/core/memory.h"
 
 #define MACHINE_MAX_CPUS 255
 #define MACHINE_DEFAULT_RAM (128 * MiB)
-
-#define BOARD_COMMAND_MAX_ARGS 8
-
-/* A qtest command that stands in for an instruction of the board's CPU. Context: control. */
-typedef struct BoardCommand {
-    const char *name;
-    unsigned nargs; /* all are numbers */
-    /* @reply holds "OK": append the results, each after a space. An error is sent as FAIL. */
-    bool (*run)(Machine *machine, const uint64_t *args, GString *reply, Error **errp);
-} BoardCommand;
-
-typedef struct Board {
-    const char *name; /* "x86" or "s390x" */
-    bool big_endian;
-    const BoardCommand *commands; /* NULL, or ends with an empty entry */
-    /* Make the buses, and set machine->board_state. Opens nothing. */
-    bool (*realize)(Machine *machine, Error **errp);
-    /* Lay machine->ram out as machine->memory, open the kernel, make the board's own devices. */
-    bool (*start)(Machine *machine, Error **errp);
-    /* While paused, after the devices' reset: load the kernel and the firmware tables. */
-    void (*reset)(Machine *machine);
-    /* Undo start and realize, however far they came. The devices are gone. */
-    void (*finalize)(Machine *machine);
-    /* These may be NULL. */
-    void (*power_button)(Machine *machine);
-    /* The guest has been loaded from a file, so there may be copies of it. */
-    void (*restored)(Machine *machine);
-    void (*describe)(Machine *machine, json_t *abi);
-    void (*state)(Machine *machine, StateIO *s);
-} Board;
-
-void board_register(const Board *board);
-#define BOARD_REGISTER(board) AT_STARTUP(board, board_register(&(board)))
 
 typedef struct CpuTopology {
     unsigned cpus; /* present at boot */
     unsigned max_cpus, sockets, dies, cores, threads;
 } CpuTopology;
 
-/* The machine's RAM as one block, which the board splits around its holes. */
-typedef struct RamBlock {
-    uint64_t size;
-    HostMapping *mapping; /* NULL until the machine starts */
-    int fd;               /* -1 unless another process can share it */
-    bool shared;          /* known at realize */
-} RamBlock;
-
 struct Machine {
     const MachineType *type;
     const char *type_name; /* as it was given; borrowed */
     const Board *board;
-    void *board_state;
     const AccelOps *accel; /* NULL in "explain" */
     void *accel_state;
 
     char *name, *uuid; /* may be NULL */
     CpuTopology smp;
     bool cpu_pmu;
-    RamBlock ram;
+    MemoryBlock ram;                 /* which the board splits around its holes */
     char *kernel, *initrd, *cmdline; /* may be NULL */
     char *serial;                    /* the id of the console's chardev, or NULL */
     bool serial_escapes;             /* -nographic: Ctrl-c goes to the guest, and Ctrl-a x quits */
@@ -88,11 +46,15 @@ struct Machine {
 
     GPtrArray *globals;
     GPtrArray *buses;
-    GPtrArray *devices;    /* in the order given */
+    GPtrArray *board_devices;
+    GPtrArray *devices;    /* the user's, in the order given */
     GHashTable *by_label;  /* the same */
     unsigned scsi_devices; /* how many of them are on a SCSI bus */
     IoBus *ports, *mmio;
-    GuestMemory *memory;
+    GPtrArray *windows, *listeners; /* see address-space.h */
+    GuestMemory *memory;            /* the windows of RAM, which devices reach */
+    unsigned memory_serial;         /* counts its changes */
+    GuestMemory *ram_and_rom;
     DirtyLog *dirty_log; /* NULL unless a migration needs it; others read it with load_acquire() */
     bool running;
 };
@@ -128,3 +90,5 @@ bool machine_check_reference(json_t *set, const char *name, const char *option, 
 void machine_set_running(Machine *machine, bool running);
 /* While paused. */
 void machine_reset(Machine *machine);
+/* Tell every device. False if none has a use for @event. */
+bool machine_notify(Machine *machine, MachineEvent event);

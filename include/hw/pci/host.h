@@ -22,13 +22,16 @@ typedef struct PCIHostConf {
     unsigned gsi[PCI_NUM_INTX];
 } PCIHostConf;
 
-/* Adds the bus "pcie.0", alias "pci.0", with a host bridge at 00.0, ports 0xcf8/0xcfc and ECAM. */
-PCIHost *pci_host_new(Machine *machine, const PCIHostConf *conf);
-void pci_host_free(PCIHost *host);
+/*
+ * A part of a board, wired with a PCIHostConf. It adds the bus "pcie.0", alias "pci.0", with a host
+ * bridge at 00.0, ports 0xcf8/0xcfc and ECAM.
+ */
+extern const DeviceType pci_host_type;
+
+PCIHost *pci_host_of(const Machine *machine);
 
 /*
  * Do firmware's job after a reset: number the buses, place BARs and bridge windows, and fill in
  * the interrupt lines.
  */
 void pci_host_assign_resources(PCIHost *host);
-void pci_host_state(PCIHost *host, StateIO *s);

@@ -13,6 +13,9 @@
 
 #define PCI_VENDOR_REDHAT 0x1b36
 
+#define PCI_CLASS_UNCLASSIFIED 0x00ff00
+#define PCI_CLASS_STORAGE_SCSI 0x010000
+
 typedef struct PCIBus PCIBus;
 typedef struct PCIDevice PCIDevice;
 typedef struct PCIMsix PCIMsix;

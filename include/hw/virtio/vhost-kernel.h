@@ -9,11 +9,10 @@
 
 /* Become the owner of the vhost device @fd, and learn its features and how many rings it has. */
 bool vhost_kernel_attach(int fd, uint64_t *features, unsigned *rings, Error **errp);
-bool vhost_kernel_set_memory(int fd, const GuestMemory *memory, Error **errp);
 /* Give ring @index a thread of its own. The error's code is ENOTTY if the kernel cannot. */
 bool vhost_kernel_add_worker(int fd, unsigned index, Error **errp);
 
-/* Hand over the enabled queues. The device type then makes the kernel serve them. */
+/* Hand over RAM and the enabled queues. The device type then makes the kernel serve them. */
 bool vhost_kernel_give_rings(int fd, VhostDev *vhost, Error **errp);
 /* When the kernel serves them no more: store their positions, and make it forget them. */
 void vhost_kernel_take_rings(int fd, VhostDev *vhost);

@@ -21,7 +21,8 @@ typedef struct VhostDev {
     bool probed;
     uint64_t backend_features; /* what the backend offered when it was probed */
 
-    VhostRing *rings; /* one for each queue, from vhost_start() on */
+    VhostRing *rings;       /* one for each queue, from vhost_start() on */
+    unsigned memory_serial; /* of the map that the backend has */
     bool packed;
     bool resumed; /* the rings have run since the last reset */
 } VhostDev;

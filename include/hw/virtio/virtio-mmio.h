@@ -13,8 +13,6 @@
 
 #define VIRTIO_MMIO_SLOT_SIZE 0x200
 
-typedef struct VirtIOMMIOBus VirtIOMMIOBus;
-
 /* Slot N is at base + N * VIRTIO_MMIO_SLOT_SIZE, and raises first_gsi + N, level, active high. */
 typedef struct VirtIOMMIOBusConf {
     uint64_t base;
@@ -22,11 +20,11 @@ typedef struct VirtIOMMIOBusConf {
     unsigned slots;
 } VirtIOMMIOBusConf;
 
-/* Adds the bus "virtio-mmio-bus". Opens nothing. */
-VirtIOMMIOBus *virtio_mmio_bus_new(Machine *machine, const VirtIOMMIOBusConf *conf);
-void virtio_mmio_bus_free(VirtIOMMIOBus *bus);
+/* A part of a board, wired with a VirtIOMMIOBusConf. It adds the bus "virtio-mmio-bus". */
+extern const DeviceType virtio_mmio_bus_type;
+
 /* Devices take the slots from 0 up, and are never unplugged. */
-unsigned virtio_mmio_slots_used(const VirtIOMMIOBus *bus);
+unsigned virtio_mmio_slots_used(const Machine *machine);
 
 /* ---- For bindings, whose struct starts with a VirtIOMMIOProxy ---- */
 
@@ -40,6 +38,7 @@ typedef struct VirtIOMMIOType {
     const char *help;
     size_t size;
     size_t vdev_offset; /* of the VirtIODevice in the binding's struct */
+    DeviceCategory category;
     const PropGroup *groups;
     /* Plan the queues and realize the device; the transport then gives it a slot. */
     bool (*realize)(VirtIOMMIOProxy *proxy, Error **errp);

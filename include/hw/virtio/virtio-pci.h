@@ -44,6 +44,9 @@ typedef struct VirtIOPCIType {
     const char *help;
     size_t size;
     size_t vdev_offset; /* of the VirtIODevice in the binding's struct */
+    DeviceCategory category;
+    uint16_t transitional_id; /* the PCI device id with a legacy interface */
+    uint32_t class_code;
     const PropGroup *groups;
     bool (*realize)(VirtIOPCIProxy *proxy, Error **errp);
     /* As in DeviceType, and may be NULL. The transport calls virtio_finalize() before .finalize. */

@@ -1,6 +1,5 @@
 /*
- * The virtio device core: what a device type and a transport share, so that neither knows the
- * other.
+ * The virtio core: what all device types and transports share. It knows none of either.
  *
  * Context: control, unless said.
  *
@@ -23,10 +22,11 @@
 
 typedef struct VirtIOLane VirtIOLane;
 
-/* What a device type does. Only read_config is required. */
+/* What a device type does. Every hook may be NULL. */
 typedef struct VirtIODeviceOps {
     uint16_t device_id;
-    unsigned request_overhead; /* the bytes of a request that are not data, for statistics */
+    bool has_statistics;       /* virtio_query_queues() reports it */
+    unsigned request_overhead; /* for those: the bytes of a request that are not data */
 
     /* Called through virtio_start() and virtio_stop(); the rings are stopped. */
     bool (*start)(VirtIODevice *vdev, Error **errp);
@@ -41,6 +41,10 @@ typedef struct VirtIODeviceOps {
     void (*set_features)(VirtIODevice *vdev);
     /* The rings are stopped, and nothing is in flight. */
     void (*reset)(VirtIODevice *vdev);
+    /* The first queue begins to drain; and with VIRTIO_QUIESCE_WAIT, the last one has stopped. */
+    void (*quiesce)(VirtIODevice *vdev, VirtIOQuiesce how);
+    /* Needed with virtqueue_hold(): see to it that the held requests are retried. */
+    void (*held)(VirtIODevice *vdev);
     /* The machine goes on, and held requests are about to be retried. */
     void (*resume)(VirtIODevice *vdev);
     /* Complete a held request with an I/O error. Context: its iothread. */
@@ -62,6 +66,14 @@ typedef struct VirtIODeviceOps {
 
 /* What a transport does. */
 typedef struct VirtIOTransportOps {
+    /*
+     * The guest runs outside this process. So it cannot be paused, it outlives the process, and
+     * nobody saves the device: a ring that stops has to leave its held requests in guest memory.
+     */
+    bool remote_guest;
+    /* The driver's status may never arrive, so changes are announced without DRIVER_OK. */
+    bool no_status;
+
     /* Interrupt the driver about @vq. Context: any thread; no BQL is needed or taken. */
     void (*notify)(VirtQueue *vq);
     void (*notify_config)(VirtIODevice *vdev);
@@ -101,11 +113,11 @@ extern const Prop virtio_thread_props[];
 
 struct VirtIODevice {
     const VirtIODeviceOps *ops;
-    Device *dev;      /* NULL in an export */
     const char *name; /* for messages */
+    Device *dev;      /* what holds it in a machine; the core's rings do not use it */
     VirtIOConf conf;
     VirtIOThreadConf threads;
-    QueuePlan plan;
+    QueuePlan plan; /* the cost; and if .property is set, how the count was chosen */
 
     /* The transport sets these before virtio_start(). */
     const VirtIOTransportOps *transport;
@@ -129,10 +141,11 @@ struct VirtIODevice {
     bool broken; /* iothreads set it */
     const char *broken_why;
 
-    unsigned num_queues; /* the fixed ones too */
-    VirtQueue *vqs;      /* exists from virtio_init() on */
-    unsigned num_lanes;  /* the distinct iothreads that serve the queues */
+    unsigned num_queues, num_groups;
+    VirtQueue *vqs;
+    unsigned num_lanes; /* the distinct iothreads that serve the queues */
     VirtIOLane **lanes;
+    MemoryListener listener;
     unsigned fds_reserved;
     Work broken_work, held_work, missed_work;
     guint retry_timer;
@@ -144,17 +157,21 @@ static inline bool virtio_has_feature(const VirtIODevice *vdev, unsigned bit)
     return vdev->guest_features & BIT(bit);
 }
 
-/* The counters of each device's request queues that an iothread has ever served. */
+/* The counters of each disk's request queues that an iothread has ever served. */
 json_t *virtio_query_queues(void);
 
 /* ---- For device types ---- */
 
+/* Declare the next @count queues. Each after the first is in the next group. Context: realize. */
+void virtio_add_queues(VirtIODevice *vdev, unsigned count, VirtQueueSpec spec);
 /*
- * The end of a device's realize: validate vdev->plan and the iothread properties, and make the
- * queues. @features are the device type's own; those of the ring come from vdev->conf.
+ * The end of a device's realize, when it has its queues. @features are the device type's own; those
+ * of the ring come from vdev->conf.
  */
 bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t features,
-                 unsigned config_size, unsigned queue_size, Error **errp);
+                 unsigned config_size, Error **errp);
+/* For .held: retry them in a moment, unless that is planned already. */
+void virtio_retry_later(VirtIODevice *vdev);
 /* The thread of lane @lane, which is below vdev->num_lanes. Valid from ops->start on. */
 IOThread *virtio_lane_thread(const VirtIODevice *vdev, unsigned lane);
 /* The configuration space has changed. */
@@ -167,9 +184,12 @@ void virtio_set_call_fd(VirtQueue *vq, int fd);
 
 /* ---- For transports: the hooks of their DeviceType ---- */
 
-/* Starts paused. In a machine the rings use its memory; an export calls virtio_set_memory(). */
-bool virtio_start(VirtIODevice *vdev, Error **errp);
-void virtio_stop(VirtIODevice *vdev);
+/* After virtio_init(): make @vdev a part of @dev, behind @transport. Context: realize. */
+bool virtio_machine_plug(VirtIODevice *vdev, Device *dev, const VirtIOTransportOps *transport,
+                         void *transport_state, Error **errp);
+/* Starts paused. The rings follow the machine's memory and its dirty log. */
+bool virtio_machine_start(VirtIODevice *vdev, Error **errp);
+void virtio_machine_stop(VirtIODevice *vdev);
 /* Also if virtio_init() failed or never ran. */
 void virtio_finalize(VirtIODevice *vdev);
 /* Pausing waits for the requests in flight; going on retries the held ones. */
@@ -177,8 +197,6 @@ void virtio_set_running(VirtIODevice *vdev, bool running);
 void virtio_describe(VirtIODevice *vdev, json_t *abi);
 /* Status, features, each queue's registers, position and held requests, and the device's own. */
 void virtio_state(VirtIODevice *vdev, StateIO *s);
-bool virtio_set_dirty_logging(VirtIODevice *vdev, bool on, Error **errp);
-void virtio_sync_dirty(VirtIODevice *vdev);
 
 /* ---- For transports: what the driver does ---- */
 
@@ -205,6 +223,10 @@ void virtio_set_dma(VirtIODevice *vdev, bool allowed);
 void virtio_relay_calls(VirtQueue *vq, bool relay);
 
 /* ---- For exports ---- */
+
+/* Starts paused, and with no memory. */
+bool virtio_start(VirtIODevice *vdev, Error **errp);
+void virtio_stop(VirtIODevice *vdev);
 
 /* As virtio_error(), but nobody is told, of this or of later errors. Safe in a signal handler. */
 void virtio_abandon(VirtIODevice *vdev, const char *why);

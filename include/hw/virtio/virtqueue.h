@@ -3,13 +3,13 @@
  *
  * The queue's iothread pops each chain, copies and validates its descriptors once, and hands the
  * element to the device. The device gives it back exactly once, with virtqueue_push() or
- * virtqueue_drop(), maybe after virtqueue_hold(). Completions are published in batches.
+ * virtqueue_drop(), maybe after virtqueue_hold(). Completions are published in batches. From a
+ * receive queue the device pops buffers itself, when it has something to put in them.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
 
-#include "block/backend.h"
 #include "hw/core/memory.h"
 #include "util/iothread.h"
 #include "util/iov.h"
@@ -50,19 +50,41 @@ struct VirtQueueElement {
 
 #define VIRTQUEUE_ELEMENT(request) container_of(request, VirtQueueElement, private)
 
+typedef enum VirtQueueRole {
+    VIRTQUEUE_REQUEST, /* the driver submits work, and .handle gets each element */
+    VIRTQUEUE_CONTROL, /* the same, about the other queues: it stops first, and starts last */
+    VIRTQUEUE_RECEIVE, /* the driver posts buffers, which the device pops when it needs them */
+} VirtQueueRole;
+
+/* What a device declares of a queue. Context of the hooks: the queue's iothread. */
+typedef struct VirtQueueSpec {
+    VirtQueueRole role;
+    uint16_t size;
+    uint16_t group; /* queues of one group share an iothread; groups count from 0 */
+
+    /* Serve a request, from scratch: a held one comes here again. */
+    void (*handle)(VirtQueueElement *elem);
+    /* A receive queue has buffers again, after virtqueue_pop() has found none. May be NULL. */
+    void (*refilled)(VirtQueue *vq);
+    /* The queue is stopping: push or unpop each element that the device keeps. May be NULL. */
+    void (*stopping)(VirtQueue *vq);
+} VirtQueueSpec;
+
+/* What a drain does with requests that the device is delaying, as a throttle does. */
+typedef enum VirtIOQuiesce {
+    VIRTIO_QUIESCE_WAIT,   /* nothing: they take their time, as they do without a drain */
+    VIRTIO_QUIESCE_RECALL, /* they come back, with virtqueue_put_off() */
+    VIRTIO_QUIESCE_FINISH, /* they go ahead at once; only for what no guest can bring about */
+} VirtIOQuiesce;
+
 struct VirtQueue {
     VirtIODevice *vdev;
     unsigned index;
+    VirtQueueSpec spec;
 
-    /* The device's; set when it starts. */
+    /* Set when the device starts. */
     IOThread *thread;
     unsigned lane; /* the index of .thread in vdev->lanes, for the device's per-thread state */
-    /*
-     * Serve a request, from scratch: a held one comes here again. If it is NULL, the ring holds
-     * buffers for the device to fill; it pops them itself, and .refilled (if set) hears of kicks.
-     */
-    void (*handle)(VirtQueueElement *elem);
-    void (*refilled)(VirtQueue *vq);
 
     /* The transport's registers. Context: control; the ring copies them when it starts. */
     uint16_t max_size, size;
@@ -91,12 +113,12 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written);
 void virtqueue_drop(VirtQueueElement *elem, const char *why);
 
 /*
- * Keep @elem to be handled again: a machine pauses until "cont", an export retries by itself. The
- * device must have freed what it allocated for it. A held element delays no drain, is saved with
+ * Keep @elem to be handled again; the device's .held hook decides when. The device must have freed
+ * what it allocated for it. A held element delays no drain, is saved with
  * the machine, and is forgotten at a reset.
  */
 void virtqueue_hold(VirtQueueElement *elem);
-/* The same after BLOCK_RECALLED, which is no error: it is handled again when no queue drains. */
+/* The same for a request that a drain has recalled: it is handled again when no queue drains. */
 void virtqueue_put_off(VirtQueueElement *elem);
 /* Call @push, which has to push it, on each held element for which @match is true. */
 void virtqueue_take_held(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *opaque),
@@ -107,8 +129,13 @@ bool virtqueue_holds(VirtQueue *vq, bool (*match)(VirtQueueElement *elem, void *
 /* Show the driver what has been pushed, without waiting for the end of the batch. */
 void virtqueue_publish(VirtQueue *vq);
 
-/* The next element, which .handle will not see. NULL if the queue is empty or not running. */
+/*
+ * The next buffer of a receive queue, which the device may keep until .stopping. NULL if there is
+ * none, or the queue is not running.
+ */
 VirtQueueElement *virtqueue_pop(VirtQueue *vq);
+/* Give @elem back unused: it is the next to be popped, also after a pause or a migration. */
+void virtqueue_unpop(VirtQueueElement *elem);
 
 /* The kernel said EFAULT: fault here too, so that the transport hears that memory is gone. */
 void virtqueue_touch_buffers(const VirtQueueElement *elem);
@@ -160,9 +187,9 @@ size_t virtqueue_inflight_size(bool packed, unsigned size);
 const char *virtqueue_start(VirtQueue *vq);
 /*
  * Pop no more. Then virtqueue_wait() (the BQL need not be held), then virtqueue_stop(). The first
- * queue of a device that drains sets the @pace of its throttled requests.
+ * queue of a device that drains decides @how it quiesces.
  */
-void virtqueue_drain(VirtQueue *vq, BlockPace pace);
+void virtqueue_drain(VirtQueue *vq, VirtIOQuiesce how);
 /* Wait until each request of the draining @vq is complete or held. */
 void virtqueue_wait(VirtQueue *vq);
 /* Whether virtqueue_wait() would return at once. */

@@ -1,0 +1,48 @@
+/*
+ * A board: the devices that a machine has before the user adds any.
+ *
+ * They live like the user's, but start first and are reset last. They are not in machine->devices.
+ * Context: control.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "hw/core/device.h"
+
+#define BOARD_COMMAND_MAX_ARGS 8
+
+/* A qtest command that stands in for an instruction of the board's CPU. */
+typedef struct BoardCommand {
+    const char *name;
+    unsigned nargs; /* all are numbers */
+    /* @reply holds "OK": append the results, each after a space. An error is sent as FAIL. */
+    bool (*run)(Machine *machine, const uint64_t *args, GString *reply, Error **errp);
+} BoardCommand;
+
+typedef struct BoardPart {
+    const DeviceType *type; /* its name names its saved state, so a board has it once */
+    const void *wiring;     /* for dev->wiring */
+    bool (*wanted)(const Machine *machine); /* NULL: always */
+    bool in_board_section;                  /* saved state of format 1 has it there, with no name */
+} BoardPart;
+
+typedef struct Board {
+    const char *name;
+    const BoardPart *parts; /* ends with an empty entry */
+    bool big_endian;
+    const BoardCommand *commands; /* NULL, or ends with an empty entry */
+    /* What the guest sees, besides what the parts describe. May be NULL. */
+    void (*describe)(Machine *machine, json_t *abi);
+} Board;
+
+void board_register(const Board *board);
+#define BOARD_REGISTER(board) AT_STARTUP(board, board_register(&(board)))
+const Board *board_find(const char *name);
+
+/* Make the parts, in their order. Opens nothing. */
+bool board_realize(Machine *machine, Error **errp);
+/* When machine->ram is allocated, and before the accelerator starts. */
+bool board_start(Machine *machine, Error **errp);
+/* The part of that type, or NULL. It can be found from its own realize hook on. */
+Device *board_device(const Machine *machine, const DeviceType *type);
