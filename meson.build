@@ -14,6 +14,7 @@ if get_option('fuzzing')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
 
+cc.has_header('sys/sdt.h', required: true)
 libaio = cc.find_library('aio', has_headers: ['libaio.h'], required: get_option('linux_aio'))
 libxml2 = dependency('libxml-2.0', include_type: 'system', required: get_option('libxml2'))
 zstd = dependency('libzstd', required: get_option('zstd'))

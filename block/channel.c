@@ -64,6 +64,7 @@ void blk_submit(BlockChannel *channel, BlockRequest *req)
 {
     uint64_t offset = req->offset, bytes = req->bytes, end = offset + bytes;
 
+    TRACE(block_submit, req, channel->name, req->op, offset, bytes);
     req->channel = channel;
     if (unlikely(req->op > BLOCK_OP_WRITE || end <= offset || end > channel->fast_limit[req->op] ||
                  offset % BLOCK_SECTOR_SIZE || (bytes & BAD_BYTES))) {
@@ -190,6 +191,7 @@ BlockChannel *block_channel_new(BlockBackend *blk, IOThread *thread, Error **err
     BlockChannel *channel = g_aligned_alloc0(1, sizeof(*channel), CACHE_LINE);
 
     channel->blk = blk;
+    channel->name = blk->user.name;
     channel->thread = thread;
     if (!block_channel_bind(channel, errp)) {
         g_aligned_free(channel);

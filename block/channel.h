@@ -6,6 +6,7 @@
 #pragma once
 
 #include "block/driver.h"
+#include "util/trace.h"
 
 #include <semaphore.h>
 
@@ -28,6 +29,7 @@ struct BlockChannel {
     /* Reads and writes that end within this need no other check. 0 sends them the slow way. */
     uint64_t fast_limit[BLOCK_OP_WRITE + 1];
     NodeChannel *top;
+    const char *name; /* the backend's, within reach of a tracepoint */
     /* The requests in flight, plus one unless the channel is draining. */
     unsigned busy;
     BlockOpStats stats[BLOCK_OP_COUNT];
@@ -87,6 +89,7 @@ static ALWAYS_INLINE void block_complete(BlockRequest *req, int ret)
         BlockOpStats *stats = &channel->stats[req->op];
         uint64_t bytes = req->bytes, end = req->offset + bytes;
 
+        TRACE(block_complete, req, ret);
         if (unlikely(ret)) {
             counter_add(&stats->failed, ret != BLOCK_RECALLED);
         } else {

@@ -100,7 +100,9 @@ static void serve(BlockWorkers *workers)
     }
     all.extra += workers->threads++ > 0;
     unlock_and_call();
+    TRACE(worker_start, req, req->at->node->name, req->op);
     ret = workers->run(req->at->node, req);
+    TRACE(worker_end, req, ret);
     pthread_mutex_lock(&all.lock);
     all.extra -= --workers->threads > 0;
     /* Only now, since @workers may be freed as soon as its requests are done. */

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "util/event.h"
+#include "util/trace.h"
 
 static EventSink *event_sink;
 static GSList *types;
@@ -33,6 +34,7 @@ void event_set_sink(EventSink *sink)
 
 void event_emit(const char *name, json_t *data)
 {
+    TRACE(event, name);
     if (event_sink) {
         event_sink(name, data);
     }

@@ -48,6 +48,7 @@ bool file_transfer_begin(FileChannel *channel, BlockRequest *req)
     FileState *s = channel->file;
     LockedRange *range = &BLOCK_SCRATCH(req, FileRequest)->range;
 
+    TRACE(file_submit, req, channel->base.node->name);
     req->at = &channel->base;
     if (req->op > BLOCK_OP_WRITE || req->niov > IOV_MAX ||
         (s->align > 1 && !file_request_aligned(s, req))) {
@@ -65,6 +66,7 @@ void file_transfer_done(BlockRequest *req, long result)
     FileChannel *channel = file_channel(req->at);
     bool write = req->op == BLOCK_OP_WRITE;
 
+    TRACE(file_complete, req, result);
     if (write && file_needs_rmw(channel->file)) {
         range_unlock(&channel->file->writes, &BLOCK_SCRATCH(req, FileRequest)->range);
     }

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "export/vhost-user/session.h"
+#include "util/trace.h"
 
 /* A frontend that reconnects expects what it was offered before, so no release takes one away. */
 #define PROTOCOL_FEATURES                                                                          \
@@ -224,6 +225,7 @@ bool session_dispatch(VhostUserSession *s, VhostUserMsg *msg, bool *reply, Error
         return error_setg(
             errp, "message %" PRIu32 " is unknown, or of a feature that was not offered", request);
     }
+    TRACE(vhost_user_message, s->vdev->name, request);
     if (request != VHOST_USER_ADD_MEM_REG && request != VHOST_USER_REM_MEM_REG) {
         session_settle_memory(s);
     }

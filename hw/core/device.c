@@ -5,6 +5,7 @@
  */
 #include "hw/core/device-props.h"
 #include "util/event.h"
+#include "util/trace.h"
 
 #define SCSI_DEVICES_MAX 65536
 #define OTHER_DEVICES_MAX 4096
@@ -307,6 +308,7 @@ bool device_start(Device *dev, Error **errp)
     TAKE_TURN(&dev->turn);
 
     dev->started = !dev->type->start || dev->type->start(dev, errp);
+    TRACE(device_start, dev->label, dev->started);
     return dev->started;
 }
 

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/device-props.h"
+#include "util/trace.h"
 
 #define GLOBALS_MAX 1024
 
@@ -201,6 +202,7 @@ void machine_set_running(Machine *machine, bool running)
     if (machine->running == running) {
         return;
     }
+    TRACE(machine_running, running);
     if (running) {
         machine->running = true;
         for (unsigned i = count_devices(machine); i-- > 0;) {

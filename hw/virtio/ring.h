@@ -9,6 +9,7 @@
 #pragma once
 
 #include "hw/virtio/virtio.h"
+#include "util/trace.h"
 
 #include <semaphore.h>
 
@@ -121,6 +122,7 @@ struct VirtQueueRing {
     const RingLayout *layout;
     VirtQueue *vq;
     VirtIOLane *lane;
+    const char *name; /* the device's, within reach of a tracepoint */
     RingState state;
     bool event_idx, notify_on_empty;
     bool kicks_on;

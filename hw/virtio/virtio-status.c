@@ -167,6 +167,7 @@ bool virtio_prepare_reset(VirtIODevice *vdev)
 
 void virtio_reset(VirtIODevice *vdev)
 {
+    TRACE(virtio_status, vdev->name, 0, vdev->guest_features);
     vdev->status = 0;
     vdev->early_kick = vdev->resetting = false;
     update_rings(vdev);
@@ -192,6 +193,7 @@ void virtio_set_status(VirtIODevice *vdev, uint8_t status)
     if (!features_can_work(vdev)) {
         status &= ~VIRTIO_CONFIG_S_FEATURES_OK;
     }
+    TRACE(virtio_status, vdev->name, status, vdev->guest_features);
     /* Only the device sets NEEDS_RESET, and only a reset opens the features again. */
     vdev->status = (status & ~VIRTIO_CONFIG_S_NEEDS_RESET) |
                    (vdev->status & (VIRTIO_CONFIG_S_NEEDS_RESET | VIRTIO_CONFIG_S_FEATURES_OK));

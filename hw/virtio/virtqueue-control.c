@@ -125,6 +125,7 @@ static void ring_start(void *opaque)
         ring_release(ring);
         return;
     }
+    TRACE(queue_start, ring->name, ring->vq->index, ring->size);
     ring->state = RING_RUNNING;
     ring->lane->rings++;
     ring_retry_held(ring);
@@ -198,6 +199,7 @@ static void ring_drain(void *opaque)
     VirtQueueRing *ring = opaque;
 
     if (ring->state == RING_RUNNING) {
+        TRACE(queue_drain, ring->name, ring->vq->index, ring->elements);
         ring->state = RING_DRAINING;
         iothread_poll_stop(ring->lane->thread, &ring->poller);
         if (ring->vq->spec.stopping) {
@@ -254,6 +256,7 @@ static void ring_stop(void *opaque)
     if (vq->kick_fd >= 0) {
         iothread_unwatch(vq->thread, vq->kick_fd);
     }
+    TRACE(queue_stop, ring->name, vq->index);
     ring->state = RING_STOPPED;
     ring->lane->rings--;
     ring_release(ring);

@@ -83,6 +83,7 @@ static ALWAYS_INLINE bool serve_one(VirtQueueRing *ring, bool sample, unsigned *
     }
     --*left;
     *bytes -= (int64_t)(elem->in_len + elem->out_len);
+    TRACE(request_start, elem, ring->name, vq->index);
     vq->spec.handle(elem);
     return *bytes > 0 && !load_relaxed(&vq->vdev->broken);
 }
@@ -188,6 +189,7 @@ static void interrupt(VirtQueueRing *ring)
     ring->owes_interrupt = ring->interrupt_waits = false;
     ring->unsignalled = 0;
     ring->stats.interrupts++;
+    TRACE(interrupt, ring, ring->name);
     ring->vq->vdev->transport->notify(ring->vq);
 }
 
@@ -251,6 +253,7 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written)
 {
     VirtQueueRing *ring = elem->vq->ring;
 
+    TRACE(request_end, elem, ring, written);
     if (unlikely(ring->lane->log)) {
         element_log(elem, ring->lane->log);
     }
@@ -323,6 +326,7 @@ void virtqueue_hold(VirtQueueElement *elem)
 {
     VirtQueueRing *ring = elem->vq->ring;
 
+    TRACE(request_held, elem, ring->name);
     ring_hold(ring, elem);
     publish_later(ring);
     main_loop_post(&ring->vq->vdev->held_work);
@@ -391,6 +395,7 @@ VirtQueueRing *ring_new(VirtQueue *vq)
     VirtQueueRing *ring = g_aligned_alloc0(1, ALIGN_UP(sizeof(*ring), CACHE_LINE), CACHE_LINE);
 
     ring->vq = vq;
+    ring->name = vq->vdev->name;
     ring->lane = vq->vdev->lanes[vq->lane];
     ring->poller.poll = ring_poll;
     ring->poller.arm = ring_arm;

@@ -7,6 +7,7 @@
 #include "system/qmp.h"
 #include "system/vm.h"
 #include "util/event.h"
+#include "util/trace.h"
 
 #define DEFAULT_DOWNTIME_MS 300
 #define MAX_DOWNTIME_MS 2000000
@@ -28,6 +29,7 @@ static const char *const status_names[] = {
 
 void migration_set_status(MigrationStatus status)
 {
+    TRACE(migration_status, status_names[status]);
     migration.status = status;
     if (migration.events) {
         event_emit("MIGRATION", json_pack("{s:s}", "status", status_names[status]));

@@ -11,6 +11,7 @@
 #include "util/chardev-service.h"
 #include "util/event.h"
 #include "util/main-loop.h"
+#include "util/trace.h"
 
 /* Clients choose their commands by this version: the QEMU whose interface virtlane follows. */
 #define QEMU_MAJOR 11
@@ -199,6 +200,7 @@ static json_t *run_command(const QmpCommand *command, json_t *arguments, Error *
     g_autofree void *args = g_malloc0(command->args_size);
     json_t *result = NULL;
 
+    TRACE(qmp_command, command->name);
     if (command->args && !command->args_size) {
         g_autoptr(json_t) object = arguments ? json_incref(arguments) : json_object();
 
