@@ -21,6 +21,7 @@ configure_file(input: 'virtlane-vhost-user-blk.in', output: '@BASENAME@', config
                install_dir: get_option('libexecdir'), install_mode: 'rwxr-xr-x')
 install_data('completion.bash', rename: 'virtlane',
              install_dir: datadir / 'bash-completion/completions')
+install_data('disk-time.bt', install_dir: datadir / 'virtlane')
 install_data('../CHANGELOG.md', install_dir: datadir / 'doc/virtlane')
 install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/virtlane')
 
