@@ -59,8 +59,8 @@ configure_file(output: 'config-host.h', configuration: config)
 includes = include_directories('.', 'include')
 sources = []
 tool_sources = []
-foreach dir : ['util', 'block', 'hw/core', 'hw/virtio', 'hw/block', 'hw/scsi', 'hw/pci', 'hw/x86',
-               'hw/s390x', 'accel', 'export', 'system', 'tools']
+foreach dir : ['util', 'block', 'hw/core', 'hw/virtio', 'hw/block', 'hw/scsi', 'hw/misc', 'hw/pci',
+               'hw/x86', 'hw/s390x', 'accel', 'export', 'system', 'tools']
   subdir(dir)
 endforeach
 

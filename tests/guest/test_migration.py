@@ -3,6 +3,7 @@
 
 import contextlib
 import json
+import os
 import re
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class Tour(contextlib.ExitStack):
         super().__init__()
         self._directory = directory
         self._options = options
-        self._initramfs = Initramfs(modules=["virtio_scsi", "sd_mod"])
+        self._initramfs = Initramfs(modules=["virtio_scsi", "sd_mod", "virtio_rng"])
         self._moves = 0
         self.images = {name: new_image(directory / f"{name}.raw") for name in DISKS}
         self.guest = self._stay = self._backends = None
@@ -52,6 +53,7 @@ class Tour(contextlib.ExitStack):
             *vhost_user_device(self._backends[self._moves % 2].socket,
                                f"vhost-user-blk-pci,{self._options}"),
             "-device", f"virtio-scsi-pci,{self._options}", *scsi_hd(self.images["sda"]),
+            "-device", f"virtio-rng-pci,{self._options}",
             smp=VCPUS, memory_mib=MEMORY_MIB, initramfs=self._initramfs, reboot=True,
             incoming=incoming))
 
@@ -73,14 +75,22 @@ class Tour(contextlib.ExitStack):
         stay.close()
 
 
+def check_hwrng(guest):
+    assert guest.run("cat /sys/class/misc/hw_random/rng_current") == "virtio_rng.0\n"
+    data = bytes.fromhex(guest.run("head -c 512 /dev/hwrng | od -An -v -tx1"))
+    assert len(data) == 512 and len(set(data)) > 150
+
+
 def travel(directory, moves, options="", reads=50, feature=None):
     with Tour(directory, options) as tour:
         tour.boot()
         for disk in tour.disks():
             assert feature is None or disk.negotiated(feature[0]) == feature[1]
             disk.start_load(reads=reads, depth=1)
+        check_hwrng(tour.guest)
         for _ in range(moves):
             tour.move()
+            check_hwrng(tour.guest)
             for name in DISKS:
                 Disk(tour.guest, name).wait_for_progress()
         for disk in tour.disks():
@@ -94,7 +104,6 @@ def travel(directory, moves, options="", reads=50, feature=None):
 
 
 @pytest.mark.field
-@pytest.mark.full
 def test_there_and_back_then_reboot(tmp_path):
     travel(tmp_path, 2)
 
@@ -107,6 +116,38 @@ def test_there_and_back_then_reboot(tmp_path):
 ], ids=["packed", "legacy", "heavy-reads"])
 def test_ten_round_trips(tmp_path, variant):
     travel(tmp_path, 20, **variant)
+
+
+@pytest.mark.full
+@pytest.mark.skipif("VIRTLANE_RELEASED" not in os.environ,
+                    reason="VIRTLANE_RELEASED names no earlier release")
+def test_a_guest_moves_from_an_earlier_release_and_back(tmp_path):
+    class Earlier(VirtlaneGuest):
+        program = os.environ["VIRTLANE_RELEASED"]
+
+    images = {name: new_image(tmp_path / f"{name}.raw") for name in ("vda", "sda")}
+    args = ["-M", "virtlane-1.0", "-drive", f"if=virtio,format=raw,file={images['vda']}",
+            "-device", "virtio-scsi-pci", *scsi_hd(images["sda"])]
+    options = {"smp": VCPUS, "memory_mib": MEMORY_MIB,
+               "initramfs": Initramfs(modules=["virtio_scsi", "sd_mod"])}
+    state = tmp_path / "state"
+    with Earlier(*args, **options) as guest:
+        for name in images:
+            guest.disk(name).start_load(depth=1)
+        save(guest, state)
+    for release in (VirtlaneGuest, Earlier):
+        with release(*args, incoming=f"file:{state}", **options) as guest:
+            expect_completed(guest)
+            guest.qmp("cont")
+            for name in images:
+                Disk(guest, name).wait_for_progress()
+            state.unlink()
+            save(guest, state)
+    with VirtlaneGuest(*args, incoming=f"file:{state}", **options) as guest:
+        expect_completed(guest)
+        guest.qmp("cont")
+        for name, image in images.items():
+            guest.disk(name).stop_load().check_image(image)
 
 
 def test_a_saved_guest_restores_twice_as_two(tmp_path):

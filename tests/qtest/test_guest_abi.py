@@ -34,6 +34,8 @@ VHOST_USER = [name + form for name in ("vhost-user-blk-pci", "vhost-user-scsi-pc
 MMIO, CCW = ["virtio-blk-device", "virtio-scsi-device"], ["virtio-blk-ccw", "virtio-scsi-ccw"]
 # They need a target in the host's kernel, and share their transport with those above.
 UNOBSERVED = ["vhost-scsi-pci" + form for form in FORMS]
+# Devices that are not disks have a record of their own.
+LATER_PCI = ["virtio-rng-pci" + form for form in FORMS]
 ECAM, CONFIG_SIZE = 0xe0000000, 96
 SCSI_QUESTIONS = {
     "inquiry": scsi.inquiry(), "mode-pages": struct.pack(">BBBxBx", 0x1a, 0, 0x3f, 255),
@@ -172,10 +174,18 @@ def generous_backends(directory):
         yield
 
 
+def expect_unchanged(record, now, directory):
+    (directory / record.name).write_text(now)
+    changes = "\n".join(difflib.unified_diff(record.read_text().splitlines(), now.splitlines(),
+                                             str(record), str(directory / record.name), n=1,
+                                             lineterm=""))
+    assert not changes, f"a guest would notice this:\n{changes}"
+
+
 def test_every_device_type_is_observed():
     types = re.findall(r'^name "([^"]+)"', run("-device", "help").stdout, re.MULTILINE)
     assert sorted(types) == sorted(
-        BRIDGES + OWN_PCI + VHOST_USER + MMIO + CCW + UNOBSERVED + ["scsi-hd"])
+        BRIDGES + OWN_PCI + VHOST_USER + MMIO + CCW + UNOBSERVED + LATER_PCI + ["scsi-hd"])
 
 
 def test_no_machine_type_has_changed(tmp_path):
@@ -189,7 +199,20 @@ def test_no_machine_type_has_changed(tmp_path):
         now = describe({
             name: without_repeats((observe_s390 if "s390" in name else observe_x86)(name, tmp_path))
             for name in dict.fromkeys(known + types)})
-    (tmp_path / RECORD.name).write_text(now)
-    changes = "\n".join(difflib.unified_diff(recorded.splitlines(), now.splitlines(), str(RECORD),
-                                             str(tmp_path / RECORD.name), n=1, lineterm=""))
-    assert not changes, f"a guest would notice this:\n{changes}"
+    expect_unchanged(RECORD, now, tmp_path)
+
+
+def observe_later(machine_type):
+    with Machine("-M", machine_type, "-smp", VCPUS,
+                 *(word for driver in LATER_PCI for word in ("-device", driver))) as vm:
+        facts = {}
+        for driver, function in zip(LATER_PCI, virtio.virtio_functions(vm), strict=True):
+            facts |= label(driver, observe_function(vm, function, driver))
+        return facts
+
+
+def test_no_later_device_has_changed(tmp_path):
+    types = ["virtlane-1.1", "pc-q35-7.1", "pc-i440fx-2.7"]
+    expect_unchanged(RECORD.with_name("guest-abi-devices.txt"),
+                     describe({name: without_repeats(observe_later(name)) for name in types}),
+                     tmp_path)
