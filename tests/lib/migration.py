@@ -10,6 +10,7 @@ from lib.memory import MIB
 
 HEADER_SIZE, SECTION_HEADER_SIZE = 12, 32
 CONFIG, RAM, CPUS, BOARD, DEVICE, END, GO, ACCEPTED, LOADED, STARTED, REFUSED = range(1, 12)
+NAMED = 12
 
 Section = collections.namedtuple("Section", "type data")
 

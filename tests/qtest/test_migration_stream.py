@@ -187,6 +187,31 @@ def test_forged_sections(rig):
     assert "which is too many" in rig.refusal(join_stream([]) + huge)
 
 
+def test_named_sections_have_versions_of_their_own(rig):
+    """What a later release sends once a part of the board has outgrown the board's section."""
+    def named(name, version, data):
+        return Section(migration.NAMED, struct.pack(f"<I{len(name)}sI", len(name), name.encode(),
+                                                    version) + data)
+
+    sections = split_stream(rig.stream())
+    at = [section.type for section in sections].index(migration.BOARD)
+    board = sections[at].data
+    parts = [named("board/pci-host", 1, board[:4]), named("board/ged", 1, board[4:8]),
+             named("board/pci-hotplug", 1, board[8:20]), named("board/serial", 1, board[20:])]
+
+    def stream(*parts):
+        return join_stream([*sections[:at], Section(migration.BOARD, b""), *parts,
+                            *sections[at + 1:]])
+
+    with Machine(*rig.args, "-incoming", rig.file_uri(stream(*parts)), ram_mib=RAM_MIB) as vm:
+        migration.expect_completed(vm)
+    assert "board/serial: its state has version 2, and this release reads versions up to 1" in \
+        rig.refusal(stream(*parts[:3], named("board/serial", 2, board[20:] + b"new")))
+    assert "the state of board/serial is missing" in rig.refusal(stream(*parts[:3]))
+    assert "board/ged comes twice" in rig.refusal(
+        join_stream([*sections[:at + 1], parts[1], *sections[at + 1:]]))
+
+
 @pytest.mark.parametrize("rounds", [60, pytest.param(3000, marks=pytest.mark.full)])
 def test_forged_device_state_is_refused_or_harmless(rig, rounds):
     sections = split_stream(rig.stream())

@@ -1,4 +1,5 @@
 unit_tests = [
+  'address-space',
   'bits',
   'dirty-log',
   'histogram',
