@@ -55,7 +55,6 @@ class EmulatedHost(Guest):
     """Runs one command as root, in the current directory. Only /run and /dev/shm are writable."""
 
     program = QEMU
-    may_lose_boots = True
 
     def __init__(self, argv, recent_kernel=False, variables=None):
         # The cache cannot be filled from inside.
@@ -79,6 +78,9 @@ class EmulatedHost(Guest):
                 smp=3, memory_mib=_MEMORY_MIB, initramfs=initramfs)
         self.status = None
         self.send("/enter")
+
+    def _is_known_fault(self, log):
+        return True  # virtlane has no part in this boot
 
     def _machine_options(self, memory_mib):
         return ["-M", "q35,sata=off,smbus=off", "-m", f"{memory_mib}M", "-accel", "tcg",

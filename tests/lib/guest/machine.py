@@ -3,6 +3,7 @@
 """Guests on virtlane's KVM machine, and on stock QEMU under TCG."""
 
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -23,6 +24,8 @@ STABLE_TCG = ["-accel", "tcg,thread=single", "-cpu", "qemu64,cx16=off"]
 GUEST_TIMEOUT = 120
 BOOT_ATTEMPTS = 3
 RETRY_NOTICE = "retrying a lost boot:"
+# Under threaded TCG, a CPU can run the breakpoint of a kernel that has finished patching itself.
+KNOWN_TCG_FAULT = re.compile(r"\bint3: 0000 \[#1\]")
 
 KERNEL_ARGUMENTS = " ".join([
     "console=ttyS0 quiet panic=-1",
@@ -49,7 +52,6 @@ class Guest:
     """
 
     program = None
-    may_lose_boots = False  # as threaded TCG does now and then, and KVM on top of it
 
     def __init__(self, *args, smp=4, memory_mib=256, initramfs=None, boot="vmlinux", append="",
                  reboot=False, incoming=None, wait=True, timeout=GUEST_TIMEOUT):
@@ -93,14 +95,18 @@ class Guest:
         self.process.popen.stdin.close()
         self.process.popen.stdout.close()
 
+    def _is_known_fault(self, log):
+        """Whether a boot that has printed `log` was lost through no fault of virtlane's."""
+        return False
+
     def _reach_init(self):
-        """Retry a lost boot, but never a failed emulator."""
+        """Retry a boot that a known fault has lost, but never a failed emulator."""
         for _ in range(BOOT_ATTEMPTS - 1):
             try:
                 self._expect("@@init\n")
                 return
             except ConsoleError as error:
-                if not self.may_lose_boots or self.process.stop() != 0:
+                if not self._is_known_fault(self.console.log) or self.process.stop() != 0:
                     raise
                 print(f"{self.console.tail()}\n{RETRY_NOTICE} {error}", flush=True)
             self._close()
@@ -177,7 +183,8 @@ class Guest:
 class VirtlaneGuest(Guest):
     """A guest on virtlane's own machine. Mark the test `kvm`."""
 
-    may_lose_boots = inside_emulated_host()
+    def _is_known_fault(self, log):
+        return inside_emulated_host() and KNOWN_TCG_FAULT.search(log)
 
     def _machine_options(self, memory_mib):
         return ["-m", f"{memory_mib}M"]
