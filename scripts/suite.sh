@@ -24,18 +24,25 @@ pytest() {
         "${pytest_options[@]}" "${@:2}" || [ $? = $no_tests_selected ]
 }
 
+# prepare NAME DIRECTORY [CONFIGURE-OPTION]...
+prepare() {
+    heading "$1: building in $2"
+    build "${@:2}" || { record_failure "$1: build"; false; }
+}
+
+# python_tests NAME DIRECTORY MARKERS
+python_tests() {
+    local nested="kvm or emulated_host"
+
+    counted "$1: tests" pytest "$2" -m "($3) and not ($nested)" \
+        --numprocesses=$(($(nproc) + 1)) --maxprocesses=8 --dist=loadscope
+    # These share one emulated host, which keeps two cores busy by itself.
+    counted "$1: tests on a KVM host" pytest "$2" -m "($3) and ($nested)"
+}
+
 # suite NAME DIRECTORY MARKERS [CONFIGURE-OPTION]...
 suite() {
-    local name=$1 directory=$2 markers=$3 nested="kvm or emulated_host"
-
-    heading "$name: building in $directory"
-    if ! build "$directory" "${@:4}"; then
-        record_failure "$name: build"
-        return
-    fi
-    counted "$name: unit tests" unit_tests "$directory"
-    counted "$name: tests" pytest "$directory" -m "($markers) and not ($nested)" \
-        --numprocesses=auto --maxprocesses=8 --dist=loadscope
-    # These share one emulated host, which keeps two cores busy by itself.
-    counted "$name: tests on a KVM host" pytest "$directory" -m "($markers) and ($nested)"
+    prepare "$1" "$2" "${@:4}" || return
+    counted "$1: unit tests" unit_tests "$2"
+    python_tests "$1" "$2" "$3"
 }

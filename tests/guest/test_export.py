@@ -17,6 +17,7 @@ DISKS = {"vda": "", "vdb": "packed=on"}
 
 
 @pytest.mark.asan
+@pytest.mark.quick
 class TestOneGuest:
     @pytest.fixture(scope="class")
     def exports(self, tmp_path_factory):

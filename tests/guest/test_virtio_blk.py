@@ -41,6 +41,7 @@ class Rig:
 
 
 @pytest.mark.asan
+@pytest.mark.quick
 class TestPvhBootWithMsix:
     DISKS = {
         "default": ("", ""),
