@@ -53,7 +53,7 @@ static int command(UblkExport *ublk, unsigned op)
 
 /*
  * The kernel keeps this with the device, and so a successor knows which is its image's. It is of
- * the node that the options name: during a backup the one that is served is an overlay.
+ * the node that the options name: after a snapshot the one that is served is an overlay.
  */
 static uint64_t image_tag(const ExportConf *conf)
 {

@@ -197,16 +197,6 @@ json_t *device_prop_get(Device *dev, const char *name, Error **errp)
     return prop_get(prop, (char *)dev + offset);
 }
 
-bool device_name_is_known(const char *name)
-{
-    for (unsigned i = 0; i < device_types()->len; i++) {
-        if (device_type_rank(device_types()->pdata[i], name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 bool device_check_global(const char *driver, const char *property, json_t *value, Error **errp)
 {
     const DeviceType *found = NULL;

@@ -45,8 +45,7 @@ static bool has_any_prefix(const char *text, const char *const *prefixes)
 /* Storage, and the bridges that lead to it. Any other device would come without its backend. */
 static bool type_is_imported(const DeviceType *type)
 {
-    return strstr(type->name, "-blk") || strstr(type->name, "scsi") ||
-           g_str_has_prefix(type->name, "pci");
+    return type->category == DEVICE_CATEGORY_STORAGE || type->category == DEVICE_CATEGORY_BRIDGE;
 }
 
 /* Whether a -global for @driver reaches a type that is imported. */

@@ -137,8 +137,6 @@ const GPtrArray *device_types(void);
 const char *bus_kind_name(BusKind kind);
 
 const Prop *device_type_find_prop(const DeviceType *type, const char *name, Error **errp);
-/* Whether @name reaches any type. */
-bool device_name_is_known(const char *name);
 /* Whether a type that @driver reaches has the property, and takes @value. */
 bool device_check_global(const char *driver, const char *property, json_t *value, Error **errp);
 
