@@ -231,6 +231,7 @@ static const DeviceType pci_bridge_type = {
     .help = "conventional PCI bridge with 32 slots",
     .size = sizeof(PCIBridge),
     .bus = BUS_PCI,
+    .category = DEVICE_CATEGORY_BRIDGE,
     .groups =
         (const PropGroup[]){
             PCI_BRIDGE_PROP_GROUPS, { NULL, plain_props }, { NULL, conventional_props }, {} },

@@ -9,7 +9,8 @@ from lib.process import ROOT
 
 
 @pytest.mark.parametrize("source, spelling, header, complaint", [
-    ("hw/virtio/a.c", '"block/b.h"', "include/block/b.h", ""),
+    ("hw/block/a.c", '"block/b.h"', "include/block/b.h", ""),
+    ("hw/virtio/a.c", '"block/b.h"', "include/block/b.h", "knows no disk"),
     ("block/qcow2/a.c", '"block/b.h"', "block/b.h", ""),
     ("hw/scsi/a-pci.c", '"hw/virtio/virtio-pci.h"', "include/hw/virtio/virtio-pci.h", ""),
     ("util/a.c", '"block/b.h"', "include/block/b.h", "block is not below util"),
@@ -21,7 +22,7 @@ from lib.process import ROOT
     ("export/a.c", '"hw/virtio/b.h"', "hw/virtio/b.h", "private to hw/virtio"),
     ("include/block/a.h", '"block/b.h"', "block/b.h", "private to block"),
     ("hw/scsi/a.c", '"hw/virtio/virtio-pci.h"', "include/hw/virtio/virtio-pci.h", "a binding"),
-    ("net/a.c", '"util/b.h"', "include/util/b.h", "has no place"),
+    ("ui/a.c", '"util/b.h"', "include/util/b.h", "has no place"),
 ])
 def test_include(tmp_path, source, spelling, header, complaint):
     for name, text in (source, f"#include {spelling}\n"), (header, ""):
