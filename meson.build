@@ -59,8 +59,9 @@ configure_file(output: 'config-host.h', configuration: config)
 includes = include_directories('.', 'include')
 sources = []
 tool_sources = []
-foreach dir : ['util', 'block', 'hw/core', 'hw/virtio', 'hw/block', 'hw/scsi', 'hw/misc', 'hw/pci',
-               'hw/x86', 'hw/s390x', 'accel', 'export', 'system', 'tools']
+foreach dir : ['util', 'block', 'net', 'hw/core', 'hw/pci', 'hw/virtio', 'hw/block', 'hw/char',
+               'hw/misc', 'hw/net', 'hw/scsi', 'hw/ide', 'hw/x86', 'hw/s390x', 'accel', 'export',
+               'system', 'tools']
   subdir(dir)
 endforeach
 

@@ -6,6 +6,7 @@
 #include "system/setup.h"
 
 #include "block/node.h"
+#include "net/netdev.h"
 #include "system/drive.h"
 #include "system/memory-backend.h"
 #include "system/setup-machine.h"
@@ -192,6 +193,15 @@ static bool check_monitor(void *opaque, const ConfigEntry *entry, Error **errp)
     return ok;
 }
 
+static bool check_netdev(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    Machine *machine = opaque;
+    const char *id = opts_text(entry->opts, "id");
+
+    return netdev_check(entry->opts, errp) && claim_name(machine->netdevs, id, errp) &&
+           !json_object_set_nocheck(machine->netdevs, id, entry->opts);
+}
+
 static bool add_global(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     typedef struct GlobalOptions {
@@ -249,7 +259,8 @@ static bool realize_board(Setup *setup, const Check *check, Error **errp)
         machine->serial_escapes = setup->process.nographic;
     }
     machine->accel = setup->will_run ? setup->accel : NULL;
-    return config_foreach(setup->config, SECTION_GLOBAL, add_global, machine, errp) &&
+    return config_foreach(setup->config, SECTION_NETDEV, check_netdev, machine, errp) &&
+           config_foreach(setup->config, SECTION_GLOBAL, add_global, machine, errp) &&
            board_realize(machine, errp);
 }
 
@@ -328,13 +339,15 @@ const Drive *setup_drive(const Setup *setup, const ConfigEntry *entry)
 
 static bool realize_drive_entry(void *opaque, const ConfigEntry *entry, Error **errp)
 {
-    g_autoptr(json_t) opts = drive_device_opts(setup_drive(opaque, entry));
+    Setup *setup = opaque;
+    g_autoptr(json_t) devices = drive_devices(setup_drive(setup, entry), setup->machine);
 
-    if (!opts) {
-        return true;
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        if (!realize_device(setup, json_array_get(devices, i), entry->source, errp)) {
+            return false;
+        }
     }
-    opts_set_text(opts, "driver", "virtio-blk");
-    return realize_device(opaque, opts, entry->source, errp);
+    return true;
 }
 
 bool setup_realize_devices(Setup *setup, Error **errp)

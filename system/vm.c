@@ -9,6 +9,7 @@
 #include "block/job.h"
 #include "block/record.h"
 #include "export/export.h"
+#include "net/netdev.h"
 #include "system/drive.h"
 #include "system/keep-going.h"
 #include "system/memory-backend.h"
@@ -27,6 +28,11 @@ static bool open_chardev(void *opaque, const ConfigEntry *entry, Error **errp)
     Chardev *chr = chardev_new(entry->opts, errp);
 
     return chr && chardev_open(chr, errp);
+}
+
+static bool open_netdev(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    return netdev_add(entry->opts, errp);
 }
 
 static bool open_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
@@ -210,6 +216,7 @@ static bool open_all(Setup *setup, Error **errp)
 
     fd_limit_defer(true);
     ok = config_foreach(setup->config, SECTION_CHARDEV, open_chardev, NULL, &err) &&
+         config_foreach(setup->config, SECTION_NETDEV, open_netdev, NULL, &err) &&
          (setup->machine ? start_machine(setup, &err) : open_storage(setup, &err)) &&
          config_foreach(setup->config, SECTION_NBD_SERVER, start_nbd_server, NULL, &err) &&
          config_foreach(setup->config, SECTION_EXPORT, start_export, setup, &err);
@@ -266,6 +273,7 @@ static bool finish(Setup *setup)
         machine->accel->stop(machine);
         g_clear_pointer(&setup->machine, machine_free);
     }
+    netdev_close_all();
     flushed = block_close_all(&err);
     if (!flushed) {
         error_report_err(err);

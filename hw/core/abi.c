@@ -15,6 +15,23 @@ json_t *abi_describe_device(Device *dev)
     return abi;
 }
 
+/* Its settings are the machine's, as "TYPE.PROPERTY". */
+static void describe_part(Device *dev, json_t *abi)
+{
+    g_autoptr(json_t) own = json_object();
+    const char *property;
+    json_t *value;
+
+    if (dev->type->describe) {
+        dev->type->describe(dev, own);
+    }
+    json_object_foreach (own, property, value) {
+        g_autofree char *key = g_strjoin(".", dev->type->name, property, NULL);
+
+        json_object_set(abi, key, value);
+    }
+}
+
 json_t *abi_describe(Machine *machine)
 {
     const CpuTopology *smp = &machine->smp;
@@ -28,11 +45,7 @@ json_t *abi_describe(Machine *machine)
         machine->board->describe(machine, abi);
     }
     for (unsigned i = 0; i < machine->board_devices->len; i++) {
-        Device *dev = machine->board_devices->pdata[i];
-
-        if (dev->type->describe) {
-            dev->type->describe(dev, abi);
-        }
+        describe_part(machine->board_devices->pdata[i], abi);
     }
     memory_describe(machine, abi);
     if (machine->accel && machine->accel->describe) {

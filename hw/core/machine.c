@@ -31,6 +31,7 @@ Machine *machine_new(const MachineType *type)
         .rngs = json_object(),
         .chardevs = json_object(),
         .drives = json_object(),
+        .netdevs = json_object(),
         .globals = g_ptr_array_new_with_free_func(global_free),
         .buses = g_ptr_array_new(),
         .windows = g_ptr_array_new_with_free_func(g_free),
@@ -77,6 +78,7 @@ void machine_free(Machine *machine)
     json_decref(machine->rngs);
     json_decref(machine->chardevs);
     json_decref(machine->drives);
+    json_decref(machine->netdevs);
     json_decref(machine->incoming_queues);
     g_free(machine->name);
     g_free(machine->uuid);

@@ -81,7 +81,7 @@ bool pci_slot_is_fixed(const PCIBus *bus, unsigned slot)
     for (unsigned function = 0; function < PCI_FUNCTIONS; function++) {
         const PCIDevice *pci = bus->devices[PCI_DEVFN(slot, function)];
 
-        if (pci && (pci->secondary || pci == &bus->host->bridge)) {
+        if (pci && (pci->secondary || pci->dev.wiring || pci == &bus->host->bridge)) {
             return true;
         }
     }
@@ -267,6 +267,12 @@ bool pci_bus_attach(PCIDevice *pci, Error **errp)
     if (!parse_addr(&pci->conf.addr, &devfn, errp) ||
         (pci->dev.hotplugged && !check_hotplug(bus, errp))) {
         return false;
+    }
+    if (pci->dev.wiring) {
+        const PCIWiring *wiring = pci->dev.wiring;
+
+        devfn = (int)wiring->devfn;
+        pci->conf.multifunction = wiring->multifunction;
     }
     if (pci->conf.multifunction) {
         pci->config[PCI_HEADER_TYPE] |= HEADER_MULTIFUNCTION;

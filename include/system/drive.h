@@ -10,6 +10,7 @@
 #include "util/props.h"
 
 typedef struct Drive Drive;
+typedef struct Machine Machine;
 
 /*
  * Check the options of -drive (@opts is borrowed). Opens nothing. @index numbers the drives that
@@ -18,8 +19,8 @@ typedef struct Drive Drive;
 Drive *drive_new(json_t *opts, unsigned index, Error **errp);
 void drive_free(Drive *drive);
 const char *drive_id(const Drive *drive);
-/* For if=virtio, the options of the device less "driver", as a new reference. Else NULL. */
-json_t *drive_device_opts(const Drive *drive);
+/* A list with the options of each -device that the drive adds to @machine. */
+json_t *drive_devices(const Drive *drive, Machine *machine);
 /* Its nodes, as blockdev-add would take them. Borrowed. */
 json_t *drive_node_opts(const Drive *drive);
 /* Open the nodes, so that blk_attach() finds them by the drive's id. */

@@ -361,14 +361,15 @@ const char *drive_id(const Drive *drive)
     return drive->id;
 }
 
-json_t *drive_device_opts(const Drive *drive)
+json_t *drive_devices(const Drive *drive, Machine *machine)
 {
-    json_t *opts = drive->is_virtio ? json_pack("{ss}", "drive", drive->id) : NULL;
+    json_t *opts =
+        drive->is_virtio ? json_pack("{ss ss}", "driver", "virtio-blk", "drive", drive->id) : NULL;
 
     if (opts && drive->serial) {
         json_object_set_new(opts, "serial", json_string_nocheck(drive->serial));
     }
-    return opts;
+    return json_pack("[o*]", opts);
 }
 
 static bool check_network_drive(const Drive *drive, Error **errp)

@@ -65,6 +65,7 @@ typedef enum DeviceCategory {
     DEVICE_CATEGORY_MISC,
     DEVICE_CATEGORY_STORAGE,
     DEVICE_CATEGORY_BRIDGE,
+    DEVICE_CATEGORY_NETWORK,
 } DeviceCategory;
 
 typedef enum MachineEvent {

@@ -41,6 +41,7 @@ struct Machine {
      * -drive has the value "drive", and the name of a node is not a string.
      */
     json_t *iothreads, *rngs, *chardevs, *drives;
+    json_t *netdevs; /* the same, with each one's options as its value */
     /* An incoming migration's request queue counts, by device label; else NULL. */
     json_t *incoming_queues;
 

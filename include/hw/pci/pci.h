@@ -35,6 +35,12 @@ typedef struct PCIConf {
 
 extern const Prop pci_props[];
 
+/* How dev->wiring starts, for a function that is a part of the board. */
+typedef struct PCIWiring {
+    unsigned devfn;
+    bool multifunction;
+} PCIWiring;
+
 typedef struct PCIIds {
     uint16_t vendor, device;
     uint16_t subsystem_vendor, subsystem; /* a bridge has none */
