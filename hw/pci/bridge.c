@@ -8,6 +8,8 @@
 #define PCI_BRIDGE_DEVICE_ID 0x0001
 #define PCIE_PCI_BRIDGE_DEVICE_ID 0x000e
 #define PCI_CLASS_PCI_BRIDGE 0x060400
+#define RESERVE_CAP_SIZE 32
+#define RESERVE_CAP_TYPE 1
 #define SLOT_ID_CAP_SIZE 4
 #define MAX_BRIDGE_DEPTH 32
 
@@ -58,6 +60,14 @@ bool pci_bridge_forwards(const PCIDevice *pci, bool io, uint64_t first, uint64_t
     return (first >= mem_bound(pci, PCI_MEMORY_BASE) && last <= mem_bound(pci, PCI_MEMORY_LIMIT)) ||
            (first >= prefetch_bound(pci, PCI_PREF_MEMORY_BASE, PCI_PREF_BASE_UPPER32) &&
             last <= prefetch_bound(pci, PCI_PREF_MEMORY_LIMIT, PCI_PREF_LIMIT_UPPER32));
+}
+
+PCIWindow pci_bridge_prefetch_window(const PCIDevice *pci)
+{
+    uint64_t first = prefetch_bound(pci, PCI_PREF_MEMORY_BASE, PCI_PREF_BASE_UPPER32);
+    uint64_t last = prefetch_bound(pci, PCI_PREF_MEMORY_LIMIT, PCI_PREF_LIMIT_UPPER32);
+
+    return (PCIWindow){ first, first <= last ? last - first + PCI_BRIDGE_MEM_ALIGN : 0 };
 }
 
 void pci_bridge_set_window(PCIDevice *pci, bool io, PCIWindow window)
@@ -115,6 +125,38 @@ static bool check_new_bus(const Device *dev, const PCIHost *host, Error **errp)
     return true;
 }
 
+static uint64_t reserve_if_given(const PCIBridge *bridge, const char *property, uint64_t value)
+{
+    return device_prop_origin(&bridge->pci.dev, property) ? value : UINT64_MAX;
+}
+
+/* Tell firmware of the room that the user wants kept. All ones leave a size to the firmware. */
+static void add_reserve_capability(PCIBridge *bridge)
+{
+    const PCIBridgeConf *conf = &bridge->conf;
+    const struct __attribute__((packed)) {
+        uint8_t length, type;
+        uint32_t buses;
+        uint64_t io;
+        uint32_t memory, prefetch32;
+        uint64_t prefetch64;
+    } body = {
+        RESERVE_CAP_SIZE,
+        RESERVE_CAP_TYPE,
+        reserve_if_given(bridge, "bus-reserve", conf->bus_reserve),
+        reserve_if_given(bridge, "io-reserve", conf->io_reserve),
+        reserve_if_given(bridge, "mem-reserve", conf->mem_reserve),
+        UINT32_MAX,
+        UINT64_MAX,
+    };
+
+    if ((body.buses & body.memory) != UINT32_MAX || body.io != UINT64_MAX) {
+        unsigned cap = pci_add_capability(&bridge->pci, PCI_CAP_ID_VNDR, RESERVE_CAP_SIZE);
+
+        memcpy(bridge->pci.config + cap + PCI_CAP_FLAGS, &body, sizeof(body));
+    }
+}
+
 bool pci_bridge_realize(PCIBridge *bridge, const PCIDeviceOps *ops, uint16_t device_id,
                         Error **errp)
 {
@@ -132,6 +174,9 @@ bool pci_bridge_realize(PCIBridge *bridge, const PCIDeviceOps *ops, uint16_t dev
 
         pci_set(pci, cap + PCI_SID_ESR, 1, PCI_SID_ESR_FIC);
         pci_set(pci, cap + PCI_SID_CHASSIS_NR, 1, bridge->chassis);
+    }
+    if (pci->dev.machine->firmware.used) {
+        add_reserve_capability(bridge);
     }
     pci_bus_init(pci->secondary, host, pci, pci->dev.label);
     return true;

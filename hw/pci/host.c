@@ -6,7 +6,6 @@
 #include "pci-internal.h"
 
 #define HOST_BRIDGE_DEVICE_ID 0x0008
-#define PCI_CLASS_HOST_BRIDGE 0x060000
 
 #define CONFIG_ADDRESS_PORT 0xcf8
 #define CONFIG_DATA_PORT 0xcfc
@@ -159,6 +158,19 @@ static void add_host_function(PCIHost *host)
     host->root.devices[0] = &host->bridge;
 }
 
+void pci_host_set_ecam(PCIHost *host, uint64_t base)
+{
+    iobus_unmap(&host->ecam);
+    if (base) {
+        iobus_map(host->machine->mmio, &host->ecam, base);
+    }
+}
+
+uint64_t pci_host_ecam(const PCIHost *host)
+{
+    return host->ecam.bus ? host->ecam.addr : 0;
+}
+
 static bool host_realize(Device *dev, Error **errp)
 {
     PCIHost *host = container_of(dev, PCIHost, dev);
@@ -169,7 +181,6 @@ static bool host_realize(Device *dev, Error **errp)
     host->conf = *conf;
     host->root.bus.alias = "pci.0";
     pci_bus_init(&host->root, host, NULL, "pcie.0");
-    add_host_function(host);
 
     host->address_port = (IoRegion){ sizeof(uint32_t), address_port_read, address_port_write };
     host->data_port = (IoRegion){ sizeof(uint32_t), data_port_read, data_port_write };
@@ -177,7 +188,10 @@ static bool host_realize(Device *dev, Error **errp)
                              ecam_read, ecam_write };
     iobus_map(machine->ports, &host->address_port, CONFIG_ADDRESS_PORT);
     iobus_map(machine->ports, &host->data_port, CONFIG_DATA_PORT);
-    iobus_map(machine->mmio, &host->ecam, conf->ecam_base);
+    if (conf->ecam_base) {
+        add_host_function(host);
+        pci_host_set_ecam(host, conf->ecam_base);
+    }
     return true;
 }
 

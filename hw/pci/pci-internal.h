@@ -86,6 +86,7 @@ void pci_bridge_finalize(Device *dev);
 void pci_bridge_describe(Device *dev, json_t *abi);
 /* Whether it passes on accesses to all of the addresses from @first to @last. */
 bool pci_bridge_forwards(const PCIDevice *pci, bool io, uint64_t first, uint64_t last);
+PCIWindow pci_bridge_prefetch_window(const PCIDevice *pci);
 /* Program its I/O or its memory window. A size of 0 closes it. */
 void pci_bridge_set_window(PCIDevice *pci, bool io, PCIWindow window);
 

@@ -25,7 +25,7 @@ const Prop pci_props[] = {
          "on function 0: the slot has further functions"),
     PROP(INT, "rombar", PCIConf, rombar, "-1",
          "whether an option ROM gets a BAR; there is no ROM, so there is no BAR either way"),
-    PROP_FIXED("romfile", "", "the kernel is booted directly, so no option ROM would run"),
+    PROP_FIXED("romfile", "", "no device has an option ROM"),
     {},
 };
 

@@ -153,3 +153,35 @@ void pci_host_assign_resources(PCIHost *host)
     place_ranges(&host->root, false, host->conf.mem32);
     fill_interrupt_lines(&host->root);
 }
+
+/* ---- What firmware has done ---- */
+
+static void cover(uint64_t *first, uint64_t *last, PCIWindow window)
+{
+    if (window.base > UINT32_MAX && window.size) {
+        *first = MIN(*first, window.base);
+        *last = MAX(*last, window.base + window.size - 1);
+    }
+}
+
+PCIWindow pci_host_high_memory(const PCIHost *host)
+{
+    uint64_t first = UINT64_MAX, last = 0;
+
+    for (unsigned devfn = 0; devfn < PCI_DEVFNS; devfn++) {
+        const PCIDevice *pci = host->root.devices[devfn];
+
+        for (unsigned i = 0; pci && i < PCI_STD_NUM_BARS; i++) {
+            if (pci->bars[i].region && pci->bars[i].type & PCI_BASE_ADDRESS_MEM_TYPE_64) {
+                uint64_t addr, size = pci->bars[i].region->size;
+
+                memcpy(&addr, pci->config + pci_bar_register(i), sizeof(addr));
+                cover(&first, &last, (PCIWindow){ ALIGN_DOWN(addr, size), size });
+            }
+        }
+        if (pci && pci->secondary) {
+            cover(&first, &last, pci_bridge_prefetch_window(pci));
+        }
+    }
+    return first <= last ? (PCIWindow){ first, last - first + 1 } : (PCIWindow){};
+}

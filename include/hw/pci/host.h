@@ -16,15 +16,16 @@ typedef struct PCIWindow {
 } PCIWindow;
 
 typedef struct PCIHostConf {
-    uint64_t ecam_base; /* 256 buses */
+    /* Of 256 buses. 0: the board has a chipset, with a function at 00.0 that places ECAM. */
+    uint64_t ecam_base;
     PCIWindow io, mem32;
     /* Pin P (0 is INTA) of root slot S raises gsi[(S + P) % 4], level-triggered and active high. */
     unsigned gsi[PCI_NUM_INTX];
 } PCIHostConf;
 
 /*
- * A part of a board, wired with a PCIHostConf. It adds the bus "pcie.0", alias "pci.0", with a host
- * bridge at 00.0, ports 0xcf8/0xcfc and ECAM.
+ * A part of a board, wired with a PCIHostConf. It adds the bus "pcie.0", alias "pci.0", and the
+ * ports 0xcf8 and 0xcfc.
  */
 extern const DeviceType pci_host_type;
 
@@ -35,3 +36,9 @@ PCIHost *pci_host_of(const Machine *machine);
  * the interrupt lines.
  */
 void pci_host_assign_resources(PCIHost *host);
+
+/* Move ECAM to @base, or with 0 take it away. */
+void pci_host_set_ecam(PCIHost *host, uint64_t base);
+uint64_t pci_host_ecam(const PCIHost *host);
+/* What covers all that firmware has put on the root bus above 4 GiB. Its size is 0 if nothing. */
+PCIWindow pci_host_high_memory(const PCIHost *host);

@@ -15,6 +15,7 @@
 
 #define PCI_CLASS_UNCLASSIFIED 0x00ff00
 #define PCI_CLASS_STORAGE_SCSI 0x010000
+#define PCI_CLASS_HOST_BRIDGE 0x060000
 
 typedef struct PCIBus PCIBus;
 typedef struct PCIDevice PCIDevice;
