@@ -51,7 +51,8 @@ struct Kvm {
 
     uint64_t clock_ns;       /* kvmclock, which stands still while the machine is paused */
     GByteArray *reset_state; /* of the new VM */
-    bool pristine;           /* it is still in that state */
+    GByteArray *pic_pit_reset_state;
+    bool pristine; /* it is still in that state */
 };
 
 /* An ioctl() whose failure is an error that names the request. */
@@ -82,6 +83,8 @@ bool kvm_check_features(Machine *machine, json_t *features, Error **errp);
 
 /* kvm-irq.c */
 bool kvm_irq_init(Kvm *kvm, Error **errp);
+/* From now on the ISA interrupts reach the PIC too. */
+bool kvm_irq_connect_pic(Kvm *kvm, Error **errp);
 void kvm_set_irq(Machine *machine, unsigned gsi, bool level);
 void kvm_signal_msi(Machine *machine, MsiMessage msg);
 int kvm_set_ioeventfd(Machine *machine, const Doorbell *doorbell, int fd, bool assign);
@@ -89,6 +92,10 @@ int kvm_msi_route_add(Machine *machine, MsiMessage msg);
 int kvm_msi_route_update(Machine *machine, int route, MsiMessage msg);
 void kvm_msi_route_del(Machine *machine, int route);
 int kvm_set_irqfd(Machine *machine, int route, int fd, bool assign);
+
+/* kvm-pic-pit.c */
+bool kvm_pic_pit_reset(Machine *machine, Error **errp);
+void kvm_pic_pit_state(Machine *machine, StateIO *s);
 
 /* kvm-memory.c */
 bool kvm_memory_init(Kvm *kvm, Error **errp);

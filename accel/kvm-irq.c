@@ -5,16 +5,22 @@
  */
 #include "kvm-internal.h"
 
+#define PIC_PINS 8
+#define PIC_CASCADE_PIN 2
+/* The routing table has the IOAPIC's pins, then the PIC's, then MSI. */
+#define FIXED_ROUTES (X86_IOAPIC_PINS + X86_ISA_IRQS)
+
 static int vm_ioctl(const Kvm *kvm, unsigned long request, void *arg)
 {
     return ioctl(kvm->vm_fd, request, arg) < 0 ? -errno : 0;
 }
 
-/* KVM's default routes go to its PIC too, which the guest does not know of and never masks. */
+/* A guest that does not know of the PIC never masks it. So its pins get lines that nothing raises.
+ */
 bool kvm_irq_init(Kvm *kvm, Error **errp)
 {
-    struct kvm_irq_routing *routing = g_malloc0(
-        sizeof(*routing) + (X86_IOAPIC_PINS + KVM_MAX_ROUTES) * sizeof(*routing->entries));
+    struct kvm_irq_routing *routing =
+        g_malloc0(sizeof(*routing) + (FIXED_ROUTES + KVM_MAX_ROUTES) * sizeof(*routing->entries));
 
     kvm->routing = routing;
     for (unsigned pin = 0; pin < X86_IOAPIC_PINS; pin++) {
@@ -24,8 +30,30 @@ bool kvm_irq_init(Kvm *kvm, Error **errp)
             .u.irqchip = { .irqchip = KVM_IRQCHIP_IOAPIC, .pin = pin },
         };
     }
+    for (unsigned irq = 0; irq < X86_ISA_IRQS; irq++) {
+        routing->entries[routing->nr++] = (struct kvm_irq_routing_entry){
+            .gsi = X86_IOAPIC_PINS + irq,
+            .type = KVM_IRQ_ROUTING_IRQCHIP,
+            .u.irqchip = { irq < PIC_PINS ? KVM_IRQCHIP_PIC_MASTER : KVM_IRQCHIP_PIC_SLAVE,
+                           irq % PIC_PINS },
+        };
+    }
     return kvm_call(kvm->vm_fd, KVM_CREATE_IRQCHIP, 0, errp) &&
            kvm_call(kvm->vm_fd, KVM_SET_GSI_ROUTING, routing, errp);
+}
+
+bool kvm_irq_connect_pic(Kvm *kvm, Error **errp)
+{
+    struct kvm_irq_routing_entry *entries = kvm->routing->entries;
+
+    entries[0].u.irqchip.pin = X86_TIMER_PIN;
+    entries[X86_TIMER_PIN].u.irqchip.pin = 0;
+    for (unsigned irq = 0; irq < X86_ISA_IRQS; irq++) {
+        if (irq != PIC_CASCADE_PIN) {
+            entries[X86_IOAPIC_PINS + irq].gsi = irq;
+        }
+    }
+    return kvm_call(kvm->vm_fd, KVM_SET_GSI_ROUTING, kvm->routing, errp);
 }
 
 void kvm_set_irq(Machine *machine, unsigned gsi, bool level)
@@ -90,7 +118,7 @@ int kvm_msi_route_add(Machine *machine, MsiMessage msg)
     bool reuse = unused->len;
     int route, ret;
 
-    if (!reuse && kvm->routing->nr == X86_IOAPIC_PINS + KVM_MAX_ROUTES) {
+    if (!reuse && kvm->routing->nr == FIXED_ROUTES + KVM_MAX_ROUTES) {
         return -ENOSPC;
     }
     route = reuse ? g_array_index(unused, int, unused->len - 1) : (int)kvm->routing->nr++;

@@ -229,7 +229,6 @@ static void vcpu_state(const KvmVcpu *vcpu, StateIO *s)
     vcpu_part_state(vcpu, &vcpu_events, s);
 }
 
-/* No interrupt is routed to KVM's PIC, so it has no state that matters. */
 static void ioapic_state(const Kvm *kvm, StateIO *s)
 {
     struct kvm_irqchip chip = { .chip_id = KVM_IRQCHIP_IOAPIC };
@@ -379,11 +378,13 @@ void kvm_reset(Machine *machine)
 {
     Kvm *kvm = machine->accel_state;
     StateIO s = { .loading = true, .version = UINT32_MAX, .data = kvm->reset_state };
+    X86BootRegs boot;
 
     if (!kvm->pristine) {
         kvm_state(machine, &s);
     }
-    if (!state_ok(&s) || !vcpu_enter_kernel(&kvm->vcpus[0], x86_boot_regs(machine), &s.error)) {
+    if (!state_ok(&s) ||
+        (x86_boot_regs(machine, &boot) && !vcpu_enter_kernel(&kvm->vcpus[0], boot, &s.error))) {
         error_prepend(&s.error, "cannot reset the machine: ");
         error_report_err(s.error);
         runstate_request(RUN_REQUEST_INTERNAL_ERROR);

@@ -127,6 +127,7 @@ static void kvm_stop(Machine *machine)
     close_fd(&kvm->fd);
     fd_limit_release(kvm->fds_reserved);
     g_clear_pointer(&kvm->reset_state, g_byte_array_unref);
+    g_clear_pointer(&kvm->pic_pit_reset_state, g_byte_array_unref);
     g_array_unref(kvm->free_routes);
     g_array_unref(kvm->msrs);
     g_clear_pointer(&kvm->features, g_array_unref);
@@ -183,4 +184,6 @@ const AccelOps kvm_accel = {
     .list_features = kvm_list_features,
     .check_features = kvm_check_features,
     .state = kvm_state,
+    .pic_pit_reset = kvm_pic_pit_reset,
+    .pic_pit_state = kvm_pic_pit_state,
 };

@@ -3,6 +3,7 @@ sources += files(
   'kvm-features.c',
   'kvm-irq.c',
   'kvm-memory.c',
+  'kvm-pic-pit.c',
   'kvm-state.c',
   'kvm-vcpu.c',
   'kvm.c',

@@ -64,4 +64,8 @@ typedef struct AccelOps {
     bool (*check_features)(Machine *machine, json_t *features, Error **errp);
     /* vCPUs, interrupt controllers and clocks. While paused. */
     void (*state)(Machine *machine, StateIO *s);
+
+    /* A PC's PIC and PIT, which exist from their first reset on. NULL without CPUs. */
+    bool (*pic_pit_reset)(Machine *machine, Error **errp);
+    void (*pic_pit_state)(Machine *machine, StateIO *s);
 } AccelOps;
