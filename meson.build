@@ -34,6 +34,7 @@ deps = [
   dependency('blkid'),
   dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
   dependency('jansson', version: '>=2.13'),
+  dependency('liblzma'),
   dependency('libseccomp', version: '>=2.5'),
   dependency('libsystemd'),
   dependency('liburing', version: '>=2.1'),

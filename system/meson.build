@@ -42,6 +42,7 @@ sources += files(
   'sandbox/sandbox.c',
   'sandbox/syscalls.c',
   'sandbox/user.c',
+  'setup-firmware.c',
   'setup-machine.c',
   'setup.c',
   'smp.c',

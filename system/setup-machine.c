@@ -15,7 +15,13 @@
 #define PROP_ABSENT(name, what) PROP_FIXED(name, "off", "the board has no " what)
 
 const Prop machine_option_props[] = {
-    PROP(STRING, "type", MachineOptions, type, "virtlane", "the machine type"),
+    PROP(STRING, "type", MachineOptions, type, NULL,
+         "the machine type; virtlane with -kernel, or else q35"),
+    PROP(STRING, "board", MachineOptions, board, NULL, "small, in place of the type's own board"),
+    PROP(STRING, "firmware", MachineOptions, firmware, NULL, "as -bios"),
+    PROP(STRING, "pflash0", MachineOptions, flash[0], NULL, "the node with the firmware's code"),
+    PROP(STRING, "pflash1", MachineOptions, flash[1], NULL, "the node with its variables"),
+    PROP(ON_OFF_AUTO, "sata", MachineOptions, sata, "auto", "the AHCI controller; auto: on q35"),
     PROP(STRING, "accel", MachineOptions, accel, "kvm", "kvm or qtest"),
     PROP(STRING, "kernel", MachineOptions, kernel, NULL, "as -kernel"),
     PROP(STRING, "initrd", MachineOptions, initrd, NULL, "as -initrd"),
@@ -25,12 +31,11 @@ const Prop machine_option_props[] = {
     PROP(BOOL, "mem-merge", MachineOptions, mem_merge, "on", "the kernel may merge equal pages"),
     PROP_FIXED("kernel-irqchip", "on", "the interrupt controllers are KVM's"),
     PROP_FIXED("acpi", "on", "the guest finds its CPUs and buses through ACPI"),
-    PROP_ABSENT("usb", "USB"),
+    PROP_TUNING("usb", "off", "a USB controller with nothing on it is left out"),
     PROP_ABSENT("hpet", "HPET"),
     PROP_ABSENT("vmport", "VMware port"),
-    PROP_ABSENT("smm", "system management mode"),
+    PROP_ABSENT("smm", "system management mode, and so no Secure Boot"),
     PROP_ABSENT("smbus", "SMBus"),
-    PROP_ABSENT("sata", "SATA controller"),
     PROP_ABSENT("i8042", "keyboard"),
     PROP_ABSENT("graphics", "display"),
     {},
@@ -222,6 +227,25 @@ static bool setup_boot(Setup *setup, Error **errp)
     return true;
 }
 
+static bool choose_board(Setup *setup, Error **errp)
+{
+    const char *board = setup->options.board;
+    Machine *machine = setup->machine;
+
+    machine->sata = setup->options.sata;
+    machine->board_is_given = board;
+    if (!board || !strcmp(board, machine->type->board)) {
+        return true;
+    }
+    if (!strcmp(board, BOARD_SMALL) && machine_type_is_x86(machine->type)) {
+        machine->board = board_find(board);
+        return true;
+    }
+    error_set(errp, 0, "%s does not come with the board '%s'", machine->type->name, board);
+    error_append_hint(errp, "an x86 type has its own board, or with board=small the small one");
+    return config_blame(setup->config, SECTION_MACHINE, "board", errp);
+}
+
 bool setup_machine(Setup *setup, const MachineType *type, Error **errp)
 {
     const Config *config = setup->config;
@@ -229,8 +253,12 @@ bool setup_machine(Setup *setup, const MachineType *type, Error **errp)
     /* An audit answers for guests that are too big to run here, too. */
     bool any_size = smp && smp->imported && !setup->will_run;
 
-    if (!config_merge(config, SECTION_MACHINE, machine_option_props, &setup->options, errp)) {
+    if (!config_merge(config, SECTION_MACHINE, machine_option_props, &setup->options, errp) ||
+        !choose_accel(setup, errp)) {
         return false;
+    }
+    if (!setup->options.type) {
+        setup->options.type = g_strdup(setup_needs_firmware(setup) ? "q35" : "virtlane");
     }
     type = type ?: machine_type_find(setup->options.type, errp);
     if (!type) {
@@ -238,7 +266,7 @@ bool setup_machine(Setup *setup, const MachineType *type, Error **errp)
     }
     setup->machine = machine_new(type);
     setup->machine->type_name = setup->options.type;
-    return choose_accel(setup, errp) && setup_cpu(setup, errp) &&
+    return choose_board(setup, errp) && setup_firmware(setup, errp) && setup_cpu(setup, errp) &&
            setup_smp(config, &setup->machine->smp, any_size ? UINT16_MAX : MACHINE_MAX_CPUS,
                      errp) &&
            setup_ram(setup, errp) && setup_boot(setup, errp);

@@ -11,3 +11,12 @@
 bool setup_machine(Setup *setup, const MachineType *type, Error **errp);
 /* Complete the topology that SECTION_SMP gives. It may have @limit vCPUs. */
 bool setup_smp(const Config *config, CpuTopology *smp, unsigned limit, Error **errp);
+
+/* ---- setup-firmware.c ---- */
+
+/* If @opts has if=pflash, turn it into a plain drive, and store its unit; else store -1. */
+bool setup_take_flash_unit(const Setup *setup, json_t *opts, int *unit, Error **errp);
+/* Needs the accelerator, but not the machine. */
+bool setup_needs_firmware(const Setup *setup);
+/* -bios, flash, -boot, -smbios and -rtc. */
+bool setup_firmware(Setup *setup, Error **errp);

@@ -168,13 +168,20 @@ static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     Check *check = opaque;
     g_autoptr(json_t) opts = json_pack("{sb}", "snapshot", check->setup->process.snapshot);
     Drive *drive;
+    int flash_unit;
 
     json_object_update(opts, entry->opts);
+    if (!setup_take_flash_unit(check->setup, opts, &flash_unit, errp)) {
+        return false;
+    }
     drive = drive_new(opts, next_drive_number(check, entry), errp);
     if (!drive) {
         return false;
     }
     g_hash_table_insert(check->setup->drives, (void *)entry, drive);
+    if (flash_unit >= 0) {
+        check->setup->flash_drives[flash_unit] = drive_id(drive);
+    }
     if (!claim_name(check->drives, drive_id(drive), errp)) {
         return false;
     }

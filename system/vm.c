@@ -9,6 +9,7 @@
 #include "block/job.h"
 #include "block/record.h"
 #include "export/export.h"
+#include "hw/core/machine-type.h"
 #include "net/netdev.h"
 #include "system/drive.h"
 #include "system/keep-going.h"
@@ -148,12 +149,30 @@ static bool make_devices(void *setup, Error **errp)
     return setup_realize_devices(setup, errp) && start_devices(setup, errp);
 }
 
+/* As the options of a guest may, if an earlier release started it. */
+static bool fits_other_board(Config *config)
+{
+    g_autoptr(Setup) trial = setup_new(config, NULL, false, NULL);
+    const Board *other = machine_other_board(trial->machine);
+
+    return other && board_change(trial->machine, other, NULL) && setup_realize_devices(trial, NULL);
+}
+
 /* The devices wait for the source's queue counts, but a bad option should not. */
 static bool check_devices(Config *config, Error **errp)
 {
     g_autoptr(Setup) trial = setup_new(config, NULL, false, errp);
+    Error *err = NULL;
 
-    return trial && setup_realize_devices(trial, errp);
+    if (!trial || setup_realize_devices(trial, &err)) {
+        return trial;
+    }
+    if (fits_other_board(config)) {
+        error_free(err);
+        return true;
+    }
+    error_propagate(errp, err);
+    return false;
 }
 
 static bool start_destination(Setup *setup, Error **errp)

@@ -130,7 +130,8 @@ static json_t *realize(const Audit *audit, Config *config, const char *name, boo
         config_blame(config, SECTION_MACHINE, "type", errp);
         return NULL;
     }
-    setup = setup_new(config, type, false, errp);
+    /* virtlane's own default depends on whether the guest needs firmware. */
+    setup = setup_new(config, name || imported || audit->qemu ? type : NULL, false, errp);
     if (!setup || !setup_realize_devices(setup, errp)) {
         return NULL;
     }

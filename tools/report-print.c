@@ -207,9 +207,9 @@ void report_print(json_t *report)
     const char *name = opts_text(report, "name");
     unsigned vcpus = report_number(report, "vcpus");
 
-    print_line("%s%smachine %s, %u vCPU%s, about %u file descriptors", name ?: "", name ? ": " : "",
-               opts_text(report, "machine"), vcpus, vcpus == 1 ? "" : "s",
-               report_number(report, "fds"));
+    print_line("%s%smachine %s, %u vCPU%s, about %u file descriptors, %s board", name ?: "",
+               name ? ": " : "", opts_text(report, "machine"), vcpus, vcpus == 1 ? "" : "s",
+               report_number(report, "fds"), opts_text(report, "board"));
     if (json_array_size(json_object_get(report, "devices"))) {
         print_devices(list, false);
     } else {

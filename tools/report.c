@@ -117,6 +117,7 @@ json_t *report_new(const Setup *setup)
                                "max-vcpus", machine->smp.max_cpus, "devices", devices, "warnings");
     unsigned fds = 0;
 
+    json_object_set_new(report, "board", json_string(machine->board->name));
     for (unsigned i = 0; i < machine->devices->len; i++) {
         const Device *dev = machine->devices->pdata[i];
 

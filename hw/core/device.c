@@ -232,6 +232,9 @@ static void hint_at_buses(const Device *dev, Error **errp)
     if (dev->type->bus == BUS_SCSI) {
         error_append_hint(errp, "put the controller, such as -device virtio-scsi,id=scsi0, before "
                                 "its disks; its bus is scsi0.0");
+    } else if (dev->type->bus == BUS_MMIO) {
+        error_append_hint(errp, "only the small board has one: give -machine virtlane, or "
+                                "board=small; virtio-blk and virtio-scsi fit any machine");
     } else if (names->len) {
         error_append_hint(errp, "a bridge has to come before the devices behind it");
     } else {

@@ -143,7 +143,8 @@ static const MachineType *find_by_rule(const char *name, Error **errp)
     const MachineFamily *family = family_by_alias(base);
 
     if (!type && family) {
-        type = machine_type_by_name(family->own_type);
+        type = strcmp(base, "virtlane") != 0 ? machine_type_by_name(family->own_type)
+                                             : machine_types()->pdata[0];
     }
     family = family_by_prefix(base);
     if (!type && family) {
@@ -166,15 +167,39 @@ const MachineType *machine_type_find(const char *name, Error **errp)
     return find_by_rule(name, errp);
 }
 
-const MachineType *machine_type_adopt(const char *name, const char *saved)
+const Board *machine_other_board(const Machine *machine)
 {
-    const MachineType *own = machine_type_find(name, NULL), *other = machine_type_by_name(saved);
+    const Board *small = board_find(BOARD_SMALL);
+
+    return machine_type_is_x86(machine->type) && !machine->board_is_given &&
+                   machine->board != small && small->check(machine, NULL)
+               ? small
+               : NULL;
+}
+
+bool machine_adopt(Machine *machine, const char *type, const char *board, Error **errp)
+{
+    const MachineType *saved = machine_type_by_name(type);
+    const char *name = machine->type_name;
 
     /* Release 1.0.0 knew no odd name, and saved the type that the rule gives. */
-    return other && !strcmp(other->family->board, own->family->board) &&
-                   (machine_alias_family(name) || other == find_by_rule(name, NULL))
-               ? other
-               : own;
+    if (saved && machine_type_is_x86(saved) == machine_type_is_x86(machine->type) &&
+        (machine_alias_family(name) || saved == find_by_rule(name, NULL))) {
+        machine->type = saved;
+    }
+    board = board ?: BOARD_SMALL;
+    if (saved != machine->type || !machine_type_is_x86(saved) ||
+        !strcmp(board, machine->board->name)) {
+        return true;
+    }
+    if (!machine->board_is_given && (!strcmp(board, saved->board) || !strcmp(board, BOARD_SMALL)) &&
+        board_change(machine, board_find(board), errp)) {
+        return true;
+    }
+    error_set(errp, 0, "the options do not fit it");
+    error_prepend(errp, "machine: board is %.20s on the source, but %s on the destination: ", board,
+                  machine->board->name);
+    return false;
 }
 
 const MachineFamily *machine_alias_family(const char *name)

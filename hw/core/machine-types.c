@@ -8,8 +8,8 @@
 #define V QEMU_VERSION
 
 const MachineFamily machine_families[] = {
-    [FAMILY_Q35] = { "pc-q35-", "q35", "virtlane-1.1", "x86", "pci" },
-    [FAMILY_I440FX] = { "pc-i440fx-", "pc", "virtlane-1.1", "x86", "pci" },
+    [FAMILY_Q35] = { "pc-q35-", "q35", "pc-q35-virtlane-1.1", "q35", "pci" },
+    [FAMILY_I440FX] = { "pc-i440fx-", "pc", "pc-i440fx-virtlane-1.1", "i440fx", "pci" },
     [FAMILY_S390] = { "s390-ccw-virtio-", "s390-ccw-virtio", "s390-ccw-virtio", "s390x", "ccw" },
     {},
 };
@@ -23,12 +23,22 @@ static const unsigned qemu_releases[] = {
 };
 /* clang-format on */
 
-static void add_type(GPtrArray *types, char *name, const MachineFamily *family, unsigned version)
+static const MachineType own_types[] = {
+    { "virtlane-1.1", &machine_families[FAMILY_Q35], BOARD_SMALL, OWN_VERSION(1, 1) },
+    { "virtlane-1.0", &machine_families[FAMILY_Q35], BOARD_SMALL, OWN_VERSION(1, 0) },
+    { "pc-q35-virtlane-1.1", &machine_families[FAMILY_Q35], "q35", OWN_VERSION(1, 1) },
+    { "pc-i440fx-virtlane-1.1", &machine_families[FAMILY_I440FX], "i440fx", OWN_VERSION(1, 1) },
+    { "s390-ccw-virtio", &machine_families[FAMILY_S390], "s390x", OWN_VERSION(1, 0) },
+};
+
+static MachineType *qemu_type_new(const MachineFamily *family, unsigned version)
 {
     MachineType *type = g_new(MachineType, 1);
+    char *name =
+        g_strdup_printf("%s%u.%u", family->prefix, VERSION_MAJOR(version), VERSION_MINOR(version));
 
-    *type = (MachineType){ name, family, version };
-    g_ptr_array_add(types, type);
+    *type = (MachineType){ name, family, family->board, version };
+    return type;
 }
 
 const GPtrArray *machine_types(void)
@@ -39,17 +49,12 @@ const GPtrArray *machine_types(void)
         return types;
     }
     types = g_ptr_array_new();
-    add_type(types, g_strdup("virtlane-1.1"), &machine_families[FAMILY_Q35], OWN_VERSION(1, 1));
-    add_type(types, g_strdup("virtlane-1.0"), &machine_families[FAMILY_Q35], OWN_VERSION(1, 0));
-    add_type(types, g_strdup("s390-ccw-virtio"), &machine_families[FAMILY_S390], OWN_VERSION(1, 0));
+    for (size_t i = 0; i < G_N_ELEMENTS(own_types); i++) {
+        g_ptr_array_add(types, (MachineType *)&own_types[i]);
+    }
     for (const MachineFamily *family = machine_families; family->prefix; family++) {
         for (size_t i = 0; i < G_N_ELEMENTS(qemu_releases); i++) {
-            unsigned version = qemu_releases[i];
-
-            add_type(types,
-                     g_strdup_printf("%s%u.%u", family->prefix, VERSION_MAJOR(version),
-                                     VERSION_MINOR(version)),
-                     family, version);
+            g_ptr_array_add(types, qemu_type_new(family, qemu_releases[i]));
         }
     }
     return types;

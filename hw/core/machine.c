@@ -24,7 +24,7 @@ Machine *machine_new(const MachineType *type)
 
     *machine = (Machine){
         .type = type,
-        .board = board_find(type->family->board),
+        .board = board_find(type->board),
         .smp = { .cpus = 1, .max_cpus = 1, .sockets = 1, .dies = 1, .cores = 1, .threads = 1 },
         .ram = { .name = "ram", .size = MACHINE_DEFAULT_RAM, .fd = -1 },
         .iothreads = json_object(),
@@ -86,6 +86,12 @@ void machine_free(Machine *machine)
     g_free(machine->initrd);
     g_free(machine->cmdline);
     g_free(machine->serial);
+    g_free(machine->firmware.bios);
+    g_free(machine->firmware.flash[0]);
+    g_free(machine->firmware.flash[1]);
+    g_free(machine->firmware.order);
+    g_free(machine->firmware.once);
+    json_decref(machine->firmware.smbios);
     g_free(machine);
 }
 

@@ -40,6 +40,7 @@ static const DeviceType ram_type = {
 static const Board s390x_board = {
     .name = "s390x",
     .parts = (const BoardPart[]){ { &ram_type }, { &css_type, .in_board_section = true }, {} },
+    .check = board_refuse_pc_options,
     .big_endian = true,
     .commands = css_instructions,
 };

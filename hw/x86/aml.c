@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "aml.h"
+#include "parts.h"
 
 #define AML_ONE 0x01
 #define AML_BYTE_PREFIX 0x0a
@@ -18,7 +19,6 @@
 #define AML_SPACE_SYSTEM_IO 1
 #define AML_FIELD_DWORD_WRITE_AS_ZEROES 0x43
 #define AML_SHORT_LENGTH_MAX 63
-#define AML_UUID_SIZE 16
 
 /* Resource descriptors: ACPI 6.5, section 6.4. */
 #define RESOURCE_IO 0x47
@@ -27,6 +27,7 @@
 #define RESOURCE_DWORD_SPACE 0x87
 #define RESOURCE_WORD_SPACE 0x88
 #define RESOURCE_INTERRUPT 0x89
+#define RESOURCE_QWORD_SPACE 0x8a
 #define IO_DECODE_16 1
 #define IO_ENTIRE_RANGE 3
 #define MEMORY_READ_WRITE 1
@@ -86,17 +87,12 @@ static void aml_string(Aml *aml, const char *text)
 
 void aml_uuid(Aml *aml, const char *text)
 {
-    /* Where each byte's digits are: the first three groups are little-endian. */
-    static const uint8_t digits[AML_UUID_SIZE] = { 6,  4,  2,  0,  11, 9,  16, 14,
-                                                   19, 21, 24, 26, 28, 30, 32, 34 };
+    uint8_t guid[X86_GUID_SIZE];
 
+    x86_guid_parse(guid, text);
     aml_begin(aml, AML_BUFFER);
-    aml_int(aml, AML_UUID_SIZE);
-    for (unsigned i = 0; i < AML_UUID_SIZE; i++) {
-        const char *pair = text + digits[i];
-
-        aml_raw(aml, g_ascii_xdigit_value(pair[0]) * 16 + g_ascii_xdigit_value(pair[1]), 1);
-    }
+    aml_int(aml, sizeof(guid));
+    g_byte_array_append(aml->bytes, guid, sizeof(guid));
     aml_end(aml);
 }
 
@@ -281,7 +277,7 @@ void aml_resource_interrupt(Aml *aml, uint32_t gsi, bool edge)
     aml_raw(aml, gsi, sizeof(gsi));
 }
 
-void aml_resource_window(Aml *aml, AmlWindow kind, uint32_t base, uint32_t size)
+void aml_resource_window(Aml *aml, AmlWindow kind, uint64_t base, uint64_t size)
 {
     static const uint8_t kind_flags[] = {
         [AML_WINDOW_MEMORY] = MEMORY_READ_WRITE,
@@ -289,12 +285,15 @@ void aml_resource_window(Aml *aml, AmlWindow kind, uint32_t base, uint32_t size)
         [AML_WINDOW_BUSES] = 0,
     };
     /* Granularity, first, last, translation, length. */
-    const uint32_t range[] = { 0, base, base + size - 1, 0, size };
+    const uint64_t range[] = { 0, base, base + size - 1, 0, size };
     const uint8_t head[] = { kind, SPACE_FIXED_PRODUCER, kind_flags[kind] };
-    bool wide = kind == AML_WINDOW_MEMORY;
-    unsigned width = wide ? sizeof(uint32_t) : sizeof(uint16_t);
+    bool memory = kind == AML_WINDOW_MEMORY, high = base > UINT32_MAX;
+    unsigned width = high ? sizeof(uint64_t) : memory ? sizeof(uint32_t) : sizeof(uint16_t);
 
-    aml_prefixed(aml, wide ? RESOURCE_DWORD_SPACE : RESOURCE_WORD_SPACE,
+    aml_prefixed(aml,
+                 high     ? RESOURCE_QWORD_SPACE
+                 : memory ? RESOURCE_DWORD_SPACE
+                          : RESOURCE_WORD_SPACE,
                  sizeof(head) + G_N_ELEMENTS(range) * width, 2);
     g_byte_array_append(aml->bytes, head, sizeof(head));
     for (unsigned i = 0; i < G_N_ELEMENTS(range); i++) {

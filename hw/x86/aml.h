@@ -84,4 +84,4 @@ void aml_resource_memory(Aml *aml, uint32_t base, uint32_t size);
 /* Active high, and not shared. */
 void aml_resource_interrupt(Aml *aml, uint32_t gsi, bool edge);
 /* What a bridge passes on. */
-void aml_resource_window(Aml *aml, AmlWindow kind, uint32_t base, uint32_t size);
+void aml_resource_window(Aml *aml, AmlWindow kind, uint64_t base, uint64_t size);

@@ -1,5 +1,5 @@
 /*
- * What the small board does in place of firmware.
+ * What a board does in place of firmware.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -8,10 +8,9 @@
 #include "hw/core/runstate.h"
 #include "hw/pci/host.h"
 #include "loader.h"
+#include "pc.h"
 
 #include <sys/random.h>
-
-#define GENERATION_ID_BYTES 16
 
 typedef struct DirectBoot {
     Device dev;
@@ -33,8 +32,8 @@ static bool boot_start(Device *dev, Error **errp)
         return boot_of(dev)->loader;
     }
     if (machine->accel->has_cpus) {
-        error_set(errp, 0, "there is nothing to boot: virtlane's machine has no firmware");
-        error_append_hint(errp, "give -kernel, and usually -initrd and -append");
+        error_set(errp, 0, "there is nothing to boot: the small board has no firmware");
+        error_append_hint(errp, "give -kernel, or use -machine q35 to boot from a disk");
         return false;
     }
     return true;
@@ -58,13 +57,14 @@ static void install_reset_vector(const Machine *machine)
     guest_memory_write(machine->memory, machine->dirty_log, RESET_VECTOR_ADDR, code, sizeof(code));
 }
 
-/* False if the guest has none. */
+/* False if the guest has none in RAM. */
 static bool new_generation(Device *dev)
 {
     const Machine *machine = dev->machine;
     uint8_t id[GENERATION_ID_BYTES];
 
-    return boot_of(dev)->loader && x86_has_generation_id(machine) && !getentropy(id, sizeof(id)) &&
+    return boot_of(dev)->loader && !x86_is_pc(machine) && x86_has_generation_id(machine) &&
+           !getentropy(id, sizeof(id)) &&
            guest_memory_write(machine->memory, machine->dirty_log, GENERATION_ID_ADDR, id,
                               sizeof(id));
 }
@@ -78,12 +78,24 @@ static bool boot_notify(Device *dev, MachineEvent event)
     return true;
 }
 
+static void install_smbios(const Machine *machine)
+{
+    g_autoptr(GByteArray) tables = smbios_tables(machine);
+    uint8_t anchor[SMBIOS_ANCHOR_SIZE];
+    uint64_t addr = SMBIOS_ADDR + sizeof(anchor);
+
+    smbios_anchor(anchor, tables, addr);
+    guest_memory_write(machine->memory, machine->dirty_log, SMBIOS_ADDR, anchor, sizeof(anchor));
+    guest_memory_write(machine->memory, machine->dirty_log, addr, tables->data, tables->len);
+}
+
 static void boot_reset(Device *dev)
 {
     const Machine *machine = dev->machine;
     const Loader *loader = boot_of(dev)->loader;
     Error *err = NULL;
 
+    chipset_configure(machine);
     pci_host_assign_resources(pci_host_of(machine));
     /* An incoming migration is about to replace all of RAM. */
     if (!loader || machine->incoming_queues) {
@@ -91,6 +103,9 @@ static void boot_reset(Device *dev)
     }
     install_reset_vector(machine);
     new_generation(dev);
+    if (x86_is_pc(machine)) {
+        install_smbios(machine);
+    }
     if (!loader_install(loader, &err) || !acpi_install(machine, &err)) {
         error_report_err(err);
         runstate_request(RUN_REQUEST_INTERNAL_ERROR);
@@ -106,7 +121,12 @@ const DeviceType direct_boot_type = {
     .notify = boot_notify,
 };
 
-X86BootRegs x86_boot_regs(const Machine *machine)
+bool x86_boot_regs(const Machine *machine, X86BootRegs *regs)
 {
-    return loader_boot_regs(boot_of(board_device(machine, &direct_boot_type))->loader);
+    Device *dev = board_device(machine, &direct_boot_type);
+
+    if (dev) {
+        *regs = loader_boot_regs(boot_of(dev)->loader);
+    }
+    return dev;
 }

@@ -7,15 +7,11 @@
 #include "kernel-image.h"
 
 #define CMDLINE_ROOM (64 * KiB)
+#define SETUP_MAX_SIZE (32 * KiB)
+#define SETUP_STACK_SIZE 0x200
 #define LOADER_TYPE_UNKNOWN 0xff
 #define PVH_MAGIC 0x336ec578
 #define PVH_VERSION 1
-
-typedef enum MemoryType {
-    MEMORY_RAM = 1,
-    MEMORY_RESERVED,
-    MEMORY_ACPI,
-} MemoryType;
 
 /* In PVH's layout. */
 typedef struct MemoryRange {
@@ -80,6 +76,12 @@ static bool open_files(Loader *loader, Error **errp)
     if (!boot_file_open(&loader->kernel, machine->kernel, errp) ||
         !kernel_image_parse(&loader->image, &loader->kernel, errp)) {
         error_prepend(errp, "-kernel %s: ", machine->kernel);
+        return false;
+    }
+    if (machine->firmware.used &&
+        (loader->image.pvh || loader->image.segments[0].offset > SETUP_MAX_SIZE)) {
+        error_set(errp, 0, "-kernel %s: firmware boots only a bzImage", machine->kernel);
+        error_append_hint(errp, "give no firmware, and the kernel is booted directly");
         return false;
     }
     if (machine->initrd && !boot_file_open(&loader->initrd, machine->initrd, errp)) {
@@ -167,20 +169,27 @@ static bool load_segment(const Loader *loader, const BootFile *file, const Kerne
     return ok;
 }
 
+static struct setup_header filled_header(const Loader *loader)
+{
+    struct setup_header header = loader->image.header;
+
+    header.type_of_loader = LOADER_TYPE_UNKNOWN;
+    header.code32_start = loader->image.entry;
+    header.cmd_line_ptr = BOOT_CMDLINE_ADDR;
+    header.ramdisk_image = loader->initrd_addr;
+    header.ramdisk_size = loader->initrd.size;
+    header.setup_data = 0;
+    return header;
+}
+
 static void put_boot_params(const Loader *loader)
 {
     struct boot_params params = {
         .acpi_rsdp_addr = ACPI_RSDP_ADDR,
         .e820_entries = loader->map_entries,
-        .hdr = loader->image.header,
+        .hdr = filled_header(loader),
     };
 
-    params.hdr.type_of_loader = LOADER_TYPE_UNKNOWN;
-    params.hdr.code32_start = loader->image.entry;
-    params.hdr.cmd_line_ptr = BOOT_CMDLINE_ADDR;
-    params.hdr.ramdisk_image = loader->initrd_addr;
-    params.hdr.ramdisk_size = loader->initrd.size;
-    params.hdr.setup_data = 0;
     for (unsigned i = 0; i < loader->map_entries; i++) {
         const MemoryRange *range = &loader->map[i];
 
@@ -246,4 +255,53 @@ X86BootRegs loader_boot_regs(const Loader *loader)
         .gdt_base = BOOT_GDT_ADDR,
         .gdt_limit = sizeof(boot_gdt) - 1,
     };
+}
+
+static GByteArray *read_bytes(const BootFile *file, uint64_t offset, uint64_t size,
+                              const char *path, Error **errp)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_set_size(g_byte_array_new(), size);
+
+    return boot_file_read(file, offset, bytes->data, size, path, errp) ? g_steal_pointer(&bytes)
+                                                                       : NULL;
+}
+
+static GByteArray *read_setup(const Loader *loader, Error **errp)
+{
+    GByteArray *setup = read_bytes(&loader->kernel, 0, loader->image.segments[0].offset,
+                                   loader->machine->kernel, errp);
+    struct setup_header header = filled_header(loader);
+
+    header.loadflags |= CAN_USE_HEAP;
+    header.heap_end_ptr = LINUX_SETUP_STACK - SETUP_STACK_SIZE;
+    if (setup) {
+        memcpy(setup->data + offsetof(struct boot_params, hdr), &header, sizeof(header));
+    }
+    return setup;
+}
+
+GByteArray *loader_read_piece(const Loader *loader, LinuxPiece piece, uint32_t *addr, Error **errp)
+{
+    const Machine *machine = loader->machine;
+    const KernelSegment *code = &loader->image.segments[0];
+    const char *cmdline = loader_cmdline(loader);
+
+    switch (piece) {
+    case LINUX_SETUP:
+        *addr = BOOT_SETUP_ADDR;
+        return read_setup(loader, errp);
+    case LINUX_KERNEL:
+        *addr = code->addr;
+        /* To the end of the file: UEFI checks that its signature is there. */
+        return read_bytes(&loader->kernel, code->offset,
+                          MIN(loader->kernel.size - code->offset, loader->image.end - code->addr),
+                          machine->kernel, errp);
+    case LINUX_INITRD:
+        *addr = loader->initrd_addr;
+        return read_bytes(&loader->initrd, 0, loader->initrd.size, machine->initrd, errp);
+    default:
+        *addr = BOOT_CMDLINE_ADDR;
+        return g_byte_array_append(g_byte_array_new(), (const uint8_t *)cmdline,
+                                   strlen(cmdline) + 1);
+    }
 }

@@ -24,15 +24,24 @@ static bool ram_start(Device *dev, Error **errp)
 
 const DeviceType x86_ram_type = { .name = "ram", .size = sizeof(Device), .start = ram_start };
 
-typedef struct I8042 {
-    Device dev;
-    IoRegion region;
-} I8042;
+bool register_part_map(Device *dev, IoBus *bus, uint64_t addr, IoRegion region)
+{
+    RegisterPart *part = container_of(dev, RegisterPart, dev);
+
+    part->region = region;
+    iobus_map(bus, &part->region, addr);
+    return true;
+}
+
+void register_part_unmap(Device *dev)
+{
+    iobus_unmap(&container_of(dev, RegisterPart, dev)->region);
+}
 
 /* "reboot=k" waits for an idle keyboard controller, and then has it pulse the reset line. */
 static uint64_t i8042_read(IoRegion *region, uint64_t offset, unsigned size)
 {
-    return 0;
+    return *(const uint8_t *)container_of(region, RegisterPart, region)->dev.wiring;
 }
 
 static void i8042_write(IoRegion *region, uint64_t offset, unsigned size, uint64_t value)
@@ -44,26 +53,41 @@ static void i8042_write(IoRegion *region, uint64_t offset, unsigned size, uint64
 
 static bool i8042_start(Device *dev, Error **errp)
 {
-    I8042 *i8042 = container_of(dev, I8042, dev);
-
-    i8042->region = (IoRegion){ .size = 1, .read = i8042_read, .write = i8042_write };
-    iobus_map(dev->machine->ports, &i8042->region, I8042_COMMAND_PORT);
-    return true;
-}
-
-static void i8042_stop(Device *dev)
-{
-    iobus_unmap(&container_of(dev, I8042, dev)->region);
+    return register_part_map(dev, dev->machine->ports, I8042_COMMAND_PORT,
+                             (IoRegion){ 1, i8042_read, i8042_write });
 }
 
 const DeviceType i8042_reset_type = {
     .name = "i8042-reset",
-    .size = sizeof(I8042),
+    .size = sizeof(RegisterPart),
     .start = i8042_start,
-    .stop = i8042_stop,
+    .stop = register_part_unmap,
 };
 
 void x86_describe(Machine *machine, json_t *abi)
 {
     json_object_set_new(abi, "serial", json_boolean(x86_has_serial(machine)));
+}
+
+uint8_t x86_checksum(const void *data, size_t size)
+{
+    uint8_t sum = 0;
+
+    for (size_t i = 0; i < size; i++) {
+        sum -= ((const uint8_t *)data)[i];
+    }
+    return sum;
+}
+
+void x86_guid_parse(uint8_t guid[X86_GUID_SIZE], const char *text)
+{
+    /* Where each byte's digits are: the first three groups are little-endian. */
+    static const uint8_t digits[X86_GUID_SIZE] = { 6,  4,  2,  0,  11, 9,  16, 14,
+                                                   19, 21, 24, 26, 28, 30, 32, 34 };
+
+    for (unsigned i = 0; i < X86_GUID_SIZE; i++) {
+        const char *pair = text + digits[i];
+
+        guid[i] = g_ascii_xdigit_value(pair[0]) * 16 + g_ascii_xdigit_value(pair[1]);
+    }
 }

@@ -33,12 +33,17 @@ static const BoardPart parts[] = {
     { &virtio_mmio_bus_type, &mmio },
     { &ged_type, .in_board_section = true },
     { &acpi_hotplug_type, &hotplug, .in_board_section = true },
-    { &i8042_reset_type },
+    { &i8042_reset_type, &(const uint8_t){ 0 } },
     { &direct_boot_type },
     { &serial_type, .wanted = x86_has_serial, .in_board_section = true },
     {},
 };
 
-static const Board small_board = { "x86", parts, .describe = x86_describe };
+static const Board small_board = {
+    .name = BOARD_SMALL,
+    .parts = parts,
+    .check = board_refuse_pc_options,
+    .describe = x86_describe,
+};
 
 BOARD_REGISTER(small_board)

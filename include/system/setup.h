@@ -27,6 +27,8 @@ typedef struct ProcessOptions {
 /* SECTION_MACHINE */
 typedef struct MachineOptions {
     char *type, *accel, *kernel, *initrd, *append, *memory_backend;
+    char *board, *firmware, *flash[MACHINE_FLASH_UNITS];
+    OnOffAuto sata;
     bool dump_guest_core, mem_merge;
 } MachineOptions;
 
@@ -38,7 +40,8 @@ typedef struct Setup {
     ProcessOptions process;
     SandboxOptions sandbox;
     MachineOptions options;
-    Machine *machine; /* NULL without one */
+    const char *flash_drives[MACHINE_FLASH_UNITS]; /* the ids of those with if=pflash */
+    Machine *machine;                              /* NULL without one */
     const AccelOps *accel;
     ObjectSet *objects;
     Object *ram;               /* one of .objects, or .default_ram */

@@ -12,6 +12,9 @@
 #include "system/options/keyval.h"
 #include "system/options/table.h"
 
+/* The host bridge's, and those of the two PC boards' other functions. */
+#define BOARD_SLOTS (BIT(0) | BIT(1) | BIT(PCI_SLOTS - 1))
+
 typedef struct Cmdline {
     const Import *import;
     Config *parsed;      /* by the ordinary handlers of the options */
@@ -334,7 +337,7 @@ bool import_cmdline(const Import *import, const GByteArray *bytes, Error **errp)
 {
     g_autoptr(Config) parsed = config_new();
     g_autoptr(json_t) buses = json_pack("{s:b, s:b}", "pci.0", true, "pcie.0", true);
-    Cmdline cmdline = { import, parsed, buses, .slots_used = BIT(0) };
+    Cmdline cmdline = { import, parsed, buses, .slots_used = BOARD_SLOTS };
     g_autofree char *program = NULL;
     g_auto(GStrv) words = command_words(bytes, &program, errp);
 

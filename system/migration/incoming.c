@@ -39,13 +39,14 @@ static bool reply(const Destination *dest, SectionType type, const char *text, E
 /* Context: control. */
 static bool adopt_config(Machine *machine, json_t *config, Error **errp)
 {
-    const char *type =
-        json_string_value(json_object_get(json_object_get(config, "machine"), "type"));
+    json_t *saved = json_object_get(config, "machine");
     const AccelOps *accel = machine->accel;
     g_autoptr(json_t) own = NULL;
     bool made;
 
-    machine->type = machine_type_adopt(machine->type_name, type ?: "");
+    if (!machine_adopt(machine, opts_text(saved, "type") ?: "", opts_text(saved, "board"), errp)) {
+        return false;
+    }
     machine->incoming_queues = sections_queue_counts(config);
     made = expected.make_devices(expected.opaque, errp);
     g_clear_pointer(&machine->incoming_queues, json_decref);

@@ -133,6 +133,34 @@ bool option_add_drive(const OptionUse *use, Error **errp)
     return add_opts(use, keyval_parse_flat(use->arg, NULL, errp));
 }
 
+/* The comma before the next ",value=" in @text, or its end. A doubled comma is text. */
+static const char *next_value(const char *text)
+{
+    while (*text && !g_str_has_prefix(text, ",value=")) {
+        text += g_str_has_prefix(text, ",,") ? 2 : 1;
+    }
+    return text;
+}
+
+/* Each value= of type 11 is a string of its own, so each becomes an entry. */
+bool option_add_smbios(const OptionUse *use, Error **errp)
+{
+    const char *end = next_value(use->arg);
+    g_autofree char *head = g_strndup(use->arg, end - use->arg);
+
+    do {
+        const char *value = end;
+        g_autofree char *text = NULL;
+
+        end = *end ? next_value(end + 1) : end;
+        text = g_strdup_printf("%s%.*s", head, (int)(end - value), value);
+        if (!add_opts(use, keyval_parse_flat(text, NULL, errp))) {
+            return false;
+        }
+    } while (*end);
+    return true;
+}
+
 static bool add_port(const OptionUse *use, const char *key, const char *chardev, Error **errp)
 {
     const char *earlier = config_text(use->config, SECTION_PROCESS, key);

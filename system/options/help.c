@@ -19,9 +19,10 @@ static void print_machine_type(const MachineType *type, bool is_default)
 {
     g_autofree char *help =
         machine_type_is_qemu(type)
-            ? g_strdup_printf("%s, with the disks of QEMU %u.%u", type->family->board,
+            ? g_strdup_printf("%s board, with the disks of QEMU %u.%u", type->board,
                               VERSION_MAJOR(type->version), VERSION_MINOR(type->version))
-            : g_strdup_printf("%s%s", type->family->board, is_default ? " (default)" : "");
+            : g_strdup_printf("%s board%s", type->board,
+                              is_default ? " (default with -kernel)" : "");
 
     print_entry(type->name, help);
 }

@@ -16,19 +16,6 @@
 #define FLAG(section_, key_) option_add_value, (section_), (key_), "on"
 #define ONLY_QEMU(what) .value = (what), .import = IMPORT_UNSUPPORTED
 
-static const Prop rtc_props[] = {
-    PROP_FIXED("base", "utc", "the guest's clock runs in UTC"),
-    PROP_FIXED("clock", "host", "the guest's clock follows the host's"),
-    {},
-};
-
-static const Prop boot_props[] = {
-    PROP_FIXED("strict", "on", "only the -kernel is booted"),
-    PROP_FIXED("menu", "off", "there is no firmware"),
-    PROP_FIXED("order", NULL, "there is no firmware, so boot with -kernel"),
-    {},
-};
-
 static const Prop overcommit_props[] = {
     PROP_FIXED("mem-lock", "off", "memory is never locked"),
     PROP_FIXED("cpu-pm", "off", "the host manages the power of its CPUs"),
@@ -66,6 +53,16 @@ const Option option_table[] = {
       FLAG(SECTION_PROCESS, "no-shutdown") },
     { "action", "reboot=,shutdown=,panic=", "what follows when the guest does that",
       option_add_action, SECTION_ACTION },
+
+    HEADING("Firmware"),
+    { "bios", "FILE", "firmware in ROM; flash is -drive if=pflash [SeaBIOS]",
+      VALUE(SECTION_MACHINE, "firmware") },
+    { "boot", "[order=]cdn[,once=,strict=,menu=,...]", "what boots, besides bootindex",
+      LIST(SECTION_BOOT, "order") },
+    { "smbios", "type=0|1|2|3|11[,FIELD=TEXT...]", "what the guest reads about its machine",
+      option_add_smbios, SECTION_SMBIOS },
+    { "rtc", "base=utc|localtime|TIME", "where the real-time clock starts [utc]",
+      LIST(SECTION_RTC, NULL) },
 
     HEADING("libvirt"),
     { "domain", "FILE", "the guest of libvirt's XML; - is standard input",
@@ -151,8 +148,6 @@ const Option option_table[] = {
     { "audio", "none", NULL, option_check_none, .value = "sound" },
     { "no-user-config", NULL, NULL, option_check_none },
     { "no-hpet", NULL, NULL, option_check_none },
-    { "rtc", "base=utc", NULL, option_check_fixed, .fixed = rtc_props },
-    { "boot", "strict=on", NULL, option_check_fixed, .key = "order", .fixed = boot_props },
     { "overcommit", "mem-lock=off", NULL, option_check_fixed, .fixed = overcommit_props },
 
     /* virtlane lacks these, and they may give a guest disks. */

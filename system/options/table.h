@@ -57,6 +57,7 @@ bool option_add_name(const OptionUse *use, Error **errp);
 bool option_add_msg(const OptionUse *use, Error **errp);
 bool option_add_global(const OptionUse *use, Error **errp);
 bool option_add_drive(const OptionUse *use, Error **errp);
+bool option_add_smbios(const OptionUse *use, Error **errp);
 bool option_add_cdrom(const OptionUse *use, Error **errp);
 bool option_add_nic(const OptionUse *use, Error **errp);
 bool option_add_netdev(const OptionUse *use, Error **errp);

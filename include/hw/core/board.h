@@ -10,6 +10,7 @@
 
 #include "hw/core/device.h"
 
+#define BOARD_SMALL "small"
 #define BOARD_COMMAND_MAX_ARGS 8
 
 /* A qtest command that stands in for an instruction of the board's CPU. */
@@ -32,6 +33,8 @@ typedef struct Board {
     const BoardPart *parts; /* ends with an empty entry */
     bool big_endian;
     const BoardCommand *commands; /* NULL, or ends with an empty entry */
+    /* Refuse the options that this board has no use for. */
+    bool (*check)(const Machine *machine, Error **errp);
     /* What the guest sees, besides what the parts describe. May be NULL. */
     void (*describe)(Machine *machine, json_t *abi);
 } Board;
@@ -44,5 +47,12 @@ const Board *board_find(const char *name);
 bool board_realize(Machine *machine, Error **errp);
 /* When machine->ram is allocated, and before the accelerator starts. */
 bool board_start(Machine *machine, Error **errp);
+/*
+ * Turn the realized board into @board, before there are other devices. The parts that both have
+ * stay as they are, with what they have opened.
+ */
+bool board_change(Machine *machine, const Board *board, Error **errp);
+/* For Board.check: fails if an option is there that only a PC takes. */
+bool board_refuse_pc_options(const Machine *machine, Error **errp);
 /* The part of that type, or NULL. It can be found from its own realize hook on. */
 Device *board_device(const Machine *machine, const DeviceType *type);

@@ -33,8 +33,9 @@ typedef struct MachineFamily {
 } MachineFamily;
 
 struct MachineType {
-    char *name;
+    const char *name;
     const MachineFamily *family;
+    const char *board;
     unsigned version;
 };
 
@@ -52,6 +53,11 @@ const GPtrArray *machine_types(void);
 /* Every MachineFamily; ends with an empty entry. */
 extern const MachineFamily machine_families[];
 
+static inline bool machine_type_is_x86(const MachineType *type)
+{
+    return type->family != &machine_families[FAMILY_S390];
+}
+
 static inline bool machine_type_is_qemu(const MachineType *type)
 {
     return type->version <= QEMU_NEWEST;
@@ -66,7 +72,12 @@ unsigned machine_version_parse(const char *text);
 
 /* Its family, if @name (NULL: none was given) means another type after an upgrade; else NULL. */
 const MachineFamily *machine_alias_family(const char *name);
-/* The type of a destination that was given the valid @name, for a guest of the type @saved. */
-const MachineType *machine_type_adopt(const char *name, const char *saved);
+/*
+ * A destination takes on the @type and the @board of the guest that arrives, as far as its options
+ * leave them open. @board is NULL for a board that the first release had.
+ */
+bool machine_adopt(Machine *machine, const char *type, const char *board, Error **errp);
+/* The small board, if machine_adopt() could change to it; else NULL. */
+const Board *machine_other_board(const Machine *machine);
 /* The type whose disks most likely match those of @name, which machine_type_find() refused. */
 const MachineType *machine_type_guess(const char *name);

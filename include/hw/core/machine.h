@@ -21,10 +21,26 @@ typedef struct CpuTopology {
     unsigned max_cpus, sockets, dies, cores, threads;
 } CpuTopology;
 
+#define MACHINE_FLASH_UNITS 2
+
+/* What the options say of firmware. Any pointer may be NULL. */
+typedef struct FirmwareConf {
+    bool used; /* else the board does firmware's job itself */
+    char *bios;
+    char *flash[MACHINE_FLASH_UNITS]; /* drives or nodes: the code, and the variables */
+    json_t *smbios;                   /* a list of the options of -smbios */
+
+    /* -boot */
+    char *order, *once;
+    bool strict, menu;
+    int32_t menu_ms, retry_ms; /* -1: the firmware's own time; never */
+} FirmwareConf;
+
 struct Machine {
     const MachineType *type;
     const char *type_name; /* as it was given; borrowed */
     const Board *board;
+    bool board_is_given;   /* so a migration cannot choose another */
     const AccelOps *accel; /* NULL in "explain" */
     void *accel_state;
 
@@ -33,8 +49,11 @@ struct Machine {
     bool cpu_pmu;
     MemoryBlock ram;                 /* which the board splits around its holes */
     char *kernel, *initrd, *cmdline; /* may be NULL */
-    char *serial;                    /* the id of the console's chardev, or NULL */
-    bool serial_escapes;             /* -nographic: Ctrl-c goes to the guest, and Ctrl-a x quits */
+    FirmwareConf firmware;
+    OnOffAuto sata;
+    int64_t rtc_offset_s; /* from UTC, at the start */
+    char *serial;         /* the id of the console's chardev, or NULL */
+    bool serial_escapes;  /* -nographic: Ctrl-c goes to the guest, and Ctrl-a x quits */
 
     /*
      * Objects as sets of names, for realize to check references against. In .drives, the id of a

@@ -8,10 +8,13 @@
 #include "hw/core/machine.h"
 
 #define X86_IOAPIC_PINS 24
+#define X86_ISA_IRQS 16
+/* The pin of the IOAPIC at which IRQ 0 arrives, on a board that has a PIC. */
+#define X86_TIMER_PIN 2
 #define X86_IOAPIC_BASE 0xfec00000
 #define X86_LAPIC_BASE 0xfee00000
 /* Four pages that the board leaves free, for the accelerator's own use. */
-#define X86_ACCEL_PAGES 0xfffbc000
+#define X86_ACCEL_PAGES 0xfeffc000
 /* 255 is the broadcast address of an xAPIC. */
 #define X86_MAX_APIC_ID 254
 
@@ -25,7 +28,8 @@ typedef struct X86BootRegs {
     uint16_t gdt_limit;
 } X86BootRegs;
 
-X86BootRegs x86_boot_regs(const Machine *machine);
+/* False if there is firmware, which starts at the reset vector. */
+bool x86_boot_regs(const Machine *machine, X86BootRegs *regs);
 
 /* An APIC id holds the thread in its lowest bits, then the core, the die and the socket. */
 typedef struct X86ApicLayout {

@@ -1,0 +1,205 @@
+/*
+ * The host bridges and the south bridges of q35 and i440FX.
+ *
+ * Firmware tells the boards apart by these functions, and places ECAM and the ACPI registers
+ * through them. Their other registers only read back what was written.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/pci/host.h"
+#include "pc.h"
+
+#define VENDOR_INTEL 0x8086
+/* SeaBIOS knows a virtual machine by this subsystem. */
+#define INTEL_IDS(device, class, revision)                                                         \
+    {                                                                                              \
+        VENDOR_INTEL, device, 0x1af4, 0x1100, class, revision                                      \
+    }
+#define CLASS_ISA_BRIDGE 0x060100
+#define CLASS_OTHER_BRIDGE 0x068000
+
+#define PAM_REGISTERS 7
+#define PAM_BITS 0x33
+#define Q35_PAM 0x90
+#define I440FX_PAM 0x59
+#define Q35_ECAM 0x60
+#define Q35_ECAM_ADDRESS 0xf0000000
+#define Q35_ECAM_ENABLE 1
+
+#define PM_BASE 0x40
+#define PM_BASE_IS_IO 1
+#define ICH9_PM_ADDRESS 0xff80
+#define ICH9_PM_CONTROL 0x44
+#define ICH9_PM_ENABLE 0x80
+#define PIIX4_PM_ADDRESS 0xffc0
+#define PIIX4_PM_CONTROL 0x80
+#define PIIX4_PM_ENABLE 0x01
+#define PIIX4_DEVACTB 0x58
+#define PIIX4_DEVACTB_APMC BIT(25)
+#define PIRQ_A_TO_D 0x60
+#define PIRQ_E_TO_H 0x68
+#define PIRQ_BITS 0x8f8f8f8f
+
+/* A register that places something, and the bit that turns it on. */
+typedef struct Placement {
+    unsigned base, control;
+    uint32_t address_mask, enable;
+} Placement;
+
+typedef struct ChipsetFunction {
+    PCIDevice pci;
+    const Placement *ecam, *pm; /* NULL: it places none */
+} ChipsetFunction;
+
+static ChipsetFunction *function_of(Device *dev)
+{
+    return container_of(dev, ChipsetFunction, pci.dev);
+}
+
+static uint32_t placed_at(const PCIDevice *pci, const Placement *placement)
+{
+    return pci->config[placement->control] & placement->enable
+               ? pci_get(pci, placement->base, 4) & placement->address_mask
+               : 0;
+}
+
+static void apply(ChipsetFunction *function)
+{
+    const Machine *machine = function->pci.dev.machine;
+
+    if (function->ecam) {
+        pci_host_set_ecam(pci_host_of(machine), placed_at(&function->pci, function->ecam));
+    }
+    if (function->pm) {
+        acpi_pm_set_port(machine, placed_at(&function->pci, function->pm));
+    }
+}
+
+static void config_written(PCIDevice *pci, unsigned offset, unsigned size)
+{
+    apply(function_of(&pci->dev));
+}
+
+static const Placement *allow(PCIDevice *pci, const Placement *placement)
+{
+    pci_allow(pci, placement->base, 4, placement->address_mask);
+    pci->writable[placement->control] |= placement->enable;
+    return placement;
+}
+
+static bool realize(Device *dev, PCIIds ids, Error **errp)
+{
+    static const PCIDeviceOps ops = { .config_written = config_written };
+
+    return pci_realize(&function_of(dev)->pci, &ops, &ids, errp);
+}
+
+/* The RAM below 1 MiB stays writable whatever the PAM registers say. */
+static bool q35_host_realize(Device *dev, Error **errp)
+{
+    static const Placement ecam = { Q35_ECAM, Q35_ECAM, Q35_ECAM_ADDRESS, Q35_ECAM_ENABLE };
+    ChipsetFunction *function = function_of(dev);
+
+    memset(function->pci.writable + Q35_PAM, PAM_BITS, PAM_REGISTERS);
+    function->ecam = allow(&function->pci, &ecam);
+    return realize(dev, (PCIIds)INTEL_IDS(0x29c0, PCI_CLASS_HOST_BRIDGE, 0), errp);
+}
+
+static bool i440fx_host_realize(Device *dev, Error **errp)
+{
+    memset(function_of(dev)->pci.writable + I440FX_PAM, PAM_BITS, PAM_REGISTERS);
+    return realize(dev, (PCIIds)INTEL_IDS(0x1237, PCI_CLASS_HOST_BRIDGE, 2), errp);
+}
+
+/* PCI's interrupts go straight to the IOAPIC, whatever the PIRQ registers say. */
+static bool ich9_lpc_realize(Device *dev, Error **errp)
+{
+    static const Placement pm = { PM_BASE, ICH9_PM_CONTROL, ICH9_PM_ADDRESS, ICH9_PM_ENABLE };
+    ChipsetFunction *function = function_of(dev);
+
+    function->pm = allow(&function->pci, &pm);
+    pci_set(&function->pci, PM_BASE, 1, PM_BASE_IS_IO);
+    pci_allow(&function->pci, PIRQ_A_TO_D, 4, PIRQ_BITS);
+    pci_allow(&function->pci, PIRQ_E_TO_H, 4, PIRQ_BITS);
+    return realize(dev, (PCIIds)INTEL_IDS(0x2918, CLASS_ISA_BRIDGE, 2), errp);
+}
+
+static bool piix3_isa_realize(Device *dev, Error **errp)
+{
+    pci_allow(&function_of(dev)->pci, PIRQ_A_TO_D, 4, PIRQ_BITS);
+    return realize(dev, (PCIIds)INTEL_IDS(0x7000, CLASS_ISA_BRIDGE, 0), errp);
+}
+
+static bool piix4_pm_realize(Device *dev, Error **errp)
+{
+    static const Placement pm = { PM_BASE, PIIX4_PM_CONTROL, PIIX4_PM_ADDRESS, PIIX4_PM_ENABLE };
+    ChipsetFunction *function = function_of(dev);
+
+    function->pm = allow(&function->pci, &pm);
+    pci_set(&function->pci, PM_BASE, 1, PM_BASE_IS_IO);
+    /* SeaBIOS then takes SMM for set up already, and waits for no SMI. */
+    pci_set(&function->pci, PIIX4_DEVACTB, 4, PIIX4_DEVACTB_APMC);
+    return realize(dev, (PCIIds)INTEL_IDS(0x7113, CLASS_OTHER_BRIDGE, 3), errp);
+}
+
+static bool function_start(Device *dev, Error **errp)
+{
+    pci_start(&function_of(dev)->pci);
+    return true;
+}
+
+static void function_stop(Device *dev)
+{
+    pci_stop(&function_of(dev)->pci);
+}
+
+static void function_finalize(Device *dev)
+{
+    pci_finalize(&function_of(dev)->pci);
+}
+
+static void function_reset(Device *dev)
+{
+    pci_reset(&function_of(dev)->pci);
+    apply(function_of(dev));
+}
+
+static void function_state(Device *dev, StateIO *s)
+{
+    pci_state(&function_of(dev)->pci, s);
+    apply(function_of(dev));
+}
+
+#define CHIPSET_TYPE(name_, realize_)                                                              \
+    {                                                                                              \
+        .name = (name_), .size = sizeof(ChipsetFunction), .bus = BUS_PCI, .realize = (realize_),   \
+        .start = function_start, .stop = function_stop, .finalize = function_finalize,             \
+        .reset = function_reset, .state = function_state                                           \
+    }
+
+const DeviceType q35_host_type = CHIPSET_TYPE("q35-host", q35_host_realize);
+const DeviceType ich9_lpc_type = CHIPSET_TYPE("ich9-lpc", ich9_lpc_realize);
+const DeviceType i440fx_host_type = CHIPSET_TYPE("i440fx-host", i440fx_host_realize);
+const DeviceType piix3_isa_type = CHIPSET_TYPE("piix3-isa", piix3_isa_realize);
+const DeviceType piix4_pm_type = CHIPSET_TYPE("piix4-pm", piix4_pm_realize);
+
+static void place(PCIDevice *pci, const Placement *placement, uint32_t address)
+{
+    if (placement) {
+        pci_config_write(pci, placement->base, 4, address);
+        pci_config_write(pci, placement->control, 1,
+                         pci->config[placement->control] | placement->enable);
+    }
+}
+
+void chipset_configure(const Machine *machine)
+{
+    for (unsigned i = 0; i < machine->board_devices->len; i++) {
+        Device *dev = machine->board_devices->pdata[i];
+
+        if (dev->type->start == function_start) {
+            place(&function_of(dev)->pci, function_of(dev)->ecam, PCI_ECAM_BASE);
+            place(&function_of(dev)->pci, function_of(dev)->pm, PC_PM_PORT);
+        }
+    }
+}
