@@ -26,6 +26,7 @@ static const Command commands[] = {
     { "hook", hook_main, "guard offloaded domains, as libvirt's hook" },
     { "offload", offload_main, "rewrite a libvirt domain, so that virtlane serves its disks" },
 #endif
+    { "run", run_main, "boot a disk image, with good defaults" },
     { "serve", serve_main, "serve images to QEMU or libvirt, and print what to paste there" },
     { "top", top_main, "watch the disks, queues and iothreads of a running virtlane" },
 };
@@ -36,8 +37,7 @@ static void print_usage(FILE *out)
           "       virtlane COMMAND [--help]\n"
           "\n"
           "The options are QEMU's and qemu-storage-daemon's, with one dash or two:\n"
-          "  virtlane -smp 4 -m 512M -nographic -kernel vmlinuz -append console=ttyS0 \\\n"
-          "      -drive file=disk.raw,format=raw,if=virtio\n"
+          "  virtlane -M q35 -smp 4 -m 2G -nographic -nic user -drive if=virtio,file=disk.qcow2\n"
           "\n"
           "Commands:\n",
           out);
@@ -83,7 +83,7 @@ static int run_command(int argc, char **argv)
     }
     error_set(&err, 0, "there is no command '%s'", argv[0]);
     if (!error_suggest(&err, argv[0], names)) {
-        error_append_hint(&err, "--help lists them; an image is given with -drive or to 'serve'");
+        error_append_hint(&err, "--help lists them; an image is given to 'run' or 'serve'");
     }
     error_report_err(err);
     return EXIT_FAILURE;
@@ -101,7 +101,7 @@ static int run_config(Config *options)
     return vm_run(guest ?: options, NULL, NULL);
 }
 
-static int run_options(char **words)
+int tool_run_options(char **words)
 {
     g_autoptr(Config) config = config_new();
     Error *err = NULL;
@@ -145,7 +145,7 @@ int main(int argc, char **argv)
         fputs("\n--help lists the options.\n", stderr);
         return EXIT_FAILURE;
     }
-    status = argv[1][0] == '-' ? run_options(argv + 1) : run_command(argc - 1, argv + 1);
+    status = argv[1][0] == '-' ? tool_run_options(argv + 1) : run_command(argc - 1, argv + 1);
     if (fflush(stdout) == EOF || ferror(stdout)) {
         error_report("cannot write to standard output");
         return status ?: EXIT_FAILURE;

@@ -18,6 +18,8 @@ tool_sources += files(
   'qmp-client.c',
   'report-print.c',
   'report.c',
+  'run-firmware.c',
+  'run.c',
   'serve-advice.c',
   'serve.c',
   'tool-options.c',

@@ -20,5 +20,9 @@ int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 int hook_main(int argc, char **argv);
 int offload_main(int argc, char **argv);
+int run_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
 int top_main(int argc, char **argv);
+
+/* What main() does with a command line of options, @words. Returns the exit status. */
+int tool_run_options(char **words);

@@ -1,0 +1,246 @@
+/*
+ * "virtlane run": boot a disk image with good defaults. It only writes a command line.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/record.h"
+#include "tools/run-firmware.h"
+#include "tools/tool-options.h"
+#include "tools/tools.h"
+#include "util/iothread.h"
+
+#define DEFAULT_MAX_CPUS 4
+#define DEFAULT_MAX_RAM (2 * GiB)
+#define DEFAULT_MIN_RAM (512 * MiB)
+#define HOST_RAM_SHARE 4
+
+typedef struct RunOptions {
+    char *format, *cpus, *memory, *seed;
+    char **forwards;
+    gboolean uefi, bios, snapshot, offline, print;
+    const char *image;
+    char **more; /* borrowed; the options after "--" */
+} RunOptions;
+
+static void run_options_clear(RunOptions *options)
+{
+    g_free(options->format);
+    g_free(options->cpus);
+    g_free(options->memory);
+    g_free(options->seed);
+    g_strfreev(options->forwards);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RunOptions, run_options_clear)
+
+static bool parse_options(RunOptions *o, int argc, char **argv, Error **errp)
+{
+    const GOptionEntry entries[] = {
+        { "cpus", 0, 0, G_OPTION_ARG_FILENAME, &o->cpus, "vCPUs [the host's, up to 4]", "N" },
+        { "memory", 0, 0, G_OPTION_ARG_FILENAME, &o->memory,
+          "RAM [a quarter of the host's, from 512M to 2G]", "SIZE" },
+        { "uefi", 0, 0, G_OPTION_ARG_NONE, &o->uefi,
+          "Boot with OVMF, and keep its variables in IMAGE.vars" },
+        { "bios", 0, 0, G_OPTION_ARG_NONE, &o->bios,
+          "Boot with SeaBIOS [unless IMAGE.vars exists, or the disk has no BIOS boot code]" },
+        { "seed", 0, 0, G_OPTION_ARG_FILENAME, &o->seed, "cloud-init's seed, as a read-only disk",
+          "ISO" },
+        { "forward", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->forwards,
+          "Forward a TCP port of the host, on loopback by default", "[ADDRESS:]PORT:GUEST-PORT" },
+        { "offline", 0, 0, G_OPTION_ARG_NONE, &o->offline, "Let the guest connect to nothing" },
+        { "snapshot", 0, 0, G_OPTION_ARG_NONE, &o->snapshot, "Throw the guest's writes away" },
+        { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
+          "The image's format [qcow2 if the name ends so, else raw]", "FORMAT" },
+        { "print", 0, 0, G_OPTION_ARG_NONE, &o->print, "Print the long form, and do not run it" },
+        { 0 },
+    };
+    const ToolUsage usage = { "run", "IMAGE [-- OPTION...]",
+                              "Boot a disk image, with a network and its console here.", entries };
+    int own = 1;
+
+    while (own < argc && strcmp(argv[own], "--") != 0) {
+        own++;
+    }
+    o->more = argv + MIN(own + 1, argc);
+    if (!tool_parse_options(&usage, &own, &argv, errp)) {
+        return false;
+    }
+    if (own != 2) {
+        error_setg(errp, own < 2 ? "run: no image is given" : "run: it takes one image");
+        error_append_hint(errp, "usage: virtlane run IMAGE [-- OPTION...]; --help has more");
+        return false;
+    }
+    o->image = argv[1];
+    return !(o->uefi && o->bios) || error_setg(errp, "run: give --uefi or --bios, not both");
+}
+
+/* Takes @argument. */
+static void add(GPtrArray *words, const char *option, char *argument)
+{
+    g_ptr_array_add(words, g_strdup(option));
+    if (argument) {
+        g_ptr_array_add(words, argument);
+    }
+}
+
+/* In a list of parameters a comma is doubled. */
+static char *escape(const char *value)
+{
+    GString *text = g_string_new(value);
+
+    g_string_replace(text, ",", ",,", 0);
+    return g_string_free(text, false);
+}
+
+/* A colon in a relative name would name a protocol. */
+static void add_drive(GPtrArray *words, const char *parameters, const char *path)
+{
+    g_autofree char *file = escape(path);
+
+    add(words, "-drive",
+        g_strdup_printf("%s,file=%s%s", parameters, file[strcspn(file, ":/")] == ':' ? "./" : "",
+                        file));
+}
+
+static void add_machine(GPtrArray *words, const RunOptions *o)
+{
+    uint64_t host_ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    uint64_t ram = CLAMP(ALIGN_DOWN(host_ram / HOST_RAM_SHARE, DEFAULT_MIN_RAM), DEFAULT_MIN_RAM,
+                         DEFAULT_MAX_RAM);
+
+    add(words, "-machine", g_strdup("q35"));
+    add(words, "-cpu", g_strdup("host"));
+    add(words, "-smp",
+        g_strdup(o->cpus) ?: g_strdup_printf("%u", MIN(iothread_pool_size(), DEFAULT_MAX_CPUS)));
+    add(words, "-m", g_strdup(o->memory) ?: g_strdup_printf("%" PRIu64 "M", ram / MiB));
+    add(words, "-nographic", NULL);
+}
+
+/* An image that is thrown away gets no file of variables. */
+static bool add_uefi(GPtrArray *words, const RunOptions *o, const char *vars, Error **errp)
+{
+    const Ovmf *ovmf = ovmf_find(vars, errp);
+
+    if (!ovmf) {
+        return false;
+    }
+    if (!g_file_test(vars, G_FILE_TEST_EXISTS) && o->snapshot) {
+        vars = ovmf->vars;
+    } else if (!ovmf_create_vars(ovmf, vars, errp)) {
+        return false;
+    }
+    add_drive(words, "if=pflash,format=raw,readonly=on", ovmf->code);
+    add_drive(words, "if=pflash,format=raw", vars);
+    return true;
+}
+
+static bool add_disks(GPtrArray *words, const RunOptions *o, Error **errp)
+{
+    const char *format = o->format ?: block_format_by_name(o->image);
+    g_autofree char *vars = g_strconcat(o->image, ".vars", NULL);
+    g_autofree char *escaped = escape(format ?: "raw");
+    g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s", escaped);
+
+    if (access(o->image, F_OK)) {
+        return error_setg_errno(errp, errno, "run: cannot open '%s'", o->image);
+    }
+    if (!format && !record_settle_raw_file(o->image, !o->snapshot, "--format ", errp)) {
+        return false;
+    }
+    if (!o->bios &&
+        (o->uefi || g_file_test(vars, G_FILE_TEST_EXISTS) ||
+         image_needs_uefi(o->image, format ?: "raw")) &&
+        !add_uefi(words, o, vars, errp)) {
+        return false;
+    }
+    add_drive(words, disk, o->image);
+    add(words, "-device", g_strdup("virtio-blk-pci,drive=disk0,bootindex=0"));
+    if (o->seed) {
+        add_drive(words, "if=virtio,id=seed,format=raw,readonly=on", o->seed);
+    }
+    if (o->snapshot) {
+        add(words, "-snapshot", NULL);
+    }
+    return true;
+}
+
+static bool is_port(const char *text)
+{
+    return g_ascii_string_to_unsigned(text, 10, 1, UINT16_MAX, NULL, NULL);
+}
+
+static bool append_forward(GString *nic, const char *forward, Error **errp)
+{
+    g_auto(GStrv) parts = g_strsplit(forward, ":", 0);
+    unsigned count = g_strv_length(parts);
+
+    if (count < 2 || count > 3 || !is_port(parts[count - 2]) || !is_port(parts[count - 1]) ||
+        (count == 3 && !g_hostname_is_ip_address(parts[0]))) {
+        error_set(errp, 0, "--forward %s: that is not [ADDRESS:]PORT:GUEST-PORT", forward);
+        error_append_hint(errp, "for ssh, write --forward 2222:22");
+        return false;
+    }
+    g_string_append_printf(nic, ",hostfwd=tcp:%s:%s-:%s", count == 3 ? parts[0] : "127.0.0.1",
+                           parts[count - 2], parts[count - 1]);
+    return true;
+}
+
+static bool add_network(GPtrArray *words, const RunOptions *o, Error **errp)
+{
+    g_autoptr(GString) nic = g_string_new("user,model=virtio-net-pci");
+
+    g_string_append(nic, o->offline ? ",restrict=on" : "");
+    for (char **forward = o->forwards; forward && *forward; forward++) {
+        if (!append_forward(nic, *forward, errp)) {
+            return false;
+        }
+    }
+    add(words, "-nic", g_strdup(nic->str));
+    return true;
+}
+
+static bool build_words(GPtrArray *words, const RunOptions *o, Error **errp)
+{
+    add_machine(words, o);
+    if (!add_network(words, o, errp) || !add_disks(words, o, errp)) {
+        return false;
+    }
+    add(words, "-device", g_strdup("virtio-rng-pci"));
+    add(words, "-device", g_strdup("virtio-balloon-pci,free-page-reporting=on"));
+    add(words, "-device", g_strdup("pvpanic"));
+    for (char **word = o->more; *word; word++) {
+        add(words, *word, NULL);
+    }
+    g_ptr_array_add(words, NULL);
+    return true;
+}
+
+static void print_words(char **words)
+{
+    fputs("virtlane", stdout);
+    for (; *words; words++) {
+        bool plain = **words &&
+                     !(*words)[strspn(*words, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.,:=/+@")];
+        g_autofree char *word = plain ? g_strdup(*words) : g_shell_quote(*words);
+
+        printf("%s%s", **words == '-' ? " \\\n    " : " ", word);
+    }
+    putchar('\n');
+}
+
+int run_main(int argc, char **argv)
+{
+    g_auto(RunOptions) options = { 0 };
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    Error *err = NULL;
+
+    if (!parse_options(&options, argc, argv, &err) || !build_words(words, &options, &err)) {
+        error_report_err(err);
+        return EXIT_FAILURE;
+    }
+    if (options.print) {
+        print_words((char **)words->pdata);
+        return EXIT_SUCCESS;
+    }
+    return tool_run_options((char **)words->pdata);
+}
