@@ -54,7 +54,7 @@ def _extract_vmlinux(bzimage):
     return decompress(bzimage[start:start + length - 4])  # the unpacked size follows the stream
 
 
-def _mirror(codename):
+def mirror_of(codename):
     targets = _output("apt-get", "indextargets", "--no-release-info",
                       "--format", "$(RELEASE) $(REPO_URI)")
     found = re.search(rf"^{codename} (\S+)", targets, re.MULTILINE)
@@ -101,7 +101,7 @@ def _fetch(flavour, root):
     metapackage = _METAPACKAGES[flavour][release["ID"] == "ubuntu"]
     print(f"Fetching {metapackage} from {suite} (once)", flush=True)
     with tempfile.TemporaryDirectory() as state:
-        apt = _PrivateApt(Path(state), _mirror(codename), suite)
+        apt = _PrivateApt(Path(state), mirror_of(codename), suite)
         apt.unpack(sorted(apt.parts(metapackage)), root)
 
     if not (root / "lib").exists():
