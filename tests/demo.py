@@ -1,14 +1,18 @@
 # The guest half of scripts/demo.
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Boots Linux on virtlane twice, and shows what the guest makes of its disk."""
+"""Boots Linux twice, or with --vm a whole Debian, and shows what the guest makes of its disk."""
 
+import contextlib
 import re
 import sys
 import tempfile
 from pathlib import Path
 
 from lib.guest import VirtlaneGuest
+from lib.guest.debian import debian_base
+from lib.guest.debian_guest import RunGuest, debian_overlay, make_seed, ssh
 from lib.guest.host import EmulatedHost, kvm_works
+from lib.net import private_network
 
 VCPUS = 4
 DISK_BYTES = 4 << 20
@@ -57,13 +61,33 @@ def show():
     show_machine("By default, every vCPU gets a queue")
 
 
+def show_vm():
+    options = ["--cpus", "2", "--memory", "768M", "--offline", "--seed", "seed.iso",
+               "--forward", "2222:22", "debian.qcow2"]
+    print("\n== Debian's image, through SeaBIOS and GRUB\n\n    virtlane run", *options, flush=True)
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name), private_network():
+        directory = Path(name)
+        debian_overlay(directory)
+        make_seed(directory)
+        with RunGuest(*options) as guest:
+            for command in "hostname", "ls /sys/block/vda/mq", "ip -4 -brief address":
+                print(f"\n    ssh -p 2222 root@localhost {command}\n"
+                      + ssh(directory, "127.0.0.1", 2222, command), end="", flush=True)
+            guest.power_off()
+    print("\ncloud-init took the name and the key from the seed, and each vCPU has a queue.")
+
+
 def main():
+    whole = sys.argv[1:] == ["--vm"]
+    if whole:
+        debian_base()
     if kvm_works():
-        show()
+        (show_vm if whole else show)()
         return 0
     print("\nKVM does not work on this machine, so virtlane runs inside a host that QEMU emulates."
-          "\nThat takes half a minute, and says nothing about speed.", flush=True)
-    with EmulatedHost([sys.executable, Path(__file__).resolve()]) as host:
+          f"\nThat takes {'a few minutes' if whole else 'half a minute'}, and says nothing about "
+          "speed.", flush=True)
+    with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:]]) as host:
         for line in host.lines():
             print(line, flush=True)
     return host.status

@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 
 from lib.guest import VirtlaneGuest
+from lib.guest.debian import debian_base
+from lib.guest.debian_guest import LOGIN_PROMPT, debian_overlay
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import QEMU
 from lib.migration import expect_completed
@@ -87,22 +89,37 @@ def downtime(kind, options):
             f"{statistics.median(info['total-time'] for info in results):.0f} ms in all")
 
 
+def login(kind, options):
+    """Debian's image, from the start of the emulator to the login prompt."""
+    with tempfile.TemporaryDirectory() as directory:
+        image, began = debian_overlay(Path(directory)), time.monotonic()
+        with kind(*shared_ram(768), "-M", "q35", "-drive", f"if=virtio,format=qcow2,file={image}",
+                  "-netdev", "user,id=net,restrict=on", "-device",
+                  "virtio-net-pci,netdev=net,romfile=", smp=options.vcpus, memory_mib=768,
+                  boot=None, wait=False) as guest:
+            guest.console.expect(LOGIN_PROMPT, BOOT_TIMEOUT)
+            return f"{time.monotonic() - began:.1f} s, {own_memory_mib(guest.process.pid):.1f} MiB"
+
+
 def main():
-    figures = {"scale": scale, "downtime": downtime}
+    figures = {"scale": scale, "downtime": downtime, "login": login}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figure", choices=figures)
     parser.add_argument("--vcpus", type=int, default=2)
     parser.add_argument("--disks", type=int, default=101, help="for scale")
     parser.add_argument("--moves", type=int, default=5, help="for downtime")
     parser.add_argument("--only", choices=CONTENDERS)
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
+    if options.figure == "login":
+        debian_base()
     if not kvm_works():
         print("There is no KVM here, so this runs in the emulated host.", flush=True)
         with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:]]) as host:
             for line in host.lines():
                 print(line, flush=True)
         return host.status
-    for name in [options.only] if options.only else CONTENDERS:
+    for name in ([options.only] if options.only else list(CONTENDERS)) * options.rounds:
         print(f"{name}: {figures[options.figure](CONTENDERS[name], options)}", flush=True)
     return 0
 

@@ -37,7 +37,7 @@ const Prop block_conf_props[] = {
          .choices = block_on_error_names),
     PROP(ENUM, "werror", BlockConf, werror, "auto", "what to do when a write fails",
          .choices = block_on_error_names),
-    PROP(INT, "bootindex", BlockConf, bootindex, "-1", "has no effect on a direct kernel boot"),
+    PROP(INT, "bootindex", BlockConf, bootindex, "-1", "its place in the boot order"),
     PROP_FIXED("account-invalid", "auto", "invalid requests are always counted"),
     PROP_FIXED("account-failed", "auto", "failed requests are always counted"),
     PROP_FIXED("backend_defaults", "auto", "the host's storage never decides what a guest sees"),

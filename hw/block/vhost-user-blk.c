@@ -36,7 +36,7 @@ const Prop vhost_user_blk_props[] = {
          "offer write-zeroes, if the backend does"),
     PROP(BOOL, "seg-max-adjust", VhostUserBlkConf, seg_max_adjust, "off",
          "lower the backend's seg_max to what fits in a ring"),
-    PROP(INT, "bootindex", VhostUserBlkConf, bootindex, "-1", "no effect on a direct kernel boot"),
+    PROP(INT, "bootindex", VhostUserBlkConf, bootindex, "-1", "its place in the boot order"),
     PROP_FIXED("inflight-migration", "off", "requests are drained before a migration ends"),
     PROP_FIXED("skip-get-vring-base-on-force-shutdown", "off",
                "backend-timeout-ms bounds the wait for the backend"),

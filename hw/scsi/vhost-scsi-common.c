@@ -18,10 +18,8 @@ const Prop vhost_scsi_common_props[] = {
          "how many commands the driver should queue for each disk"),
     PROP(BOOL, "t10_pi", VhostSCSICommonConf, t10_pi, "off",
          "offer protection information, if the backend does"),
-    PROP(UINT, "boot_tpgt", VhostSCSICommonConf, boot_tpgt, "0",
-         "no effect on a direct kernel boot"),
-    PROP(INT, "bootindex", VhostSCSICommonConf, bootindex, "-1",
-         "no effect on a direct kernel boot"),
+    PROP(UINT, "boot_tpgt", VhostSCSICommonConf, boot_tpgt, "0", "the target that firmware boots"),
+    PROP(INT, "bootindex", VhostSCSICommonConf, bootindex, "-1", "its place in the boot order"),
     {},
 };
 

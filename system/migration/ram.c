@@ -104,12 +104,17 @@ static void save_word(Saver *saver, const GuestMemory *memory, uint64_t base, ui
 
     for (; bits; bits &= bits - 1) {
         uint64_t addr = base + __builtin_ctzll(bits) * GUEST_PAGE_SIZE;
-        const uint8_t *page = guest_memory_map(memory, addr, GUEST_PAGE_SIZE);
+        const GuestRegion *region = guest_memory_find(memory, addr);
 
         /* A vhost backend can mark any address. */
-        if (page) {
-            save_page(saver, addr, page, addr < first_data);
+        if (!region) {
+            continue;
         }
+        /* Two flash chips are neighbours only in the guest, so no run has pages of both. */
+        if (addr == region->addr) {
+            saver->run = (Run){ 0 };
+        }
+        save_page(saver, addr, region->host + (addr - region->addr), addr < first_data);
     }
 }
 

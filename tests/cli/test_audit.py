@@ -124,7 +124,7 @@ def test_one_bad_file_does_not_stop_the_rest(tmp_path):
 
 
 @pytest.mark.parametrize("machine, qemu, resolved, count, kinds", [
-    ("q35", None, "virtlane-1.1", 64, ["unversioned-machine"]),
+    ("q35", None, "pc-q35-virtlane-1.1", 64, ["unversioned-machine"]),
     ("q35", "7.2.22", "pc-q35-7.2", 100, ["unversioned-machine"]),
     ("pc", "5.1", "pc-i440fx-5.1", 1, ["pinned", "unversioned-machine"]),
     ("s390-ccw-virtio", "11.1", "s390-ccw-virtio-11.1", 1, ["pinned", "unversioned-machine"]),

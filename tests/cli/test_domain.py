@@ -57,7 +57,7 @@ def test_names_types_and_order_are_libvirts():
         "<source protocol='vhost' wwpn='naa.5001405000000001'/></hostdev>",
         disk("sdi", bus="scsi"),
         "<controller type='scsi' index='1' model='virtio-scsi'><driver queues='3'/></controller>",
-        more=SHARED)
+        more=SHARED, options=["-machine", "board=small"])
     assert [(d["id"], d["driver"], d["num-queues"]) for d in report["devices"]] == [
         ("scsi1", "virtio-scsi-pci", 3),
         ("virtio-disk0", "virtio-blk-pci-transitional", 4),

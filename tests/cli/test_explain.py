@@ -29,7 +29,7 @@ FIVE = [*BLK, "-device", "virtio-scsi-pci", "-device", "vhost-scsi-pci,wwpn=naa.
     ("-global virtio-blk-pci.num-queues=3", "virtio-blk-pci-transitional", 1, "vcpus"),
     ("-global driver=virtio-blk-pci,property=num-queues,value=3", "virtio-blk,num-queues=100",
      100, "explicit"),
-    ("-smp 4", "virtio-blk-device", 1, "transport"),
+    ("-smp 4 -M virtlane", "virtio-blk-device", 1, "transport"),
     ("-smp 3 -M s390-ccw-virtio", "virtio-blk", 3, "vcpus"),
     ("-smp 8 -M s390-ccw-virtio", "virtio-blk", 4, "soft-cap"),
     ("-smp 8 -M s390-ccw-virtio-7.2", "virtio-blk", 1, "machine-type"),

@@ -76,7 +76,7 @@ def test_smp(smp, cpus, max_cpus):
     ("-m 1G,slots=2,maxmem=4G", "-m 1G,slots=2", ["cannot be added"]),
     ("-M pc-q53-7.2", "-M pc-q53-7.2", ["'pc-q35-7.2'"]),
     ("-M pc-q35-2.6", "-M pc-q35-2.6", ["'pc-q35-2.7'"]),
-    ("-M q35,usb=on -smp 2", "-M q35,usb=on", ["usb=off"]),
+    ("-M q35,smm=on -smp 2", "-M q35,smm=on", ["smm=off"]),
     ("-accel tcg", "-accel tcg", ["kvm"]),
     ("-cpu Skylake-Server", "-cpu Skylake-Server", ["host, max"]),
     ("-vga std", "-vga std", ["display"]),

@@ -13,6 +13,7 @@ fuzzers = {
   'migration': guest,
   'mmio': guest,
   'options': guest_file,
+  'pc': guest,
   'pci': guest,
   'qmp': [],
   'scsi': guest,

@@ -65,6 +65,10 @@ class Function:
     def write(self, offset, size, value):
         self.root.qtest.port_out(self._data_port(offset), size, value)
 
+    def config_space(self):
+        """Its first 256 bytes."""
+        return b"".join(self.read(offset, 4).to_bytes(4, "little") for offset in range(0, 256, 4))
+
     def update(self, offset, size, mask, on):
         """Set or clear the bits of `mask` in a register."""
         self.write(offset, size, self.read(offset, size) & ~mask | (mask if on else 0))

@@ -1,32 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""What each machine type shows its guest has to stay as guest-abi.txt has it."""
+"""What each machine type shows its guest has to stay as guest-abi.txt has it.
+
+That is on the small board. test_guest_abi_boards.py has what the others add."""
 
 import contextlib
-import difflib
-import hashlib
 import re
 import struct
 from pathlib import Path
 
-from lib import pci, scsi, virtio
+from lib import scsi, virtio
 from lib.blk_machine import null_node
-from lib.ccw import READ_CONF, SENSE_ID, SLI, Ccw
+from lib.ccw import SENSE_ID, SLI, Ccw
+from lib.guest_abi import (BRIDGES, VCPUS, describe, device_options, digest, expect_unchanged,
+                           label, observe_function, observe_virtio, short)
 from lib.memory import MIB
-from lib.mmio import CONFIG, Mmio
+from lib.mmio import Mmio
 from lib.process import run
 from lib.qtest import Machine
 from lib.vhost_backend import MockBackend, shared_ram, vhost_user_device
 from lib.x86 import acpi_tables, pvh_elf
 
 RECORD = Path(__file__).with_name("guest-abi.txt")
-PREAMBLE = """\
-# What a guest with 70 vCPUs sees of each device, with default properties. Lines here never change:
-# see "Changing a default" in docs/migration.md. A machine type lists what differs from the one
-# that it names, and a -transitional or -non-transitional device what differs from the plain one.
-"""
-VCPUS = 70  # above the soft cap
 FORMS = ["", "-transitional", "-non-transitional"]
-BRIDGES = ["pcie-root-port", "pci-bridge", "pcie-pci-bridge"]
 BRIDGE_OPTIONS = {"pcie-root-port": ",chassis=1,id=port", "pci-bridge": ",chassis_nr=2"}
 OWN_PCI = [name + form for name in ("virtio-blk-pci", "virtio-scsi-pci") for form in FORMS]
 VHOST_USER = [name + form for name in ("vhost-user-blk-pci", "vhost-user-scsi-pci")
@@ -36,55 +31,10 @@ MMIO, CCW = ["virtio-blk-device", "virtio-scsi-device"], ["virtio-blk-ccw", "vir
 UNOBSERVED = ["vhost-scsi-pci" + form for form in FORMS]
 # Devices that are not disks have a record of their own.
 LATER_PCI = ["virtio-rng-pci" + form for form in FORMS]
-ECAM, CONFIG_SIZE = 0xe0000000, 96
 SCSI_QUESTIONS = {
     "inquiry": scsi.inquiry(), "mode-pages": struct.pack(">BBBxBx", 0x1a, 0, 0x3f, 255),
     "capacity": scsi.cdb16(0x9e, 0, 32, 0x10),
 }
-
-
-def short(data):
-    return data.rstrip(b"\0").hex() or "00"
-
-
-def digest(data):
-    return f"{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()[:16]}"
-
-
-def device_options(driver, options=""):
-    if "blk" not in driver:
-        return ["-device", driver + options]
-    node = re.sub(r"\W", "", driver + options)[-30:]
-    return [*null_node(node), "-device", f"{driver},drive={node}{options}"]
-
-
-def observe_virtio(device):
-    yield "features", hex(device.offered_features())
-    sizes = [device.max_queue_size(index) for index in (0, 2, 3, 4, 63, 64, 66, VCPUS - 1)]
-    yield "sizes-of-queues-0,2,3,4,63,64,66,69", " ".join(map(str, sizes))
-    if isinstance(device, Ccw):
-        config = device.sch.command(READ_CONF, bytes(CONFIG_SIZE), SLI)
-    else:
-        window = (device.common.part(CONFIG, CONFIG_SIZE) if isinstance(device, Mmio)
-                  else device.device_config)
-        config = bytes.fromhex(window.qtest.command(f"read {window.base:#x} {CONFIG_SIZE}")[0][2:])
-    yield "config", short(config.rstrip(b"\xff"))
-
-
-def observe_function(vm, function, driver):
-    bus, slot, number = function.address
-    base = ECAM + (bus << 20 | slot << 15 | number << 12)
-    config = vm.memory.read(base, 256)
-    subsystem = b"" if driver in BRIDGES else config[0x2c:0x30]
-    yield "identity", " ".join(part.hex() for part in (
-        config[:4], config[8:12], config[14:15], subsystem, config[0x3d:0x3e]) if part)
-    yield "bars", " ".join(f"{n}:{config[pci.BAR0 + 4 * n] & 0xf:x}:{bar.size:#x}"
-                           for n, bar in function.bars.items()) or "none"
-    yield "capabilities", f"{config[pci.CAPABILITY_LIST]:x} {short(config[0x40:])}"
-    if driver not in BRIDGES:
-        yield from observe_virtio(virtio.ModernPci(function, msix=False))
-        if 0 in function.bars and function.bars[0].is_io:
-            yield "legacy-features", hex(virtio.LegacyPci(function, msix=False).offered_features())
 
 
 def observe_scsi_disk(transport):
@@ -94,10 +44,6 @@ def observe_scsi_disk(transport):
     for page in unit.vpd(0):
         yield f"vpd-{page:02x}", short(unit.vpd(page))
     yield "opcodes", digest(unit.good(scsi.cdb12(0xa3, count=4096, flags=0x0c), read=4096))
-
-
-def label(name, facts):
-    return {f"{name} {key}": value for key, value in facts}
 
 
 def backend_socket(directory, driver):
@@ -114,7 +60,7 @@ def observe_x86(machine_type, directory):
         args += vhost_user_device(backend_socket(directory, driver), driver, name=driver)
     args += [*null_node("hd"), "-device", "scsi-hd,drive=hd",
              *device_options("virtio-blk-pci", ",bus=port")]
-    with Machine("-M", machine_type, "-smp", VCPUS, *args, ram_mib=32) as vm:
+    with Machine("-M", f"{machine_type},board=small", "-smp", VCPUS, *args, ram_mib=32) as vm:
         facts = label("acpi", ((name, digest(table))
                                for name, table in acpi_tables(vm.memory).items()))
         host, *functions = [function for function in vm.pci.functions if not function.address[0]]
@@ -147,22 +93,6 @@ def without_repeats(facts):
             if plain(key) == key or facts.get(plain(key)) != value}
 
 
-def describe(observed):
-    def differences(facts, base):
-        return [f"{key} = {facts.get(key, 'gone')}" for key in {**facts, **base}
-                if facts.get(key) != base.get(key)]
-
-    lines, earlier = [], {}
-    for name, facts in observed.items():
-        base = min(earlier, key=lambda other: len(differences(facts, earlier[other])), default=None)
-        if base and len(differences(facts, earlier[base])) < len(facts):
-            lines += [f"[{name}] like {base}", *differences(facts, earlier[base])]
-        else:
-            lines += [f"[{name}]", *differences(facts, {})]
-        earlier[name] = facts
-    return PREAMBLE + "".join(f"{line}\n" for line in lines)
-
-
 @contextlib.contextmanager
 def generous_backends(directory):
     """They offer all there is, so that the guest sees what the frontend lets through."""
@@ -172,14 +102,6 @@ def generous_backends(directory):
             backend = stack.enter_context(MockBackend(path, queues=256))
             backend.features = 2 ** 64 - 1
         yield
-
-
-def expect_unchanged(record, now, directory):
-    (directory / record.name).write_text(now)
-    changes = "\n".join(difflib.unified_diff(record.read_text().splitlines(), now.splitlines(),
-                                             str(record), str(directory / record.name), n=1,
-                                             lineterm=""))
-    assert not changes, f"a guest would notice this:\n{changes}"
 
 
 def test_every_device_type_is_observed():
@@ -203,7 +125,7 @@ def test_no_machine_type_has_changed(tmp_path):
 
 
 def observe_later(machine_type):
-    with Machine("-M", machine_type, "-smp", VCPUS,
+    with Machine("-M", f"{machine_type},board=small", "-smp", VCPUS,
                  *(word for driver in LATER_PCI for word in ("-device", driver))) as vm:
         facts = {}
         for driver, function in zip(LATER_PCI, virtio.virtio_functions(vm), strict=True):

@@ -49,7 +49,7 @@ def test_every_spelling_of_addr():
 
 @pytest.mark.parametrize("args, message", [
     *((disks(f"addr={addr}"), "addr must be") for addr in ("20", "1.8", "1.", ".1", "-1", "x", "")),
-    (disks("addr=0"), "in use by the host bridge"),
+    (disks("addr=0"), "in use by board/q35-host"),
     (disks("addr=3,id=first", "addr=3.0"), "03.0 of bus 'pcie.0' is in use by first"),
     (disks("addr=3", "addr=3.1"), "multifunction=on"),
     (disks("addr=3.1", "addr=3"), "multifunction=on"),

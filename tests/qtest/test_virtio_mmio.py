@@ -76,4 +76,4 @@ def test_too_many_devices_are_refused():
     args = []
     for n in range(mmio.SLOTS + 1):
         args += [*null_node(f"d{n}"), "-device", f"virtio-blk-device,drive=d{n}"]
-    assert "all 14 slots" in refused("explain", *args)
+    assert "all 14 slots" in refused("explain", "-M", "virtlane", *args)

@@ -15,7 +15,7 @@ import pytest
 from lib.guest.cache import cached, static_program
 from lib.guest.installed import DATA_START, bootable_image, grub_image
 from lib.guest.kernel import DOWNLOAD_TIMEOUT, mirror_of
-from lib.guest.machine import KERNEL_ARGUMENTS
+from lib.guest.machine import KERNEL_ARGUMENTS, inside_emulated_host
 from lib.memory import MIB
 from lib.process import run
 
@@ -106,7 +106,8 @@ def _build(directory):
 def debian_base() -> Path:
     """The image in the cache. It is never written: boot an overlay."""
     def build(directory):
-        if os.geteuid() or platform.freedesktop_os_release()["ID"] != "debian":
+        if (os.geteuid() or inside_emulated_host()
+                or platform.freedesktop_os_release()["ID"] != "debian"):
             pytest.skip("building Debian's image needs root, on Debian")
         print("Building a Debian system (once)", flush=True)
         _build(directory)

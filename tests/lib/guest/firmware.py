@@ -23,10 +23,10 @@ def ovmf_options(variables):
 
 
 @contextlib.contextmanager
-def slow_periodic_timers():
+def slow_periodic_timers(wanted=True):
     """QEMU aborts if a nested guest writes CR8 while an interrupt waits, as OVMF's timer handler
     does when the next tick is due already. So in the emulated host, ticks have to be rare."""
-    if not inside_emulated_host():
+    if not (wanted and inside_emulated_host()):
         yield
         return
     before = _MIN_TIMER_PERIOD.read_text()

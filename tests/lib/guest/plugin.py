@@ -3,12 +3,14 @@
 """A pytest plugin. One boot of the emulated host runs a second pytest on all the tests that need
 it. That one prints its reports on the console, and this one logs them as its own."""
 
+import contextlib
 import json
 import sys
 
 import pytest
 
 from lib.guest.console import ConsoleError
+from lib.guest.debian import debian_base
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import RETRY_NOTICE, inside_emulated_host
 
@@ -49,6 +51,9 @@ class _Outside:
         items = first.session.items
         self._remaining = [item for item in items[items.index(first):]
                            if _host_for(item) == _host_for(first)]
+        if any(item.get_closest_marker("debian") for item in self._remaining):
+            with contextlib.suppress(pytest.skip.Exception):  # which the tests then do inside
+                debian_base()
         argv = [sys.executable, "-m", "pytest", "--full", "-s", "-qq", "--no-summary",
                 "-p", "no:cacheprovider", f"--tb={self._config.getoption('tbstyle')}",
                 *(f"{self._config.rootpath}/{item.nodeid}" for item in self._remaining)]
