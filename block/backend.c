@@ -76,9 +76,7 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     if (!node || !check_sharing(node, user, errp) || !block_workers_prepare(errp)) {
         return NULL;
     }
-    if (drive && drive->blk) {
-        error_setg(errp, "the drive '%s' is already in use by '%s'", name, drive->blk->user.name);
-        error_append_hint(errp, "give each disk a -drive of its own, with if=none");
+    if (drive && drive->blk && !block_drive_check_unused(drive, errp)) {
         return NULL;
     }
     if (user->is_export && !user->read_only) {
@@ -226,6 +224,15 @@ static BlockBackend *find_user(const char *name)
     return blk;
 }
 
+void block_set_no_disk_error(const char *name, bool users, Error **errp)
+{
+    error_set(errp, 0, "there is no %s '%s'", users ? "disk or export" : "drive", name);
+    error_append_hint(errp, "'device' takes a drive's id, and 'id' a device's or an export's");
+    if (errp) {
+        (*errp)->code = ENODEV;
+    }
+}
+
 bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **drive,
                      BlockBackend **blk, Error **errp)
 {
@@ -235,16 +242,11 @@ bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **dri
         *drive = drives ? block_drive_find(name) : NULL;
         *blk = *drive ? (*drive)->blk : users ? find_user(name) : NULL;
         if (!*drive && !*blk) {
-            error_set(errp, 0, "there is no %s '%s'", users ? "disk or export" : "drive", name);
-            error_append_hint(errp,
-                              "'device' takes a drive's id, and 'id' a device's or an export's");
-            if (errp) {
-                (*errp)->code = ENODEV;
-            }
+            block_set_no_disk_error(name, users, errp);
             return false;
         }
         *drive = *blk ? (*blk)->drive : *drive;
-        result = block_try_claim(*blk ? blk_node(*blk) : (*drive)->edge.node, errp);
+        result = *blk ? block_try_claim(blk_node(*blk), errp) : block_drive_try_claim(*drive, errp);
     } while (result == BLOCK_WAITED);
     return result == BLOCK_CLAIMED;
 }

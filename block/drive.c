@@ -36,6 +36,27 @@ const char **block_names(void)
     return (const char **)g_ptr_array_free(names, false);
 }
 
+bool block_drive_check_unused(const BlockDrive *drive, Error **errp)
+{
+    if (drive && (drive->blk || drive->tray)) {
+        error_setg(errp, "the drive '%s' is already in use by '%s'", drive->id,
+                   drive->blk ? drive->blk->user.name : drive->tray->user.name);
+        error_append_hint(errp, "give each disk a -drive of its own, with if=none");
+        return false;
+    }
+    return true;
+}
+
+BlockClaim block_drive_try_claim(BlockDrive *drive, Error **errp)
+{
+    if (!drive->edge.node) {
+        error_setg(errp, "the drive '%s' has no medium", drive->id);
+        error_append_hint(errp, "give it a file; only scsi-cd and ide-cd can do without");
+        return BLOCK_REFUSED;
+    }
+    return block_try_claim(drive->edge.node, errp);
+}
+
 BlockNode *block_lookup(const char *name, Error **errp)
 {
     BlockDrive *drive = block_drive_find(name);
@@ -43,7 +64,7 @@ BlockNode *block_lookup(const char *name, Error **errp)
     BlockNode *node;
 
     while (drive && result == BLOCK_WAITED) {
-        result = block_try_claim(drive->edge.node, errp);
+        result = block_drive_try_claim(drive, errp);
     }
     if (drive) {
         return result == BLOCK_CLAIMED ? drive->edge.node : NULL;
@@ -80,8 +101,11 @@ static BlockNode *parse_drive(const char *id, json_t *opts, Error **errp)
 
 bool block_drive_check(const char *id, json_t *opts, Error **errp)
 {
-    BlockNode *node = parse_drive(id, opts, errp);
+    BlockNode *node = opts ? parse_drive(id, opts, errp) : NULL;
 
+    if (!opts) {
+        return block_name_check("id", id, errp);
+    }
     if (node) {
         block_node_free(node);
         return true;
@@ -92,18 +116,22 @@ bool block_drive_check(const char *id, json_t *opts, Error **errp)
 bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, Error **errp)
 {
     BLOCK_SCOPE();
-    BlockNode *node = block_name_free(id, errp) ? parse_drive(id, opts, errp) : NULL;
+    BlockNode *node = NULL;
     BlockDrive *drive;
 
-    if (!node || !block_node_open(node, errp)) {
+    if (!block_name_free(id, errp) ||
+        (opts && (!(node = parse_drive(id, opts, errp)) || !block_node_open(node, errp)))) {
         return false;
     }
     drive = g_new0(BlockDrive, 1);
     drive->id = g_strdup(id);
     drive->conf = *conf;
-    block_edge_attach(&drive->edge, node, drive->id);
     g_queue_push_tail(&drives, drive);
     g_hash_table_insert(drives_by_id, drive->id, drive);
+    if (!node) {
+        return true;
+    }
+    block_edge_attach(&drive->edge, node, drive->id);
     return !conf->snapshot || block_add_temporary_overlay(&drive->edge, errp);
 }
 
@@ -188,7 +216,9 @@ static void free_drive(void *opaque)
 {
     BlockDrive *drive = opaque;
 
-    block_edge_detach(&drive->edge);
+    if (drive->edge.node) {
+        block_edge_detach(&drive->edge);
+    }
     throttle_group_unref(drive->throttle);
     g_free(drive->id);
     g_free(drive);

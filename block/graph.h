@@ -10,13 +10,15 @@
 #include "block/channel.h"
 #include "block/dirty.h"
 #include "block/drive.h"
+#include "block/tray.h"
 #include "block/workers.h"
 
 typedef struct BlockDrive {
     char *id;
-    BlockEdge edge;
+    BlockEdge edge; /* has no node while the drive is empty */
     BlockDriveConf conf;
-    BlockBackend *blk;       /* NULL while no device has it */
+    BlockBackend *blk;       /* NULL while no device has its node */
+    BlockTray *tray;         /* NULL unless its device has one */
     ThrottleGroup *throttle; /* may be NULL */
 } BlockDrive;
 
@@ -46,9 +48,24 @@ struct BlockBackend {
     TAILQ_ENTRY(BlockBackend) link;
 };
 
+struct BlockTray {
+    BlockUser user;
+    const BlockTrayOps *ops;
+    BlockDrive *drive;       /* may be NULL */
+    BlockBackend *blk;       /* NULL without a medium */
+    ThrottleGroup *throttle; /* that of the last medium; may be NULL */
+    Turn turn;               /* held around each change of the medium */
+    bool announced_open;
+    Work moved;
+    RateLimit announcements;
+    guint announce_timer;
+    TAILQ_ENTRY(BlockTray) link;
+};
+
 /* Children come before their parents. */
 extern TAILQ_HEAD(BlockNodeList, BlockNode) block_nodes;
 extern TAILQ_HEAD(BlockBackendList, BlockBackend) block_backends;
+extern TAILQ_HEAD(BlockTrayList, BlockTray) block_trays;
 extern const char *const block_child_names[BLOCK_CHILD_COUNT];
 extern const char *const block_detect_zeroes_names[], *const block_io_status_names[];
 
@@ -58,6 +75,7 @@ typedef enum BlockClaim {
     BLOCK_CLAIMED,    /* or there is no scope */
     BLOCK_WAITED,     /* the BQL was released, so look the node up again */
     BLOCK_DEADLOCKED, /* only in a scope that has claimed other nodes before */
+    BLOCK_REFUSED,    /* the drive is empty */
 } BlockClaim;
 
 BlockClaim block_try_claim(BlockNode *node, Error **errp);
@@ -260,6 +278,14 @@ BlockDrive *block_drive_find(const char *id);
 /* Every BlockDrive, in the order of creation. */
 const GList *block_drive_list(void);
 void block_drive_remove_all(void);
+/* Whether no device has @drive, which may be NULL. */
+bool block_drive_check_unused(const BlockDrive *drive, Error **errp);
+/* block_try_claim() for its node. */
+BlockClaim block_drive_try_claim(BlockDrive *drive, Error **errp);
+
+/* ---- tray.c ---- */
+
+BlockTrayStatus block_tray_status(const BlockTray *tray);
 
 /* ---- backend.c ---- */
 
@@ -271,6 +297,8 @@ void blk_drain_end(BlockBackend *blk);
  */
 bool block_find_disk(const char *name, bool drives, bool users, BlockDrive **drive,
                      BlockBackend **blk, Error **errp);
+/* The error for a @name that is no drive's, nor if @users a device's or an export's. */
+void block_set_no_disk_error(const char *name, bool users, Error **errp);
 /* Put @blk into @group, or with NULL into none. */
 void blk_set_throttle(BlockBackend *blk, ThrottleGroup *group);
 void blk_pace(BlockBackend *blk, BlockPace pace);

@@ -75,10 +75,12 @@ const PropType block_device_info_type = PROP_TYPE(
 const PropType block_info_type = PROP_TYPE(
     "BlockInfo", MEMBER(STRING, "device", "the drive's id, or empty"),
     MEMBER_OPT(STRING, "qdev", "the id of its device or export"), MEMBER(STRING, "type", "unknown"),
-    MEMBER(BOOL, "removable", "false"), MEMBER(BOOL, "locked", "false"),
+    MEMBER(BOOL, "removable", "its device has a tray, or it is empty"),
+    MEMBER(BOOL, "locked", "the guest has locked the tray"),
+    MEMBER_OPT(BOOL, "tray_open", "if it has a tray: that is open"),
     MEMBER(ENUM, "io-status", "the error that has stopped it", .choices = block_io_status_names),
-    MEMBER(STRUCT, "inserted", "its node, below the filters of jobs",
-           .type = &block_device_info_type));
+    MEMBER_OPT(STRUCT, "inserted", "its node, below the filters of jobs; not without a medium",
+               .type = &block_device_info_type));
 
 #define COUNTERS(op, what)                                                                         \
     MEMBER(UINT, op "_operations", what " that succeeded"),                                        \
@@ -100,5 +102,5 @@ static const PropType device_stats_type =
 const PropType block_stats_type =
     PROP_TYPE("BlockStats", MEMBER_OPT(STRING, "device", "the drive's id, or empty"),
               MEMBER_OPT(STRING, "qdev", "the id of its device or export"),
-              MEMBER(STRING, "node-name", "its node"),
+              MEMBER_OPT(STRING, "node-name", "its node, unless it has no medium"),
               MEMBER(STRUCT, "stats", "the counters", .type = &device_stats_type));

@@ -88,18 +88,27 @@ json_t *block_query_nodes(bool flat)
     return list;
 }
 
-/* One of @drive and @blk may be NULL. */
-typedef json_t *Describe(const BlockNode *node, const BlockDrive *drive, const BlockBackend *blk);
+/* An entry of the lists. It has at least one of the three. */
+typedef struct Disk {
+    const BlockDrive *drive;
+    const BlockBackend *blk;
+    const BlockTray *tray;
+} Disk;
 
-static void append_disk(json_t *list, Describe *describe, const BlockDrive *drive,
-                        const BlockBackend *blk)
+/* @node is NULL if there is no medium. */
+typedef json_t *Describe(const BlockNode *node, Disk disk);
+
+static void append_disk(json_t *list, Describe *describe, Disk disk)
 {
-    json_t *entry =
-        describe(block_skip_implicit(drive ? drive->edge.node : blk_node(blk)), drive, blk);
+    const BlockNode *node = disk.drive ? disk.drive->edge.node
+                            : disk.blk ? blk_node(disk.blk)
+                                       : NULL;
+    const BlockUser *user = disk.tray ? &disk.tray->user : disk.blk ? &disk.blk->user : NULL;
+    json_t *entry = describe(node ? block_skip_implicit(node) : NULL, disk);
 
-    json_object_set_new(entry, "device", json_string(drive ? drive->id : ""));
-    if (blk) {
-        json_object_set_new(entry, "qdev", json_text(blk->user.name));
+    json_object_set_new(entry, "device", json_string(disk.drive ? disk.drive->id : ""));
+    if (user) {
+        json_object_set_new(entry, "qdev", json_text(user->name));
     }
     json_array_append_new(list, entry);
 }
@@ -108,31 +117,44 @@ static json_t *list_disks(Describe *describe)
 {
     json_t *list = json_array();
     const BlockBackend *blk;
+    const BlockTray *tray;
 
     for (const GList *item = block_drive_list(); item; item = item->next) {
         const BlockDrive *drive = item->data;
 
-        append_disk(list, describe, drive, drive->blk);
+        append_disk(list, describe, (Disk){ drive, drive->blk, drive->tray });
     }
     TAILQ_FOREACH (blk, &block_backends, link) {
-        if (!blk->drive) {
-            append_disk(list, describe, NULL, blk);
+        if (!blk->drive && !blk->user.removable) {
+            append_disk(list, describe, (Disk){ .blk = blk });
+        }
+    }
+    TAILQ_FOREACH (tray, &block_trays, link) {
+        if (!tray->drive) {
+            append_disk(list, describe, (Disk){ .blk = tray->blk, .tray = tray });
         }
     }
     return list;
 }
 
-static json_t *describe_disk(const BlockNode *node, const BlockDrive *drive,
-                             const BlockBackend *blk)
+static json_t *describe_medium(const BlockNode *node, Disk disk)
 {
     const ThrottleGroup *throttle =
-        throttle_group_of(drive ? drive->throttle : blk->throttle, node);
+        throttle_group_of(disk.drive ? disk.drive->throttle : disk.blk->throttle, node);
     g_autoptr(json_t) images = json_object();
 
-    return json_pack("{ss sb sb ss so}", "type", "unknown", "removable", false, "locked", false,
-                     "io-status", block_io_status_names[blk ? load_relaxed(&blk->io_status) : 0],
-                     "inserted",
-                     describe_node(node, throttle, !drive || drive->conf.write_cache, images));
+    return describe_node(node, throttle, !disk.drive || disk.drive->conf.write_cache, images);
+}
+
+static json_t *describe_disk(const BlockNode *node, Disk disk)
+{
+    BlockTrayStatus tray = disk.tray ? block_tray_status(disk.tray) : (BlockTrayStatus){ 0 };
+    BlockIoStatus status = disk.blk ? load_relaxed(&disk.blk->io_status) : BLOCK_IO_STATUS_OK;
+
+    return json_pack("{ss sb sb so* ss so*}", "type", "unknown", "removable", disk.tray || !node,
+                     "locked", tray.locked, "tray_open", disk.tray ? json_boolean(tray.open) : NULL,
+                     "io-status", block_io_status_names[status], "inserted",
+                     node ? describe_medium(node, disk) : NULL);
 }
 
 json_t *block_query(void)
@@ -193,15 +215,15 @@ static json_t *stats_entry(const BlockNode *node, const BlockOpStats *totals)
     set_op_stats(stats, "flush", &totals[BLOCK_OP_FLUSH], false);
     set_op_stats(stats, "zone_append", &(BlockOpStats){ 0 }, true);
     set_uint(stats, "wr_highest_offset", totals[BLOCK_OP_WRITE].highest_offset);
-    return json_pack("{ss so}", "node-name", node->name, "stats", stats);
+    return json_pack("{ss* so}", "node-name", node ? node->name : NULL, "stats", stats);
 }
 
-static json_t *disk_stats(const BlockNode *node, const BlockDrive *drive, const BlockBackend *blk)
+static json_t *disk_stats(const BlockNode *node, Disk disk)
 {
     BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
 
-    if (blk) {
-        add_stats(totals, blk);
+    if (disk.blk) {
+        add_stats(totals, disk.blk);
     }
     return stats_entry(node, totals);
 }

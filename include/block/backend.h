@@ -117,6 +117,7 @@ BlockErrorAction blk_handle_error(BlockChannel *channel, const BlockRequest *req
 typedef struct BlockUser {
     const char *name;    /* the device's or the export's id, for messages, events and queries */
     bool read_only;      /* never writes, even if the node could */
+    bool removable;      /* the backend is a tray's */
     bool share_rw;       /* others may write to the image too */
     uint32_t block_size; /* its writes are whole ones; 0 for sectors */
     BlockOnError rerror, werror;

@@ -13,7 +13,10 @@ typedef struct BlockDriveConf {
     bool snapshot; /* writes go to a temporary overlay */
 } BlockDriveConf;
 
-/* Open the nodes that @opts (borrowed) describes, as the drive @id. "node-name" is optional. */
+/*
+ * Open the nodes that @opts (borrowed) describes, as the drive @id. "node-name" is optional. With
+ * NULL the drive is empty, and only a tray can have it.
+ */
 bool block_drive_add(const char *id, json_t *opts, const BlockDriveConf *conf, Error **errp);
 /* Check @opts as block_drive_add() would, but open nothing. */
 bool block_drive_check(const char *id, json_t *opts, Error **errp);
