@@ -117,7 +117,7 @@ static const SCSICommand *find_command(uint8_t opcode, unsigned action)
 /* ---- Dispatch ---- */
 
 /* Makes every check, in the order in which SAM ranks them. */
-static void dispatch(SCSIRequest *req)
+void scsi_disk_dispatch(SCSIRequest *req)
 {
     const uint8_t *cdb = req->cdb;
     const SCSICommand *command = find_command(cdb[0], cdb[1] & SCSI_ACTION_MASK);
@@ -181,8 +181,10 @@ void scsi_execute(VirtQueueElement *elem)
         return;
     }
     req->disk = scsi_bus_disk(bus, address);
-    if (req->disk || scsi_bus_target(bus, address.target)) {
-        dispatch(req);
+    if (req->disk) {
+        req->disk->dispatch(req);
+    } else if (scsi_bus_target(bus, address.target)) {
+        scsi_disk_dispatch(req);
     } else {
         scsi_req_refuse(req, VIRTIO_SCSI_S_BAD_TARGET);
     }

@@ -17,6 +17,8 @@ typedef void SCSIHandler(SCSIRequest *req);
 
 /* commands.c: check any element of a request queue, and run its command. */
 void scsi_execute(VirtQueueElement *elem);
+/* The part of that for a disk, or for an absent LUN. */
+SCSIHandler scsi_disk_dispatch;
 
 /* inquiry.c. These three also answer for an absent LUN. */
 SCSIHandler scsi_inquiry, scsi_report_luns, scsi_request_sense;
@@ -27,6 +29,8 @@ SCSIHandler scsi_mode_sense, scsi_mode_select;
 /* read-write.c */
 SCSIHandler scsi_read, scsi_write, scsi_write_and_verify;
 SCSIHandler scsi_pre_fetch, scsi_synchronize_cache, scsi_start_stop_unit;
+/* Read or write a range that has been checked, to or from the command's data. */
+void scsi_transfer(SCSIRequest *req, BlockOp op, unsigned flags, uint64_t offset, uint64_t bytes);
 void scsi_transfer_done(BlockRequest *io, int ret);
 
 /* ranges.c */

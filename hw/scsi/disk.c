@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/scsi/bus.h"
+#include "hw/scsi/commands.h"
 
 #include <semaphore.h>
 
@@ -18,21 +18,26 @@ enum {
 };
 
 /* Guests name disks after the identity, so its defaults are QEMU's. */
+/* clang-format off */
+#define UNIT_PROPS(product_)                                                                       \
+    PROP_FIXED("channel", "0", "virtio-scsi has one channel"),                                     \
+    PROP(UINT, "scsi-id", SCSIDiskConf, target, "4294967295",                                      \
+         "the target, 0..255; the default is the first that has the LUN free"),                    \
+    PROP(UINT, "lun", SCSIDiskConf, lun, "4294967295",                                             \
+         "the logical unit, 0..16383; the default is the first free one of scsi-id, or 0"),        \
+    PROP(STRING, "serial", SCSIDiskConf, serial, NULL, "the serial number, up to 36 characters"),  \
+    PROP(STRING, "device_id", SCSIDiskConf, device_id, NULL,                                       \
+         "the name in VPD page 0x83; the default is the serial, or else the -drive's id"),         \
+    PROP(STRING, "vendor", SCSIDiskConf, vendor, "QEMU", "up to 8 characters"),                    \
+    PROP(STRING, "product", SCSIDiskConf, product, product_, "up to 16 characters"),               \
+    PROP(STRING, "ver", SCSIDiskConf, version, "2.5+", "the revision, up to 4 characters"),        \
+    PROP(UINT, "wwn", SCSIDiskConf, wwn, "0", "the world wide name of the disk; 0 for none"),      \
+    PROP(UINT, "port_wwn", SCSIDiskConf, port_wwn, "0", "that of its port; 0 for none"),           \
+    PROP(UINT, "port_index", SCSIDiskConf, port_index, "0", "the number of its port; 0 for none")
+/* clang-format on */
+
 const Prop scsi_disk_props[] = {
-    PROP_FIXED("channel", "0", "virtio-scsi has one channel"),
-    PROP(UINT, "scsi-id", SCSIDiskConf, target, "4294967295",
-         "the target, 0..255; the default is the first that has the LUN free"),
-    PROP(UINT, "lun", SCSIDiskConf, lun, "4294967295",
-         "the logical unit, 0..16383; the default is the first free one of scsi-id, or 0"),
-    PROP(STRING, "serial", SCSIDiskConf, serial, NULL, "the serial number, up to 36 characters"),
-    PROP(STRING, "device_id", SCSIDiskConf, device_id, NULL,
-         "the name in VPD page 0x83; the default is the serial, or else the -drive's id"),
-    PROP(STRING, "vendor", SCSIDiskConf, vendor, "QEMU", "up to 8 characters"),
-    PROP(STRING, "product", SCSIDiskConf, product, "QEMU HARDDISK", "up to 16 characters"),
-    PROP(STRING, "ver", SCSIDiskConf, version, "2.5+", "the revision, up to 4 characters"),
-    PROP(UINT, "wwn", SCSIDiskConf, wwn, "0", "the world wide name of the disk; 0 for none"),
-    PROP(UINT, "port_wwn", SCSIDiskConf, port_wwn, "0", "that of its port; 0 for none"),
-    PROP(UINT, "port_index", SCSIDiskConf, port_index, "0", "the number of its port; 0 for none"),
+    UNIT_PROPS("QEMU HARDDISK"),
     PROP(UINT, "rotation_rate", SCSIDiskConf, rotation_rate, "0",
          "revolutions a minute; 1 for a solid-state disk, 0 for unknown"),
     PROP(SIZE, "max_io_size", SCSIDiskConf, max_io_size, "2147483647",
@@ -40,8 +45,14 @@ const Prop scsi_disk_props[] = {
     PROP(SIZE, "max_unmap_size", SCSIDiskConf, max_unmap_size, "512M",
          "the most bytes in an extent of an UNMAP"),
     PROP(BOOL, "dpofua", SCSIDiskConf, dpofua, "on", "tell the guest that writes may have FUA"),
-    PROP_FIXED("removable", "off", "virtlane has no removable media"),
+    PROP_FIXED("removable", "off", "only scsi-cd has a removable medium"),
     PROP_FIXED("scsi_version", "5", "the disk implements SPC-3"),
+    { 0 },
+};
+
+const Prop scsi_cd_props[] = {
+    UNIT_PROPS("QEMU CD-ROM"),
+    PROP_FIXED("scsi_version", "5", "the drive implements SPC-3"),
     { 0 },
 };
 
@@ -80,17 +91,29 @@ static bool blocks_in(const SCSIDisk *disk, const char *property, uint64_t bytes
                                  disk->conf.block.logical_block_size);
 }
 
-bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp)
+bool scsi_unit_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp)
 {
     SCSIDiskConf *conf = &disk->conf;
-    uint32_t granularity = conf->block.discard_granularity;
 
-    if (!block_conf_validate(&conf->block, errp) || !check_identity(conf, errp)) {
+    if (!check_identity(conf, errp)) {
         return false;
     }
     if (!conf->device_id) {
         conf->device_id = g_strdup(conf->serial);
     }
+    return scsi_bus_claim(bus, disk, errp);
+}
+
+bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp)
+{
+    SCSIDiskConf *conf = &disk->conf;
+    uint32_t granularity = conf->block.discard_granularity;
+
+    if (!block_conf_validate(&conf->block, errp)) {
+        return false;
+    }
+    disk->type = SCSI_TYPE_DISK;
+    disk->dispatch = scsi_disk_dispatch;
     if (granularity == BLOCK_CONF_DISCARD_AUTO) {
         granularity = MAX(conf->block.logical_block_size, DEFAULT_DISCARD_GRANULARITY);
     }
@@ -98,7 +121,7 @@ bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp)
     disk->unmap_granularity = granularity >> disk->block_bits;
     return blocks_in(disk, "max_io_size", conf->max_io_size, &disk->max_io_blocks, errp) &&
            blocks_in(disk, "max_unmap_size", conf->max_unmap_size, &disk->max_unmap_blocks, errp) &&
-           scsi_bus_claim(bus, disk, errp);
+           scsi_unit_realize(disk, bus, errp);
 }
 
 void scsi_disk_finalize(SCSIDisk *disk)
@@ -170,7 +193,7 @@ static bool open_image(SCSIDisk *disk, const char *name, Error **errp)
     return true;
 }
 
-bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp)
+bool scsi_unit_check_vacant(SCSIDisk *disk, Error **errp)
 {
     const VirtIOSCSI *scsi = SCSI_CONTROLLER(disk->bus);
 
@@ -181,7 +204,19 @@ bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp)
         error_append_hint(errp, "resume the guest first, or give the disk another address");
         return false;
     }
-    if (!open_image(disk, name, errp)) {
+    return true;
+}
+
+void scsi_unit_join(SCSIDisk *disk)
+{
+    disk->attention =
+        SCSI_CONTROLLER(disk->bus)->conf.stateless ? 0 : 1U << SCSI_ATTENTION_POWER_ON;
+    scsi_bus_attach(disk);
+}
+
+bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp)
+{
+    if (!scsi_unit_check_vacant(disk, errp) || !open_image(disk, name, errp)) {
         return false;
     }
     disk->blocks = blk_size(disk->blk) >> disk->block_bits;
@@ -189,8 +224,7 @@ bool scsi_disk_start(SCSIDisk *disk, const char *name, Error **errp)
     disk->default_write_cache = block_conf_write_cache(&disk->conf.block, disk->blk);
     disk->write_cache = disk->default_write_cache;
     disk->geometry = block_conf_geometry(&disk->conf.block, disk->blk);
-    disk->attention = scsi->conf.stateless ? 0 : 1U << SCSI_ATTENTION_POWER_ON;
-    scsi_bus_attach(disk);
+    scsi_unit_join(disk);
     return true;
 }
 
@@ -228,16 +262,30 @@ void scsi_disk_unplug(SCSIDisk *disk, Work *done)
     scsi_sweep_start(&disk->removal->sweep);
 }
 
-void scsi_disk_stop(SCSIDisk *disk)
+void scsi_unit_leave(SCSIDisk *disk, void (*close_medium)(SCSIDisk *disk))
 {
     scsi_disk_unplug(disk, NULL);
     bql_sem_wait(&disk->removal->swept);
     if (disk->removal->done) {
         main_loop_cancel(disk->removal->done);
     }
-    close_image(disk);
+    close_medium(disk);
     sem_destroy(&disk->removal->swept);
     g_clear_pointer(&disk->removal, g_free);
+}
+
+void scsi_disk_stop(SCSIDisk *disk)
+{
+    scsi_unit_leave(disk, close_image);
+}
+
+void scsi_unit_describe(const SCSIDisk *disk, const Prop *props, json_t *abi)
+{
+    for (const Prop *prop = props; prop->name; prop++) {
+        if (prop->kind != PROP_KIND_FIXED) {
+            json_object_set_new(abi, prop->name, prop_get(prop, &disk->conf));
+        }
+    }
 }
 
 void scsi_disk_describe(const SCSIDisk *disk, json_t *abi)
@@ -246,10 +294,14 @@ void scsi_disk_describe(const SCSIDisk *disk, json_t *abi)
     if (disk->blk) {
         json_object_set_new(abi, "read-only", json_boolean(disk->read_only));
     }
-    for (const Prop *prop = scsi_disk_props; prop->name; prop++) {
-        if (prop->kind != PROP_KIND_FIXED) {
-            json_object_set_new(abi, prop->name, prop_get(prop, &disk->conf));
-        }
+    scsi_unit_describe(disk, scsi_disk_props, abi);
+}
+
+void scsi_unit_state(SCSIDisk *disk, StateIO *s)
+{
+    STATE_FIELD(s, disk->attention);
+    if (disk->attention >> SCSI_ATTENTION_COUNT) {
+        state_fail(s, "unknown unit attentions %#x", disk->attention);
     }
 }
 
@@ -262,11 +314,9 @@ void scsi_disk_state(SCSIDisk *disk, StateIO *s)
     STATE_FIELD(s, disk->geometry.cyls); /* guessed from a size that may have changed since */
     STATE_FIELD(s, disk->geometry.heads);
     state_bool(s, &read_only);
-    STATE_FIELD(s, disk->attention);
+    scsi_unit_state(disk, s);
     state_bool(s, &disk->write_cache);
-    if (disk->attention >> SCSI_ATTENTION_COUNT) {
-        state_fail(s, "unknown unit attentions %#x", disk->attention);
-    } else if (blocks > disk->blocks) {
+    if (blocks > disk->blocks) {
         state_fail(s, "the guest's disk has %" PRIu64 " blocks, but this image only %" PRIu64,
                    blocks, disk->blocks);
     } else if (read_only != disk->read_only) {

@@ -6,21 +6,19 @@
 #include "hw/scsi/commands.h"
 
 enum {
-    CDB_VPD = 0x01,
     CDB_DESCRIPTOR_SENSE = 0x01,
 
-    /* Byte 0 of each reply: the qualifier and the device type. */
-    PERIPHERAL_DISK = 0x00,
+    /* Byte 0 of the replies for an absent LUN: the qualifier and the device type. */
     PERIPHERAL_NOT_CONNECTED = 0x3f,
     PERIPHERAL_IMPOSSIBLE = 0x7f,
 
     STANDARD_SIZE = 96,
-    VERSION_SPC_3 = 5,
     HIERARCHICAL_FORMAT_2 = 0x12,
     COMMAND_QUEUING = 0x02,
 
     VPD_HEADER_SIZE = 4,
     VPD_MAX_SIZE = 512,
+    VPD_FIRST_OF_TYPE = 0xb0, /* from here on, the device type says what a page is */
     VPD_BLOCK_PAGE_SIZE = 64,
     VPD_PROVISIONING_SIZE = 8,
     WRITE_SAME_NON_ZERO = 0x01,
@@ -43,24 +41,17 @@ enum {
     SENSE_DESCRIPTOR_SIZE = 8,
 };
 
-static void put_text(uint8_t *field, size_t size, const char *text, char padding)
-{
-    memset(field, padding, size);
-    memcpy(field, text, strnlen(text, size));
-}
-
 static size_t standard_data(const SCSIDisk *disk, uint8_t *data)
 {
     static const uint16_t standards[] = { 0x0060 /* SAM-3 */, 0x0300 /* SPC-3 */,
                                           0x04c0 /* SBC-3 */ };
 
-    data[2] = VERSION_SPC_3;
+    data[2] = SCSI_VERSION_SPC_3;
     data[3] = HIERARCHICAL_FORMAT_2;
     data[4] = STANDARD_SIZE - 5;
     data[7] = COMMAND_QUEUING;
-    put_text(data + 8, 8, disk ? disk->conf.vendor : "", ' ');
-    put_text(data + 16, 16, disk ? disk->conf.product : "", ' ');
-    put_text(data + 32, 4, disk ? disk->conf.version : "", ' ');
+    scsi_put_names(data, disk ? disk->conf.vendor : "", disk ? disk->conf.product : "",
+                   disk ? disk->conf.version : "");
     for (size_t i = 0; disk && i < G_N_ELEMENTS(standards); i++) {
         put_be(data + 58 + 2 * i, 2, standards[i]);
     }
@@ -76,7 +67,7 @@ static size_t vpd_serial(const SCSIDisk *disk, uint8_t *page)
     if (!serial) {
         return 0;
     }
-    put_text(page + VPD_HEADER_SIZE, strlen(serial), serial, ' ');
+    scsi_put_text(page + VPD_HEADER_SIZE, strlen(serial), serial);
     return VPD_HEADER_SIZE + strlen(serial);
 }
 
@@ -103,7 +94,7 @@ static size_t vpd_identification(const SCSIDisk *disk, uint8_t *page)
     uint8_t *out = page + VPD_HEADER_SIZE;
 
     if (length) {
-        put_text(out + DESIGNATOR_HEADER_SIZE, length, conf->device_id, ' ');
+        scsi_put_text(out + DESIGNATOR_HEADER_SIZE, length, conf->device_id);
         out += put_designator_header(out, DESIGNATOR_TEXT, length);
     }
     out += put_number_designator(out, DESIGNATOR_UNIT_NAA, 8, conf->wwn);
@@ -149,6 +140,11 @@ static const struct {
     { 0xb1, vpd_characteristics }, { 0xb2, vpd_provisioning },
 };
 
+static bool may_have_page(const SCSIDisk *disk, uint8_t code)
+{
+    return code < VPD_FIRST_OF_TYPE || disk->type == SCSI_TYPE_DISK;
+}
+
 /* Page 0, which lists itself first. An absent LUN has no other. */
 static size_t vpd_supported(const SCSIDisk *disk, uint8_t *page)
 {
@@ -156,7 +152,7 @@ static size_t vpd_supported(const SCSIDisk *disk, uint8_t *page)
     uint8_t scratch[VPD_MAX_SIZE];
 
     for (size_t i = 0; disk && i < G_N_ELEMENTS(vpd_pages); i++) {
-        if (vpd_pages[i].fill(disk, scratch)) {
+        if (may_have_page(disk, vpd_pages[i].code) && vpd_pages[i].fill(disk, scratch)) {
             page[size++] = vpd_pages[i].code;
         }
     }
@@ -168,7 +164,7 @@ static size_t vpd_page(const SCSIDisk *disk, uint8_t code, uint8_t *page)
     size_t size = code ? 0 : vpd_supported(disk, page);
 
     for (size_t i = 0; disk && i < G_N_ELEMENTS(vpd_pages); i++) {
-        if (vpd_pages[i].code == code) {
+        if (vpd_pages[i].code == code && may_have_page(disk, code)) {
             size = vpd_pages[i].fill(disk, page);
         }
     }
@@ -187,11 +183,11 @@ static SCSIAddress address_of(const SCSIRequest *req)
 
 void scsi_inquiry(SCSIRequest *req)
 {
-    uint8_t data[VPD_MAX_SIZE] = { PERIPHERAL_DISK };
+    uint8_t data[VPD_MAX_SIZE] = { req->disk ? req->disk->type : 0 };
     uint8_t code = req->cdb[2];
     size_t size = 0;
 
-    if (req->cdb[1] & CDB_VPD) {
+    if (req->cdb[1] & SCSI_INQUIRY_VPD) {
         size = vpd_page(req->disk, code, data);
     } else if (!code) {
         size = standard_data(req->disk, data);

@@ -5,37 +5,22 @@
  */
 #include "hw/scsi/commands.h"
 
-typedef enum PageControl {
-    VALUES_CURRENT,
-    VALUES_CHANGEABLE,
-    VALUES_DEFAULT,
-    VALUES_SAVED,
-} PageControl;
-
 enum {
     CDB_NO_DESCRIPTOR = 0x08,
     CDB_LONG_LBA = 0x10,
     CDB_PAGE_FORMAT = 0x10,
-    CDB_CONTROL_SHIFT = 6,
 
     MODE_DATA_MAX = 128,
-    HEADER_6_SIZE = 4,
-    HEADER_10_SIZE = 8,
     HEADER_WRITE_PROTECTED = 0x80,
     HEADER_DPOFUA = 0x10,
     HEADER_LONG_LBA = 0x01,
     SHORT_DESCRIPTOR_SIZE = 8,
     LONG_DESCRIPTOR_SIZE = 16,
 
-    PAGE_CODE_MASK = 0x3f,
     PAGE_HAS_SUBPAGE = 0x40,
-    PAGE_HEADER_SIZE = 2,
-    PAGE_ERROR_RECOVERY = 0x01,
     PAGE_GEOMETRY = 0x04,
     PAGE_CACHING = 0x08,
     PAGE_CONTROL = 0x0a,
-    PAGE_ALL = 0x3f,
-    SUBPAGE_ALL = 0xff,
 
     AUTOMATIC_REALLOCATION = 0x80,
     WRITE_CACHE_ENABLED = 0x04,
@@ -165,8 +150,8 @@ void scsi_mode_sense(SCSIRequest *req)
 {
     uint8_t data[MODE_DATA_MAX] = { 0 };
     uint8_t code = req->cdb[2] & PAGE_CODE_MASK;
-    PageControl control = req->cdb[2] >> CDB_CONTROL_SHIFT;
-    size_t size = is_short_form(req) ? HEADER_6_SIZE : HEADER_10_SIZE;
+    PageControl control = req->cdb[2] >> PAGE_CONTROL_SHIFT;
+    size_t size = is_short_form(req) ? MODE_HEADER_6_SIZE : MODE_HEADER_10_SIZE;
     size_t descriptor = put_descriptor(req, data + size);
 
     if (!check_mode_sense(req, code, control)) {
@@ -198,7 +183,7 @@ static bool need_bytes(SCSIRequest *req, const ModeList *list, size_t bytes)
 
 static bool parse_header(SCSIRequest *req, ModeList *list)
 {
-    size_t header = is_short_form(req) ? HEADER_6_SIZE : HEADER_10_SIZE;
+    size_t header = is_short_form(req) ? MODE_HEADER_6_SIZE : MODE_HEADER_10_SIZE;
     size_t descriptor;
 
     if (!need_bytes(req, list, header)) {

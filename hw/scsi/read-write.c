@@ -20,19 +20,16 @@ void scsi_transfer_done(BlockRequest *io, int ret)
     }
 }
 
-static void transfer(SCSIRequest *req, bool write, unsigned flags)
+void scsi_transfer(SCSIRequest *req, BlockOp op, unsigned flags, uint64_t offset, uint64_t bytes)
 {
-    SCSIExtent extent = scsi_req_extent(req);
     BlockRequest *io = &req->io;
+    bool write = op == BLOCK_OP_WRITE;
 
-    if ((write && !scsi_req_check_writable(req)) || !scsi_req_check_transfer(req, extent)) {
-        return;
-    }
     *io = (BlockRequest){
-        .op = write ? BLOCK_OP_WRITE : BLOCK_OP_READ,
+        .op = op,
         .flags = flags,
-        .offset = extent.lba << req->disk->block_bits,
-        .bytes = (uint64_t)extent.blocks << req->disk->block_bits,
+        .offset = offset,
+        .bytes = bytes,
         .done = scsi_transfer_done,
     };
     if (!io->bytes) {
@@ -49,6 +46,17 @@ static void transfer(SCSIRequest *req, bool write, unsigned flags)
         blk_submit(scsi_req_channel(req), io);
     } else {
         scsi_req_refuse(req, VIRTIO_SCSI_S_FAILURE);
+    }
+}
+
+static void transfer(SCSIRequest *req, bool write, unsigned flags)
+{
+    SCSIExtent extent = scsi_req_extent(req);
+    unsigned bits = req->disk->block_bits;
+
+    if ((!write || scsi_req_check_writable(req)) && scsi_req_check_transfer(req, extent)) {
+        scsi_transfer(req, write ? BLOCK_OP_WRITE : BLOCK_OP_READ, flags, extent.lba << bits,
+                      (uint64_t)extent.blocks << bits);
     }
 }
 

@@ -12,7 +12,7 @@
 #define VIRTIO_SCSI_CDB_OFFSET offsetof(struct virtio_scsi_cmd_req, cdb)
 #define VIRTIO_SCSI_SENSE_OFFSET offsetof(struct virtio_scsi_cmd_resp, sense)
 
-typedef struct SCSIRequest {
+struct SCSIRequest {
     /* The start of struct virtio_scsi_cmd_req, and the CDB. */
     struct {
         uint8_t lun[8];
@@ -31,7 +31,7 @@ typedef struct SCSIRequest {
     struct iovec buffer;
     struct iovec chunk;
     uint64_t start, end;
-} SCSIRequest;
+};
 
 static_assert(sizeof(SCSIRequest) <= VIRTQUEUE_PRIVATE_SIZE, "a command fits in its element");
 
@@ -75,9 +75,6 @@ bool scsi_req_fail(SCSIRequest *req, SCSISense sense);
 bool scsi_req_bad_field(SCSIRequest *req, unsigned index);
 bool scsi_req_bad_parameter(SCSIRequest *req, unsigned index);
 bool scsi_req_miscompare(SCSIRequest *req, uint32_t index);
-
-/* Fixed-format sense data. */
-void scsi_sense_build(uint8_t data[SENSE_FIXED_SIZE], SCSISense sense);
 
 /* ---- Steps ---- */
 

@@ -16,6 +16,7 @@
 typedef struct SCSIBus SCSIBus;
 typedef struct SCSIDisk SCSIDisk;
 typedef struct SCSIRemoval SCSIRemoval;
+typedef struct SCSIRequest SCSIRequest;
 
 typedef struct SCSIDiskConf {
     BlockConf block;
@@ -46,9 +47,12 @@ struct SCSIDisk {
     uint32_t unmap_granularity; /* blocks; 0 if the disk is fully provisioned */
     bool default_write_cache;
     SCSIRemoval *removal; /* NULL while the guest can reach the disk */
+    uint8_t type;         /* SCSI_TYPE_* */
+    /* Runs each command that the fast path has passed on. Context: the queue's iothread. */
+    void (*dispatch)(SCSIRequest *req);
 };
 
-extern const Prop scsi_disk_props[];
+extern const Prop scsi_disk_props[], scsi_cd_props[];
 
 /* Check the properties, and take an address on @bus. */
 bool scsi_disk_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp);
@@ -68,3 +72,15 @@ void scsi_disk_finalize(SCSIDisk *disk);
 void scsi_disk_update_size(SCSIDisk *disk);
 void scsi_disk_describe(const SCSIDisk *disk, json_t *abi);
 void scsi_disk_state(SCSIDisk *disk, StateIO *s);
+
+/* ---- The parts of those steps that a unit of another type needs too ---- */
+
+/* Check the identity, and take an address on @bus. */
+bool scsi_unit_realize(SCSIDisk *disk, SCSIBus *bus, Error **errp);
+/* Whether no command is left over from a unit that had its address. */
+bool scsi_unit_check_vacant(SCSIDisk *disk, Error **errp);
+void scsi_unit_join(SCSIDisk *disk);
+/* Unplug it if that has not begun, wait for its commands, and then call @close_medium. */
+void scsi_unit_leave(SCSIDisk *disk, void (*close_medium)(SCSIDisk *disk));
+void scsi_unit_describe(const SCSIDisk *disk, const Prop *props, json_t *abi);
+void scsi_unit_state(SCSIDisk *disk, StateIO *s);

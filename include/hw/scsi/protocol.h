@@ -1,5 +1,5 @@
 /*
- * Constants and byte order of the SCSI standards: SAM-5, SPC-4 and SBC-3.
+ * Constants and byte order of the SCSI standards: SAM-5, SPC-4, SBC-3 and MMC-5.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -24,12 +24,18 @@ enum {
     SCSI_READ_CAPACITY_10 = 0x25,
     SCSI_READ_10 = 0x28,
     SCSI_WRITE_10 = 0x2a,
+    SCSI_SEEK_10 = 0x2b,
     SCSI_WRITE_AND_VERIFY_10 = 0x2e,
     SCSI_VERIFY_10 = 0x2f,
     SCSI_PRE_FETCH_10 = 0x34,
     SCSI_SYNCHRONIZE_CACHE_10 = 0x35,
     SCSI_WRITE_SAME_10 = 0x41,
     SCSI_UNMAP = 0x42,
+    SCSI_READ_TOC = 0x43,
+    SCSI_GET_CONFIGURATION = 0x46,
+    SCSI_GET_EVENT_STATUS = 0x4a,
+    SCSI_READ_DISC_INFORMATION = 0x51,
+    SCSI_READ_TRACK_INFORMATION = 0x52,
     SCSI_MODE_SELECT_10 = 0x55,
     SCSI_RESERVE_10 = 0x56,
     SCSI_RELEASE_10 = 0x57,
@@ -46,8 +52,39 @@ enum {
     SCSI_MAINTENANCE_IN = 0xa3,
     SCSI_READ_12 = 0xa8,
     SCSI_WRITE_12 = 0xaa,
+    SCSI_READ_DISC_STRUCTURE = 0xad,
     SCSI_WRITE_AND_VERIFY_12 = 0xae,
     SCSI_VERIFY_12 = 0xaf,
+    SCSI_SET_CD_SPEED = 0xbb,
+    SCSI_MECHANISM_STATUS = 0xbd,
+    SCSI_READ_CD = 0xbe,
+};
+
+/* INQUIRY */
+enum {
+    SCSI_INQUIRY_VPD = 0x01, /* in byte 1 of the CDB */
+    SCSI_TYPE_DISK = 0x00,
+    SCSI_TYPE_CDROM = 0x05,
+    SCSI_VERSION_SPC_3 = 5,
+};
+
+/* MODE SENSE */
+typedef enum PageControl {
+    VALUES_CURRENT,
+    VALUES_CHANGEABLE,
+    VALUES_DEFAULT,
+    VALUES_SAVED,
+} PageControl;
+
+enum {
+    MODE_HEADER_6_SIZE = 4,
+    MODE_HEADER_10_SIZE = 8,
+    PAGE_CONTROL_SHIFT = 6,
+    PAGE_CODE_MASK = 0x3f,
+    PAGE_HEADER_SIZE = 2,
+    PAGE_ERROR_RECOVERY = 0x01,
+    PAGE_ALL = 0x3f,
+    SUBPAGE_ALL = 0xff,
 };
 
 /* Service actions, in the low bits of byte 1. */
@@ -66,6 +103,10 @@ enum {
 /* The sense key, the additional sense code and its qualifier, a byte each. */
 typedef enum SCSISense {
     SENSE_NONE = 0x000000,
+    SENSE_NO_MEDIUM = 0x023a01,
+    SENSE_TRAY_OPEN = 0x023a02,
+    SENSE_EMPTY_AND_LOCKED = 0x025302,
+    SENSE_READ_ERROR = 0x031100,
     SENSE_TARGET_FAILURE = 0x044400,
     SENSE_PARAMETER_LIST_LENGTH = 0x051a00,
     SENSE_INVALID_OPCODE = 0x052000,
@@ -73,7 +114,11 @@ typedef enum SCSISense {
     SENSE_INVALID_FIELD = 0x052400,
     SENSE_LUN_NOT_SUPPORTED = 0x052500,
     SENSE_INVALID_PARAMETER = 0x052600,
+    SENSE_INCOMPATIBLE_FORMAT = 0x053002,
     SENSE_SAVING_NOT_SUPPORTED = 0x053900,
+    SENSE_REMOVAL_PREVENTED = 0x055302,
+    SENSE_ILLEGAL_MODE_FOR_TRACK = 0x056400,
+    SENSE_MEDIUM_CHANGED = 0x062800,
     SENSE_POWER_ON_OR_RESET = 0x062900,
     SENSE_LUN_RESET = 0x062903,
     SENSE_NEXUS_LOSS = 0x062907,
@@ -82,13 +127,18 @@ typedef enum SCSISense {
     SENSE_WRITE_PROTECTED = 0x072700,
     SENSE_SPACE_ALLOCATION_FAILED = 0x072707,
     SENSE_IO_TERMINATED = 0x0b0006,
+    SENSE_DATA_PHASE_ERROR = 0x0b4b00,
     SENSE_MISCOMPARE = 0x0e1d00,
 } SCSISense;
 
 #define SENSE_KEY(sense) ((uint8_t)((sense) >> 16))
 #define SENSE_ASC(sense) ((uint8_t)((sense) >> 8))
 #define SENSE_ASCQ(sense) ((uint8_t)(sense))
+#define SENSE_MAX 0x0fffff
 #define SENSE_FIXED_SIZE 18
+
+/* Fixed-format sense data. */
+void scsi_sense_build(uint8_t data[SENSE_FIXED_SIZE], SCSISense sense);
 
 /* In the first two bytes of a LUN: flat space addressing. */
 #define SCSI_LUN_FLAT 0x4000
@@ -120,4 +170,20 @@ static inline void put_be(uint8_t *field, unsigned size, uint64_t value)
 {
     value = htobe64(value << (64 - 8 * size));
     memcpy(field, &value, size);
+}
+
+/* As much of @text as fits, padded with spaces. */
+static inline void scsi_put_text(uint8_t *field, size_t size, const char *text)
+{
+    memset(field, ' ', size);
+    memcpy(field, text, strnlen(text, size));
+}
+
+/* Into the standard INQUIRY @data. */
+static inline void scsi_put_names(uint8_t *data, const char *vendor, const char *product,
+                                  const char *version)
+{
+    scsi_put_text(data + 8, 8, vendor);
+    scsi_put_text(data + 16, 16, product);
+    scsi_put_text(data + 32, 4, version);
 }
