@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'ahci-command.c',
+  'ahci-port.c',
+  'atapi-ata.c',
+  'atapi-packet.c',
+  'ich9-ahci.c',
+  'ide-cd.c',
+)
