@@ -8,6 +8,8 @@
 #include "block/drive.h"
 #include "block/record.h"
 #include "block/throttle.h"
+#include "hw/core/machine.h"
+#include "hw/ide/ahci.h"
 #include "system/config.h"
 #include "system/options/keyval.h"
 #include "system/options/network-name.h"
@@ -26,34 +28,52 @@ static const struct {
     { false, false, false }, { false, true, false }, { true, false, true },
 };
 
+typedef enum DriveInterface {
+    IF_NONE,
+    IF_VIRTIO,
+    IF_IDE,
+} DriveInterface;
+
+typedef enum DriveMedia {
+    MEDIA_DISK,
+    MEDIA_CDROM,
+} DriveMedia;
+
+static const char *const interface_names[] = { "none", "virtio", "ide", NULL };
+static const char *const media_names[] = { "disk", "cdrom", NULL };
+
+/* Where a board has no SATA ports, the drives with if=ide share this virtio-scsi controller. */
+#define CDROM_CONTROLLER "cdrom-scsi"
+
 struct Drive {
-    char *id, *interface, *file, *format, *aio, *locking, *serial;
+    char *id, *if_name, *file, *format, *aio, *locking, *serial;
     int cache;
     int32_t index;
     BlockDriveConf conf;
     ThrottleLimits limits;
     char *throttle_group;
-    bool is_virtio;
+    DriveInterface interface;
+    DriveMedia media;
     bool format_guessed, protocol_guessed;
-    json_t *node; /* as for blockdev-add */
+    json_t *node; /* as for blockdev-add; NULL if the drive is empty */
 };
 
 /* What is not here belongs to the node. */
 static const Prop drive_props[] = {
     PROP(STRING, "id", Drive, id, NULL, "the name that a device refers to"),
-    PROP(STRING, "if", Drive, interface, NULL, "none, or virtio to make a device too"),
+    PROP(STRING, "if", Drive, if_name, NULL, "none; or virtio or ide, to make a device too"),
     PROP(STRING, "file", Drive, file, NULL, "the image's path"),
     PROP(STRING, "format", Drive, format, NULL, "the image's format"),
     PROP(STRING, "aio", Drive, aio, NULL, "io_uring, native or threads"),
     PROP(STRING, "locking", Drive, locking, NULL, "lock the image as QEMU does"),
-    PROP(STRING, "serial", Drive, serial, NULL, "the serial number, with if=virtio"),
+    PROP(STRING, "serial", Drive, serial, NULL, "the serial number, unless if=none"),
     PROP(ENUM, "cache", Drive, cache, "writeback", "the cache mode", .choices = cache_names),
-    PROP(INT, "index", Drive, index, "-1", "numbers a drive that has no id"),
+    PROP(INT, "index", Drive, index, "-1", "numbers a drive that has no id; the port of if=ide"),
     PROP(ENUM, "rerror", Drive, conf.rerror, "auto", "what to do when a read fails",
          .choices = block_on_error_names),
     PROP(ENUM, "werror", Drive, conf.werror, "auto", "what to do when a write fails",
          .choices = block_on_error_names),
-    PROP_FIXED("media", "disk", "there are no removable media"),
+    PROP(ENUM, "media", Drive, media, "disk", "a cdrom is read-only", .choices = media_names),
     PROP(BOOL, "snapshot", Drive, conf.snapshot, "off", "write to a temporary overlay"),
     PROP(STRING, "throttling.group", Drive, throttle_group, NULL, "who shares its limits"),
     PROP(STRING, "group", Drive, throttle_group, NULL, "the same as throttling.group"),
@@ -103,19 +123,34 @@ static void set_default(json_t *object, const char *key, json_t *value)
     }
 }
 
+static bool parse_interface(Drive *drive, Error **errp)
+{
+    const char *name = drive->if_name ?: "ide";
+
+    while (interface_names[drive->interface] &&
+           !g_str_equal(interface_names[drive->interface], name)) {
+        drive->interface++;
+    }
+    if (!interface_names[drive->interface]) {
+        error_setg(errp, "if=%s is not supported", name);
+    } else if (drive->interface != IF_IDE || drive->media == MEDIA_CDROM) {
+        return true;
+    } else if (drive->if_name) {
+        error_setg(errp, "if=ide is not supported for a hard disk, only with media=cdrom");
+    } else {
+        error_setg(errp, "'if' is missing, and its default in QEMU, if=ide, is not supported for a "
+                         "hard disk");
+    }
+    error_append_hint(errp, "use if=virtio, or if=none with a -device that names the drive");
+    return false;
+}
+
 static bool check_interface(Drive *drive, Error **errp)
 {
-    drive->is_virtio = g_strcmp0(drive->interface, "virtio") == 0;
-    if (!drive->is_virtio && g_strcmp0(drive->interface, "none") != 0) {
-        if (drive->interface) {
-            error_setg(errp, "if=%s is not supported", drive->interface);
-        } else {
-            error_setg(errp, "'if' is missing, and its default in QEMU, if=ide, is not supported");
-        }
-        error_append_hint(errp, "use if=virtio, or if=none with a -device that names the drive");
+    if (!parse_interface(drive, errp)) {
         return false;
     }
-    if (drive->serial && !drive->is_virtio) {
+    if (drive->serial && drive->interface == IF_NONE) {
         error_setg(errp, "'serial' needs if=virtio");
         error_append_hint(errp, "set it on the -device instead");
         return false;
@@ -162,17 +197,29 @@ static bool protect_image(Drive *drive, json_t *flat, Error **errp)
         { "read-only", PROP_KIND_BOOL, .size = sizeof(bool), .help = "never write" },
         {},
     };
-    bool read_only = false;
+    bool read_only = drive->media == MEDIA_CDROM;
 
-    if (!drive->conf.snapshot) {
+    if (!drive->conf.snapshot && !read_only) {
         return true;
     }
     if (!props_take(props, &read_only, flat, errp)) {
         return false;
     }
+    if (drive->media == MEDIA_CDROM && !read_only) {
+        return error_setg(errp, "read-only cannot be off with media=cdrom");
+    }
     drive->conf.snapshot = !read_only;
     json_object_set_new(flat, "read-only", json_true());
     return true;
+}
+
+/* Whether nothing at all is said about an image. A virtio disk has to have one. */
+static bool is_empty(const Drive *drive, json_t *flat)
+{
+    return drive->interface != IF_VIRTIO && !(drive->file && *drive->file) && !drive->format &&
+           !drive->aio && !drive->locking && !drive->cache &&
+           !throttle_limits_any(&drive->limits) &&
+           json_object_size(flat) == (json_object_get(flat, "read-only") ? 1 : 0);
 }
 
 static bool is_network(json_t *node)
@@ -248,7 +295,9 @@ static bool set_protocol(Drive *drive, Error **errp)
     child = json_object_get(drive->node, "file");
     if (!child) {
         error_setg(errp, "'file' is missing");
-        error_append_hint(errp, "add file=PATH; a drive cannot be empty");
+        error_append_hint(errp,
+                          "add file=PATH; only a CD-ROM drive can be empty, and then it takes "
+                          "no options for an image");
         return false;
     }
     drive->protocol_guessed = !json_object_get(child, "driver");
@@ -291,7 +340,9 @@ static bool build_node(Drive *drive, json_t *flat, Error **errp)
     }
     const char *named = block_format_by_name(drive->file ?: opts_text(json_object_get(drive->node, "file"), "filename") ?: "");
 
-    drive->format_guessed = !json_object_get(drive->node, "driver") && !named;
+    /* A CD-ROM is raw whatever it starts with, which no guest can have written. */
+    drive->format_guessed =
+        !json_object_get(drive->node, "driver") && !named && drive->media != MEDIA_CDROM;
     set_default(drive->node, "driver", json_string(named ?: "raw"));
     default_backing_protocol(drive->node);
     return keyval_make_lists(drive->node, errp) && set_protocol(drive, errp);
@@ -316,19 +367,60 @@ static void suggest_drive_option(json_t *flat, Error **errp)
     }
 }
 
-static bool parse_drive(Drive *drive, json_t *opts, unsigned index, Error **errp)
+/* As in QEMU, a drive with if=ide and no index gets the lowest that is free so far. */
+static bool take_ide_index(Drive *drive, DriveNumbers *numbers, Error **errp)
+{
+    if (drive->index < 0) {
+        drive->index = __builtin_ctz(~numbers->ide_taken);
+    }
+    if (drive->index >= AHCI_PORTS) {
+        error_setg(errp, "if=ide has room for %d drives, with index 0..%d", AHCI_PORTS,
+                   AHCI_PORTS - 1);
+    } else if (numbers->ide_taken & BIT(drive->index)) {
+        error_setg(errp, "another drive has if=ide,index=%d", drive->index);
+    } else {
+        numbers->ide_taken |= BIT(drive->index);
+        return true;
+    }
+    error_append_hint(errp, "-cdrom has index 2; for more drives, use if=none and -device scsi-cd");
+    return false;
+}
+
+/* Drives without an id are numbered by interface: virtio0, virtio1, none0, ide2-cd0. */
+static bool number_drive(Drive *drive, DriveNumbers *numbers, Error **errp)
+{
+    unsigned number;
+
+    if (drive->interface == IF_IDE) {
+        if (!take_ide_index(drive, numbers, errp)) {
+            return false;
+        }
+        drive->id = drive->id ?: g_strdup_printf("ide%d-cd0", drive->index);
+        return true;
+    }
+    number = drive->interface == IF_VIRTIO ? numbers->virtio++ : numbers->none++;
+    if (!drive->id) {
+        drive->id = g_strdup_printf("%s%u", drive->if_name,
+                                    drive->index < 0 ? number : (unsigned)drive->index);
+    }
+    return true;
+}
+
+static bool parse_drive(Drive *drive, json_t *opts, DriveNumbers *numbers, Error **errp)
 {
     g_autoptr(json_t) flat = json_object();
 
     flatten(flat, NULL, opts);
     if (!props_take(drive_props, drive, flat, errp) || !check_interface(drive, errp) ||
-        !take_limits(drive, flat, errp) || !protect_image(drive, flat, errp)) {
+        !take_limits(drive, flat, errp) || !protect_image(drive, flat, errp) ||
+        !number_drive(drive, numbers, errp)) {
         return false;
     }
-    if (!drive->id) {
-        drive->id = g_strdup_printf("%s%u", drive->interface,
-                                    drive->index < 0 ? index : (unsigned)drive->index);
+    if (is_empty(drive, flat)) {
+        drive->conf.write_cache = true;
+        return block_drive_check(drive->id, NULL, errp);
     }
+    drive->node = json_object();
     if (!build_node(drive, flat, errp) || !block_drive_check(drive->id, drive->node, errp)) {
         suggest_drive_option(flat, errp);
         return false;
@@ -336,12 +428,11 @@ static bool parse_drive(Drive *drive, json_t *opts, unsigned index, Error **errp
     return true;
 }
 
-Drive *drive_new(json_t *opts, unsigned index, Error **errp)
+Drive *drive_new(json_t *opts, DriveNumbers *numbers, Error **errp)
 {
     Drive *drive = g_new0(Drive, 1);
 
-    drive->node = json_object();
-    if (!parse_drive(drive, opts, index, errp)) {
+    if (!parse_drive(drive, opts, numbers, errp)) {
         g_clear_pointer(&drive, drive_free);
     }
     return drive;
@@ -361,15 +452,34 @@ const char *drive_id(const Drive *drive)
     return drive->id;
 }
 
+/* Returns the drive's own device, after adding to @devices what has to come before it. */
+static json_t *place_cdrom(const Drive *drive, Machine *machine, json_t *devices)
+{
+    if (board_device(machine, &ich9_ahci_type)) {
+        return json_pack("{ss so}", "driver", "ide-cd", "bus",
+                         json_sprintf(AHCI_DEFAULT_BUS_NAME ".%d", drive->index));
+    }
+    if (!machine_find_device(machine, CDROM_CONTROLLER, NULL)) {
+        json_array_append_new(
+            devices, json_pack("{ss ss}", "driver", "virtio-scsi", "id", CDROM_CONTROLLER));
+    }
+    return json_pack("{ss ss si si}", "driver", "scsi-cd", "bus", CDROM_CONTROLLER ".0", "scsi-id",
+                     drive->index, "lun", 0);
+}
+
 json_t *drive_devices(const Drive *drive, Machine *machine)
 {
-    json_t *opts =
-        drive->is_virtio ? json_pack("{ss ss}", "driver", "virtio-blk", "drive", drive->id) : NULL;
+    json_t *devices = json_array(), *opts;
 
-    if (opts && drive->serial) {
-        json_object_set_new(opts, "serial", json_string_nocheck(drive->serial));
+    if (drive->interface == IF_NONE) {
+        return devices;
     }
-    return json_pack("[o*]", opts);
+    opts = drive->interface == IF_IDE ? place_cdrom(drive, machine, devices)
+                                      : opts_with_text("driver", "virtio-blk");
+    opts_set_text(opts, "drive", drive->id);
+    opts_set_text(opts, "serial", drive->serial);
+    json_array_append_new(devices, opts);
+    return devices;
 }
 
 static bool check_network_drive(const Drive *drive, Error **errp)
@@ -387,20 +497,48 @@ json_t *drive_node_opts(const Drive *drive)
     return drive->node;
 }
 
+/* A copy of the node's options, with the protocol that suits what is at the path now. */
+static json_t *settle_protocol(const Drive *drive)
+{
+    json_t *node = json_deep_copy(drive->node), *file = json_object_get(node, "file");
+    const char *path = opts_text(file, "filename");
+    struct stat st;
+    WITHOUT_BQL();
+
+    if (path && drive->protocol_guessed && stat(path, &st) == 0 && S_ISBLK(st.st_mode)) {
+        json_object_set_new(file, "driver", json_string("host_device"));
+    }
+    return node;
+}
+
+json_t *drive_medium_opts(const char *file, const char *format, Error **errp)
+{
+    g_autoptr(json_t) opts = json_pack("{ss ss}", "if", "none", "media", "cdrom");
+    Drive *drive;
+    json_t *node;
+
+    if (!*file) {
+        error_setg(errp, "the image's name is empty");
+        return NULL;
+    }
+    opts_set_text(opts, "file", file);
+    opts_set_text(opts, "format", format);
+    drive = drive_new(opts, &(DriveNumbers){ 0 }, errp);
+    node = drive ? settle_protocol(drive) : NULL;
+    drive_free(drive);
+    return node;
+}
+
 bool drive_open(const Drive *drive, Error **errp)
 {
-    g_autoptr(json_t) node = json_deep_copy(drive->node);
+    g_autoptr(json_t) node = settle_protocol(drive);
     json_t *file = json_object_get(node, "file");
-    const char *path = json_string_value(json_object_get(file, "filename"));
-    struct stat st;
+    const char *path = opts_text(file, "filename");
 
     if (path && drive->format_guessed &&
         !record_settle_raw_file(path, !opts_is_on(node, "read-only") && !drive->conf.snapshot,
                                 "format=", errp)) {
         return false;
-    }
-    if (path && drive->protocol_guessed && stat(path, &st) == 0 && S_ISBLK(st.st_mode)) {
-        json_object_set_new(file, "driver", json_string("host_device"));
     }
     return block_drive_add(drive->id, node, &drive->conf, errp) &&
            (!(is_network(node) || is_network(file)) || check_network_drive(drive, errp)) &&
