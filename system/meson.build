@@ -36,6 +36,7 @@ sources += files(
   'qmp/queues.c',
   'qmp/schema.c',
   'qmp/server.c',
+  'qmp/tray.c',
   'ram.c',
   'run-state.c',
   'sandbox/files.c',

@@ -52,7 +52,7 @@ const Prop monitor_option_props[] = {
 typedef struct Check {
     Setup *setup;
     json_t *iothreads, *rngs, *chardevs, *drives;
-    unsigned virtio_drives, other_drives;
+    DriveNumbers drive_numbers;
 } Check;
 
 /* Whether only the entry's name matters: "explain" answers for storage that cannot run here. */
@@ -156,13 +156,6 @@ static bool check_blockdev(void *opaque, const ConfigEntry *entry, Error **errp)
            claim_node_names(check->drives, entry->opts, errp);
 }
 
-/* Drives without an id are numbered by interface: virtio0, virtio1, none0. */
-static unsigned next_drive_number(Check *check, const ConfigEntry *entry)
-{
-    return g_strcmp0(opts_text(entry->opts, "if"), "virtio") ? check->other_drives++
-                                                             : check->virtio_drives++;
-}
-
 static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     Check *check = opaque;
@@ -174,7 +167,7 @@ static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     if (!setup_take_flash_unit(check->setup, opts, &flash_unit, errp)) {
         return false;
     }
-    drive = drive_new(opts, next_drive_number(check, entry), errp);
+    drive = drive_new(opts, &check->drive_numbers, errp);
     if (!drive) {
         return false;
     }

@@ -23,7 +23,7 @@ const Prop device_name_props[] = {
 
 static const char *const bus_kind_names[] = {
     [BUS_NONE] = "board",       [BUS_PCI] = "PCI", [BUS_SCSI] = "SCSI",
-    [BUS_MMIO] = "virtio-mmio", [BUS_CCW] = "CCW",
+    [BUS_MMIO] = "virtio-mmio", [BUS_CCW] = "CCW", [BUS_IDE] = "IDE",
 };
 
 static const EventType events[] = {
@@ -83,6 +83,11 @@ const DeviceType *device_type_find(const char *name, Error **errp)
     if (type || !errp) {
         return type;
     }
+    if (!strcmp(name, "ide-hd")) {
+        error_set(errp, 0, "ide-hd is not supported: there are no IDE or SATA hard disks");
+        error_append_hint(errp, "use virtio-blk, or scsi-hd on virtio-scsi");
+        return NULL;
+    }
     names = g_new0(const char *, device_types()->len + 1);
     for (unsigned i = 0; i < device_types()->len; i++) {
         names[i] = ((DeviceType *)device_types()->pdata[i])->name;
@@ -100,7 +105,7 @@ const DeviceType *device_type_resolve(const MachineType *machine_type, const cha
     g_autofree char *full = NULL;
 
     if (strcmp(name, "virtio-blk") != 0 && strcmp(name, "virtio-scsi") != 0) {
-        return device_type_find(name, errp);
+        return device_type_find(strcmp(name, "ahci") ? name : "ich9-ahci", errp);
     }
     full = g_strconcat(name, "-", machine_type->family->transport, NULL);
     return device_type_find(full, errp);
@@ -235,6 +240,9 @@ static void hint_at_buses(const Device *dev, Error **errp)
     } else if (dev->type->bus == BUS_MMIO) {
         error_append_hint(errp, "only the small board has one: give -machine virtlane, or "
                                 "board=small; virtio-blk and virtio-scsi fit any machine");
+    } else if (dev->type->bus == BUS_IDE) {
+        error_append_hint(errp, "q35 has ide.0 to ide.5, and -device ich9-ahci,id=ID adds ID.0 to "
+                                "ID.5; or use scsi-cd");
     } else if (names->len) {
         error_append_hint(errp, "a bridge has to come before the devices behind it");
     } else {

@@ -94,15 +94,28 @@ static void add_boot_order(FwCfg *cfg, const Machine *machine, bool first_boot)
     fw_cfg_add_file(cfg, "etc/boot-fail-wait", &conf->retry_ms, sizeof(conf->retry_ms));
 }
 
+static const struct {
+    uint16_t size, data;
+} linux_keys[LINUX_PIECES] = {
+    [LINUX_SETUP] = { FW_CFG_SETUP_SIZE, FW_CFG_SETUP_DATA },
+    [LINUX_KERNEL] = { FW_CFG_KERNEL_SIZE, FW_CFG_KERNEL_DATA },
+    [LINUX_INITRD] = { FW_CFG_INITRD_SIZE, FW_CFG_INITRD_DATA },
+    [LINUX_CMDLINE] = { FW_CFG_CMDLINE_SIZE, FW_CFG_CMDLINE_DATA },
+};
+
+GByteArray *fw_cfg_reread(const Loader *loader, uint16_t key, Error **errp)
+{
+    for (LinuxPiece piece = 0; piece < LINUX_PIECES; piece++) {
+        if (linux_keys[piece].data == key) {
+            return loader_read_piece(loader, piece, &(uint32_t){ 0 }, errp);
+        }
+    }
+    return NULL;
+}
+
 /* OVMF reads the kernel's items itself. SeaBIOS runs an option ROM that does. */
 static bool add_kernel(FwCfg *cfg, const Loader *loader, Error **errp)
 {
-    static const uint16_t keys[LINUX_PIECES][2] = {
-        [LINUX_SETUP] = { FW_CFG_SETUP_SIZE, FW_CFG_SETUP_DATA },
-        [LINUX_KERNEL] = { FW_CFG_KERNEL_SIZE, FW_CFG_KERNEL_DATA },
-        [LINUX_INITRD] = { FW_CFG_INITRD_SIZE, FW_CFG_INITRD_DATA },
-        [LINUX_CMDLINE] = { FW_CFG_CMDLINE_SIZE, FW_CFG_CMDLINE_DATA },
-    };
     LinuxRomLoad loads[LINUX_PIECES];
     uint8_t rom[LINUX_ROM_SIZE];
 
@@ -113,9 +126,9 @@ static bool add_kernel(FwCfg *cfg, const Loader *loader, Error **errp)
         if (!data) {
             return false;
         }
-        loads[piece] = (LinuxRomLoad){ keys[piece][1], addr, data->len };
-        add_u32(cfg, keys[piece][0], data->len);
-        fw_cfg_add_once(cfg, keys[piece][1], data);
+        loads[piece] = (LinuxRomLoad){ linux_keys[piece].data, addr, data->len };
+        add_u32(cfg, linux_keys[piece].size, data->len);
+        fw_cfg_add_once(cfg, linux_keys[piece].data, data);
     }
     linux_rom_build(rom, loads);
     fw_cfg_add_file(cfg, LINUX_ROM_FILE, rom, sizeof(rom));

@@ -113,11 +113,23 @@ static Item *selected_item(const FwCfg *cfg)
 
 static void select_item(FwCfg *cfg, uint16_t key)
 {
+    Error *err = NULL;
+    Item *item;
+
     cfg->key = key & ~FW_CFG_WRITE_CHANNEL;
     cfg->offset = 0;
-    if (selected_item(cfg)) {
-        fw_cfg_selected(cfg, cfg->part.dev.machine, selected_item(cfg)->name);
+    item = selected_item(cfg);
+    if (!item) {
+        return;
     }
+    if (item->once && !item->data->len && cfg->loader) {
+        item_clear(item);
+        item->data = fw_cfg_reread(cfg->loader, item->key, &err) ?: g_byte_array_new();
+    }
+    if (err) {
+        error_report_err(err);
+    }
+    fw_cfg_selected(cfg, cfg->part.dev.machine, item->name);
 }
 
 /* Past its end, an item reads as zeroes. With no @buf the bytes are skipped. */

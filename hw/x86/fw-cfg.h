@@ -23,7 +23,7 @@ extern const DeviceType fw_cfg_type;
 /* ---- fw-cfg.c. Each copies @data. ---- */
 
 void fw_cfg_add(FwCfg *cfg, uint16_t key, const void *data, size_t size);
-/* The same, but takes @data, which is large, and frees it once the guest has read it. */
+/* The same, but takes @data, a piece of the -kernel, and keeps it only until it has been read. */
 void fw_cfg_add_once(FwCfg *cfg, uint16_t key, GByteArray *data);
 void fw_cfg_add_file(FwCfg *cfg, const char *name, const void *data, size_t size);
 /* Firmware may have read the directory, so the file keeps its size. @data is cut or padded. */
@@ -34,6 +34,8 @@ void fw_cfg_update_file(FwCfg *cfg, const char *name, const GByteArray *data);
 /* @loader has the -kernel, or is NULL. */
 bool fw_cfg_fill(FwCfg *cfg, const Machine *machine, const Loader *loader, bool first_boot,
                  Error **errp);
+/* The guest wants such a piece again, as OVMF does. NULL if @key is none. */
+GByteArray *fw_cfg_reread(const Loader *loader, uint16_t key, Error **errp);
 /* The guest is about to read the file @name. */
 void fw_cfg_selected(FwCfg *cfg, const Machine *machine, const char *name);
 

@@ -5,6 +5,7 @@
  */
 #include "acpi-hotplug.h"
 #include "fw-cfg.h"
+#include "hw/ide/ahci.h"
 #include "hw/pci/bus.h"
 #include "pc.h"
 
@@ -34,6 +35,11 @@ static bool has_flash_code(const Machine *machine)
 static bool has_flash_vars(const Machine *machine)
 {
     return machine->firmware.flash[1];
+}
+
+static bool has_sata(const Machine *machine)
+{
+    return machine->sata != ON_OFF_AUTO_OFF;
 }
 
 static void raise_pci_hotplug(Machine *machine)
@@ -78,6 +84,7 @@ static const BoardPart q35_parts[] = {
     BEFORE_CHIPSET,
     { &q35_host_type, FUNCTION(0, 0, false) },
     { &ich9_lpc_type, FUNCTION(ICH9_SLOT, 0, true) },
+    { &ich9_ahci_type, FUNCTION(ICH9_SLOT, 2, true), has_sata },
     AFTER_CHIPSET,
     {},
 };

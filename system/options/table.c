@@ -72,7 +72,7 @@ const Option option_table[] = {
     { "cmdline", "FILE", NULL, VALUE(SECTION_INPUT, "cmdline") },
 
     HEADING("Disks"),
-    { "drive", "file=FILE,format=FMT,if=none|virtio[,...]", "an image, and maybe its disk",
+    { "drive", "file=FILE,format=FMT,if=none|virtio|pflash[,...]", "an image, and maybe its disk",
       option_add_drive, SECTION_DRIVE, .import = IMPORT_AS_USUAL },
     { "cdrom", "FILE", "a CD-ROM drive with that image", option_add_cdrom, SECTION_DRIVE,
       .value = "an IDE or floppy drive", .import = IMPORT_UNSUPPORTED },

@@ -51,7 +51,7 @@ static void refresh_drives(Machine *machine, const char *wanted)
     g_autofree const char **all = NULL;
 
     json_object_clear(machine->drives);
-    if (wanted && block_lookup(wanted, NULL)) {
+    if (wanted && (block_is_drive(wanted) || block_lookup(wanted, NULL))) {
         json_object_set_new(machine->drives, wanted,
                             block_is_drive(wanted) ? json_string("drive") : json_true());
         return;

@@ -76,7 +76,7 @@ def test_only_what_bears_on_disks_is_imported():
     assert explain("-cmdline", "-", input=disks + others) == explain("-cmdline", "-", input=disks)
 
 
-@pytest.mark.parametrize("option", ["-hda", "--cdrom", "-readconfig", "-set"])
+@pytest.mark.parametrize("option", ["-hda", "--fda", "-readconfig", "-set"])
 def test_an_option_that_only_qemu_has(option):
     line, = explain("-cmdline", "-", input=f"qemu-kvm {option} x -smp 2")["unsupported"]
     assert line.split(": ")[1] == option

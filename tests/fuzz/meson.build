@@ -5,6 +5,7 @@ guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'g
 fuzzers = {
   'blk': guest,
   'ccw': guest,
+  'cdrom': guest,
   'nbd-server': ['peer.c'],
   'qcow2': ['peer.c'],
   'vhost-user-export': ['peer.c'],

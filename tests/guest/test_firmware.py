@@ -6,7 +6,7 @@ import pytest
 from lib.blk_machine import null_node
 from lib.guest import VirtlaneGuest
 from lib.guest.firmware import ovmf_options, slow_periodic_timers
-from lib.guest.installed import installed_image
+from lib.guest.installed import installed_image, live_disc
 
 pytestmark = pytest.mark.kvm
 
@@ -57,6 +57,17 @@ def test_firmware_starts_a_kernel(tmp_path, uefi):
             append="given=yes") as guest:
         assert "given=yes" in guest.run("cat /proc/cmdline")
         assert ("efi" in guest.run("ls /sys/firmware").split()) == uefi
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("machine", ["q35", "pc"], ids=["ide-cd", "scsi-cd"])
+@pytest.mark.parametrize("uefi", [False, True], ids=["seabios", "ovmf"])
+def test_a_disc_boots_before_the_disk(tmp_path, uefi, machine):
+    with slow_periodic_timers(uefi), guest_of(
+            "-M", machine, "-drive", f"if=virtio,file={installed_image(tmp_path, append='disk')}",
+            "-cdrom", live_disc(tmp_path), "-boot", "d",
+            *firmware_options(tmp_path, uefi)) as guest:
+        assert "disk" not in guest.run("cat /proc/cmdline").split()
 
 
 @pytest.mark.full

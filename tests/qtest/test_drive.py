@@ -67,7 +67,7 @@ def test_if_virtio(image):
 @pytest.mark.parametrize("options, words", [
     ("file=IMAGE,format=raw", ["if=ide", "if=virtio"]),
     ("if=scsi,file=IMAGE", ["if=scsi"]),
-    ("if=none", ["'file' is missing"]),
+    ("if=virtio", ["'file' is missing"]),
     ("if=none,file=IMAGE.missing", ["No such file", "qemu-img create"]),
     ("if=none,file=/", ["'/'", "directory"]),
     ("if=none,file=/dev/null", ["neither a regular file"]),
@@ -78,7 +78,7 @@ def test_if_virtio(image):
     ("if=none,file=IMAGE,aio=inline", ["aio must be"]),
     ("if=none,file=IMAGE,cache=fast", ["cache", "writeback"]),
     ("if=none,file=IMAGE,serial=x", ["serial", "-device"]),
-    ("if=none,file=IMAGE,media=cdrom", ["media"]),
+    ("if=none,file=IMAGE,media=tape", ["media"]),
     ("if=none,file=IMAGE,rerror=enospc", ["rerror"]),
     ("if=none,file=IMAGE,force-share=on", ["read-only=on"]),
     ("if=none,file=IMAGE,throttling.iops-totl=9", ["iops-totl", "'iops-total'"]),

@@ -123,6 +123,7 @@ def test_firmware_gets_the_kernel_at_every_reset(tmp_path):
         cfg = FwCfg(vm)
         for _ in range(2):
             assert (cfg.read(0x11, len(CODE)), cfg.read(0x15, 4)) == (CODE, b"a b\0")
+            assert cfg.read(0x15, 4) == b"a b\0"  # OVMF reads it twice
             assert cfg.boot_order() == ["/rom@genroms/linux.bin"]
             assert sum(cfg.file("genroms/linux.bin")) % 256 == 0
             reset(vm)

@@ -134,9 +134,22 @@ static Disk *disk_new(json_t *entry, json_t *nodes, Error **errp)
     return entry && describe(disk, entry, nodes, errp) ? g_steal_pointer(&disk) : NULL;
 }
 
+/* A CD-ROM drive is no disk, and may be empty. */
+static json_t *query_disks(Session *s, Error **errp)
+{
+    json_t *entries = qmp_client_call(s->client, "query-block", NULL, errp);
+
+    for (size_t i = json_array_size(entries); i-- > 0;) {
+        if (json_is_true(json_object_get(json_array_get(entries, i), "removable"))) {
+            json_array_remove(entries, i);
+        }
+    }
+    return entries;
+}
+
 static bool query(Session *s, json_t **entries, json_t **nodes, Error **errp)
 {
-    return (*entries = qmp_client_call(s->client, "query-block", NULL, errp)) &&
+    return (*entries = query_disks(s, errp)) &&
            (*nodes = qmp_client_call(s->client, "query-named-block-nodes",
                                      json_pack("{sb}", "flat", true), errp));
 }

@@ -51,6 +51,7 @@ typedef enum BusKind {
     BUS_SCSI,
     BUS_MMIO,
     BUS_CCW,
+    BUS_IDE,
 } BusKind;
 
 /* Embedded in the struct of the particular bus. */

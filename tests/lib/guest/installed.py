@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from lib.guest.initramfs import Initramfs
-from lib.guest.machine import KERNEL_ARGUMENTS
+from lib.guest.machine import GUEST_TIMEOUT, KERNEL_ARGUMENTS
 from lib.memory import MIB
 from lib.process import run
 from lib.storage import new_image
@@ -63,3 +63,14 @@ def installed_image(directory, initramfs=None, append=""):
     return bootable_image(directory / "installed.raw", _END, bios, {
         "EFI/BOOT/BOOTX64.EFI": uefi, "vmlinuz": initramfs.kernel.bzimage,
         "initrd": initramfs.write(directory / "initrd")})
+
+
+def live_disc(directory):
+    """Make directory/live.iso, which boots under either firmware, and return its path."""
+    initramfs, config = Initramfs(), directory / "live.cfg"
+    config.write_text(_GRUB_SCRIPT.format(""))
+    run("-o", directory / "live.iso", "--locales=", "--fonts=", "--themes=",
+        f"--install-modules=normal {' '.join(_GRUB_MODULES)}", f"boot/grub/grub.cfg={config}",
+        f"vmlinuz={initramfs.kernel.bzimage}", f"initrd={initramfs.write(directory / 'initrd')}",
+        program="grub-mkrescue", timeout=GUEST_TIMEOUT)
+    return directory / "live.iso"
