@@ -179,6 +179,17 @@ static void packed_push(VirtQueueRing *ring, const VirtQueueElement *elem, uint3
     }
 }
 
+static void packed_rewind(VirtQueueRing *ring, const VirtQueueElement *elem)
+{
+    ring->next_avail = packed_advance(ring, ring->next_avail, 2 * ring->size - elem->ndescs);
+    ring->descs_out -= elem->ndescs;
+}
+
+static void packed_skip(VirtQueueRing *ring, const VirtQueueElement *elem)
+{
+    ring->next_used = packed_advance(ring, ring->next_used, elem->ndescs);
+}
+
 static bool packed_publish(VirtQueueRing *ring)
 {
     struct vring_packed_desc_event *wish = ring->area[RING_DRIVER];
@@ -215,6 +226,8 @@ const RingLayout ring_packed = {
     .pop = packed_pop,
     .replay = packed_replay,
     .push = packed_push,
+    .rewind = packed_rewind,
+    .skip = packed_skip,
     .publish = packed_publish,
     .set_kicks = packed_set_kicks,
 };

@@ -209,6 +209,17 @@ static void split_push(VirtQueueRing *ring, const VirtQueueElement *elem, uint32
     ring_log(ring, RING_DEVICE, slot, sizeof(*slot));
 }
 
+static void split_rewind(VirtQueueRing *ring, const VirtQueueElement *elem)
+{
+    ring->next_avail--;
+    ring->heads_out[elem->id] = false;
+}
+
+static void split_skip(VirtQueueRing *ring, const VirtQueueElement *elem)
+{
+    ring->next_used++;
+}
+
 static bool split_publish(VirtQueueRing *ring)
 {
     struct vring_used *used = used_of(ring);
@@ -251,6 +262,8 @@ const RingLayout ring_split = {
     .pop = split_pop,
     .replay = split_replay,
     .push = split_push,
+    .rewind = split_rewind,
+    .skip = split_skip,
     .publish = split_publish,
     .set_kicks = split_set_kicks,
 };

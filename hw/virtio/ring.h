@@ -87,6 +87,10 @@ typedef struct RingLayout {
     /* The same, for the request at entry @record of the inflight record. */
     bool (*replay)(VirtQueueRing *ring, VirtQueueElement *elem, uint16_t record);
     void (*push)(VirtQueueRing *ring, const VirtQueueElement *elem, uint32_t written);
+    /* Undo the pop of @elem, the latest of those that are out. All earlier pushes were in order. */
+    void (*rewind)(VirtQueueRing *ring, const VirtQueueElement *elem);
+    /* Move next_used on as a push of @elem would, and write nothing. */
+    void (*skip)(VirtQueueRing *ring, const VirtQueueElement *elem);
     /* Show the driver what was pushed. True if it wants an interrupt for that. */
     bool (*publish)(VirtQueueRing *ring);
     void (*set_kicks)(VirtQueueRing *ring, bool wanted);

@@ -74,6 +74,9 @@ static void queue_state(VirtQueue *vq, StateIO *s)
     if (has_held && (!vq->thread || !vq->enabled)) {
         state_fail(s, "queue %u holds requests, but is not served here", vq->index);
     }
+    if (has_held && vq->spec.ordered) {
+        state_fail(s, "queue %u cannot hold requests", vq->index);
+    }
     if (has_held && state_ok(s)) {
         iothread_call(vq->thread, held_state, &(HeldState){ virtqueue_ring(vq), s });
     }

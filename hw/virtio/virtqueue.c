@@ -268,6 +268,23 @@ void virtqueue_push(VirtQueueElement *elem, uint32_t written)
     publish_later(ring);
 }
 
+/* A packed ring shows each completion at once, but the driver gets no further than the first. */
+void virtqueue_push_together(VirtQueueElement *const *elems, const uint32_t *written,
+                             unsigned count)
+{
+    VirtQueueRing *ring = elems[0]->vq->ring;
+    uint32_t first = ring->next_used, end;
+
+    ring->layout->skip(ring, elems[0]);
+    for (unsigned i = 1; i < count; i++) {
+        virtqueue_push(elems[i], written[i]);
+    }
+    end = ring->next_used;
+    ring->next_used = first;
+    virtqueue_push(elems[0], written[0]);
+    ring->next_used = end;
+}
+
 void virtqueue_drop(VirtQueueElement *elem, const char *why)
 {
     VirtQueueRing *ring = elem->vq->ring;
@@ -283,13 +300,36 @@ void ring_hold(VirtQueueRing *ring, VirtQueueElement *elem)
     ring->num_held++;
 }
 
-/* The ring cannot take it back: in a packed one, later completions may have overwritten it. */
+static void return_to_ring(VirtQueueRing *ring, VirtQueueElement *elem)
+{
+    if (ring->lane->log) {
+        element_log(elem, ring->lane->log); /* the device may have written what it then dropped */
+    }
+    ring->layout->rewind(ring, elem);
+    element_free(ring, elem);
+    iothread_poll_stop(ring->lane->thread, &ring->poller);
+}
+
 void virtqueue_unpop(VirtQueueElement *elem)
 {
     VirtQueueRing *ring = elem->vq->ring;
 
+    if (elem->vq->spec.ordered) {
+        return_to_ring(ring, elem);
+        return;
+    }
+    /* The ring cannot take it back: in a packed one, later completions may have overwritten it. */
     TAILQ_INSERT_HEAD(&ring->held, elem, link);
     ring->num_held++;
+}
+
+void virtqueue_retry(VirtQueue *vq)
+{
+    VirtQueueRing *ring = load_acquire(&vq->ring);
+
+    if (ring) {
+        ring_wake(ring);
+    }
 }
 
 static void unlink_held(VirtQueueRing *ring, VirtQueueElement *elem)

@@ -68,6 +68,11 @@ typedef struct VirtQueueSpec {
     void (*refilled)(VirtQueue *vq);
     /* The queue is stopping: push or unpop each element that the device keeps. May be NULL. */
     void (*stopping)(VirtQueue *vq);
+    /*
+     * The device completes elements in the ring's order, and gives them back in the reverse. Then
+     * none is ever held, so the position of a stopped ring is all that a vhost backend needs.
+     */
+    bool ordered;
 } VirtQueueSpec;
 
 /* What a drain does with requests that the device is delaying, as a throttle does. */
@@ -109,6 +114,9 @@ struct VirtQueue {
  * first UINT32_MAX, it may have written only the very last byte: the dirty log gets no others.
  */
 void virtqueue_push(VirtQueueElement *elem, uint32_t written);
+/* Complete @count elements so that the driver sees all or none. Not with an inflight record. */
+void virtqueue_push_together(VirtQueueElement *const *elems, const uint32_t *written,
+                             unsigned count);
 /* The request is so malformed that it cannot even fail: stop the device until it is reset. */
 void virtqueue_drop(VirtQueueElement *elem, const char *why);
 
@@ -134,8 +142,12 @@ void virtqueue_publish(VirtQueue *vq);
  * none, or the queue is not running.
  */
 VirtQueueElement *virtqueue_pop(VirtQueue *vq);
-/* Give @elem back unused: it is the next to be popped, also after a pause or a migration. */
+/*
+ * Give @elem back unused: it is the next to be popped, also after a pause or a migration. A request
+ * queue has to be ordered for that, and then rests until virtqueue_retry() or a kick.
+ */
 void virtqueue_unpop(VirtQueueElement *elem);
+void virtqueue_retry(VirtQueue *vq);
 
 /* The kernel said EFAULT: fault here too, so that the transport hears that memory is gone. */
 void virtqueue_touch_buffers(const VirtQueueElement *elem);
