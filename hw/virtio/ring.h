@@ -359,8 +359,6 @@ void virtqueue_start_all(VirtIODevice *vdev, VirtQueueRole role);
 
 /* Whether the driver wants the rings served, as they are unless the machine is paused. */
 bool virtio_driver_is_ready(const VirtIODevice *vdev);
-/* If a vhost backend has the rings, take them and hand them over again. */
-void virtio_restart_vhost(VirtIODevice *vdev);
 
 /* ---- virtio-stats.c ---- */
 

@@ -56,15 +56,18 @@ bool vhost_kernel_add_worker(int fd, unsigned index, Error **errp)
     return VHOST_IOCTL(fd, VHOST_ATTACH_VRING_WORKER, &binding, errp);
 }
 
-static bool give_ring(int fd, const VhostRing *ring, const VirtQueue *vq, Error **errp)
+static bool give_ring(int fd, unsigned index, const VhostRing *ring, const VirtQueue *vq, bool logs,
+                      Error **errp)
 {
-    struct vhost_vring_state size = { vq->index, ring->size }, base = { vq->index, vq->base };
-    struct vhost_vring_file kick = { vq->index, vq->kick_fd }, call = { vq->index, ring->call_fd };
+    struct vhost_vring_state size = { index, ring->size }, base = { index, vq->base };
+    struct vhost_vring_file kick = { index, vq->kick_fd }, call = { index, ring->call_fd };
     struct vhost_vring_addr addr = {
-        .index = vq->index,
+        .index = index,
+        .flags = logs ? BIT(VHOST_VRING_F_LOG) : 0,
         .desc_user_addr = (uintptr_t)ring->desc,
         .used_user_addr = (uintptr_t)ring->device,
         .avail_user_addr = (uintptr_t)ring->driver,
+        .log_guest_addr = vq->device_addr,
     };
 
     return VHOST_IOCTL(fd, VHOST_SET_VRING_NUM, &size, errp) &&
@@ -74,36 +77,60 @@ static bool give_ring(int fd, const VhostRing *ring, const VirtQueue *vq, Error 
            VHOST_IOCTL(fd, VHOST_SET_VRING_KICK, &kick, errp);
 }
 
-bool vhost_kernel_give_rings(int fd, VhostDev *vhost, Error **errp)
+static bool set_log(int fd, const DirtyLog *log, Error **errp)
 {
-    uint64_t features = vhost_acked_features(vhost);
+    uint64_t base = (uintptr_t)log->bits;
 
-    if (!vhost_prepare_rings(vhost, errp) ||
-        !set_memory(fd, vhost->vdev.dev->machine->memory, errp) ||
-        !VHOST_IOCTL(fd, VHOST_SET_FEATURES, &features, errp)) {
+    return VHOST_IOCTL(fd, VHOST_SET_LOG_BASE, &base, errp);
+}
+
+bool vhost_kernel_give_part(VhostKernelPart part, const VhostDev *vhost, uint64_t features,
+                            Error **errp)
+{
+    const Machine *machine = vhost->vdev.dev->machine;
+    bool logs = features & BIT(VHOST_F_LOG_ALL);
+
+    if (!set_memory(part.fd, machine->memory, errp) ||
+        (logs && !set_log(part.fd, machine->dirty_log, errp)) ||
+        !VHOST_IOCTL(part.fd, VHOST_SET_FEATURES, &features, errp)) {
         return false;
     }
-    for (unsigned i = 0; i < vhost->vdev.num_queues; i++) {
-        if (vhost->rings[i].size && !give_ring(fd, &vhost->rings[i], &vhost->vdev.vqs[i], errp)) {
+    for (unsigned i = 0; i < part.count; i++) {
+        const VhostRing *ring = &vhost->rings[part.first + i];
+
+        if (ring->size &&
+            !give_ring(part.fd, i, ring, &vhost->vdev.vqs[part.first + i], logs, errp)) {
             return false;
         }
     }
     return true;
 }
 
-void vhost_kernel_take_rings(int fd, VhostDev *vhost)
+void vhost_kernel_take_part(VhostKernelPart part, VhostDev *vhost)
 {
-    for (unsigned i = 0; i < vhost->vdev.num_queues; i++) {
+    for (unsigned i = 0; i < part.count; i++) {
         struct vhost_vring_state base = { i };
 
-        if (!vhost->rings[i].size) {
+        if (!vhost->rings[part.first + i].size) {
             continue;
         }
-        if (ioctl(fd, VHOST_GET_VRING_BASE, &base) == 0) {
-            vhost->vdev.vqs[i].base = base.num;
+        if (ioctl(part.fd, VHOST_GET_VRING_BASE, &base) == 0) {
+            vhost->vdev.vqs[part.first + i].base = base.num;
         }
         /* The kernel writes to every ring that has an address, even if the next driver has none. */
-        ioctl(fd, VHOST_SET_VRING_KICK, &(struct vhost_vring_file){ i, VHOST_FILE_UNBIND });
-        ioctl(fd, VHOST_SET_VRING_ADDR, &(struct vhost_vring_addr){ i });
+        ioctl(part.fd, VHOST_SET_VRING_KICK, &(struct vhost_vring_file){ i, VHOST_FILE_UNBIND });
+        ioctl(part.fd, VHOST_SET_VRING_ADDR, &(struct vhost_vring_addr){ i });
     }
+}
+
+bool vhost_kernel_give_rings(int fd, VhostDev *vhost, Error **errp)
+{
+    return vhost_prepare_rings(vhost, errp) &&
+           vhost_kernel_give_part((VhostKernelPart){ fd, 0, vhost->vdev.num_queues }, vhost,
+                                  vhost_acked_features(vhost), errp);
+}
+
+void vhost_kernel_take_rings(int fd, VhostDev *vhost)
+{
+    vhost_kernel_take_part((VhostKernelPart){ fd, 0, vhost->vdev.num_queues }, vhost);
 }

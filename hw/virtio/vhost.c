@@ -171,7 +171,7 @@ bool vhost_prepare_rings(VhostDev *vhost, Error **errp)
 
     vhost->packed = virtio_has_feature(vdev, VIRTIO_F_RING_PACKED);
     for (unsigned i = 0; i < vdev->num_queues; i++) {
-        if (!vdev->vqs[i].enabled) {
+        if (!vdev->vqs[i].enabled || !virtqueue_is_vhost(&vdev->vqs[i])) {
             forget_ring(vhost, i);
         } else if (!prepare_ring(vhost, &vdev->vqs[i], errp)) {
             vhost_reset(vhost);

@@ -128,8 +128,9 @@ void virtio_pci_irq_init(VirtIOPCI *vp)
     }
     msix_init(vp->pci, vp->conf->vectors, VIRTIO_PCI_MSIX_BAR);
     /* A vhost device has its backend's call fds instead. */
-    if (!vp->vdev->ops->start_rings) {
-        vp->vdev->plan.fds += msix_plan_irqfds(vp->pci, vp->vdev->num_groups);
+    if (virtio_uses_iothreads(vp->vdev)) {
+        vp->vdev->plan.fds +=
+            msix_plan_irqfds(vp->pci, vp->vdev->busy_queues ?: vp->vdev->num_groups);
     }
 }
 

@@ -25,7 +25,8 @@ static const VirtQueueRole stop_order[] = { VIRTQUEUE_CONTROL, VIRTQUEUE_RECEIVE
 
 static bool queue_must_stop(const VirtQueue *vq, VirtQueueRole role)
 {
-    return vq->spec.role == role && vq->running && !(vq->enabled && device_may_run(vq->vdev));
+    return vq->spec.role == role && vq->running &&
+           (!vq->enabled || !device_may_run(vq->vdev) || virtqueue_is_vhost(vq));
 }
 
 /* A guest can stop its queues at will, so that must get no request past a limit. */
@@ -96,12 +97,11 @@ static void update_rings(VirtIODevice *vdev)
 {
     bool run = device_may_run(vdev);
 
-    if (vdev->ops->start_rings) {
-        (run ? start_vhost : stop_vhost)(vdev);
-        return;
-    }
     for (size_t i = 0; i < G_N_ELEMENTS(stop_order); i++) {
         stop_queues(vdev, stop_order[i]);
+    }
+    if (vdev->ops->start_rings) {
+        (run ? start_vhost : stop_vhost)(vdev);
     }
     for (size_t i = G_N_ELEMENTS(stop_order); run && i-- > 0;) {
         virtqueue_start_all(vdev, stop_order[i]);

@@ -152,7 +152,7 @@ bool virtio_init(VirtIODevice *vdev, const VirtIODeviceOps *ops, uint64_t featur
                  unsigned config_size, Error **errp)
 {
     vdev->ops = ops;
-    if (!ops->start_rings && !virtio_threads_validate(vdev, errp)) {
+    if (virtio_uses_iothreads(vdev) && !virtio_threads_validate(vdev, errp)) {
         return false;
     }
     vdev->host_features = features | BIT(VIRTIO_F_VERSION_1);
@@ -196,7 +196,7 @@ bool virtio_start(VirtIODevice *vdev, Error **errp)
         return false;
     }
     vdev->fds_reserved = vdev->plan.fds;
-    if ((!vdev->ops->start_rings && !virtio_threads_assign(vdev, errp)) ||
+    if ((virtio_uses_iothreads(vdev) && !virtio_threads_assign(vdev, errp)) ||
         (vdev->ops->start && !vdev->ops->start(vdev, errp))) {
         release(vdev);
         return false;

@@ -154,7 +154,7 @@ typedef struct LaneStart {
 static bool waits_to_start(const LaneStart *batch, const VirtQueue *vq)
 {
     return vq->spec.role == batch->role && vq->lane == batch->lane && vq->enabled && !vq->running &&
-           !load_relaxed(&batch->vdev->broken);
+           !load_relaxed(&batch->vdev->broken) && !virtqueue_is_vhost(vq);
 }
 
 static void lane_start(void *opaque)

@@ -46,7 +46,7 @@ void vhost_describe(const VhostDev *vhost, json_t *abi);
 /* The features that the guest is offered, and has accepted, as far as they concern a backend. */
 uint64_t vhost_shown_features(const VhostDev *vhost);
 uint64_t vhost_acked_features(const VhostDev *vhost);
-/* The start of start_rings: fill in .rings from the enabled queues. */
+/* The start of start_rings: fill in .rings from the enabled queues that the backend takes. */
 bool vhost_prepare_rings(VhostDev *vhost, Error **errp);
 /* The backend has the rings: make it, and the driver, look for what came in between. */
 void vhost_wake_rings(VhostDev *vhost);

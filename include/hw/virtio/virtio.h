@@ -60,6 +60,11 @@ typedef struct VirtIODeviceOps {
      */
     bool (*start_rings)(VirtIODevice *vdev, Error **errp);
     void (*stop_rings)(VirtIODevice *vdev);
+    /*
+     * With this, the backend gets only some queues, which are ordered, and iothreads serve the
+     * rest. If the answer changes while rings run, call virtio_restart_vhost().
+     */
+    bool (*backend_takes)(const VirtQueue *vq);
     bool (*set_dirty_logging)(VirtIODevice *vdev, bool on, Error **errp);
     void (*sync_dirty)(VirtIODevice *vdev);
 } VirtIODeviceOps;
@@ -142,6 +147,7 @@ struct VirtIODevice {
     const char *broken_why;
 
     unsigned num_queues, num_groups;
+    unsigned busy_queues; /* that may interrupt often; 0 if that is one in each group */
     VirtQueue *vqs;
     unsigned num_lanes; /* the distinct iothreads that serve the queues */
     VirtIOLane **lanes;
@@ -155,6 +161,18 @@ struct VirtIODevice {
 static inline bool virtio_has_feature(const VirtIODevice *vdev, unsigned bit)
 {
     return vdev->guest_features & BIT(bit);
+}
+
+static inline bool virtio_uses_iothreads(const VirtIODevice *vdev)
+{
+    return !vdev->ops->start_rings || vdev->ops->backend_takes;
+}
+
+static inline bool virtqueue_is_vhost(const VirtQueue *vq)
+{
+    const VirtIODeviceOps *ops = vq->vdev->ops;
+
+    return ops->start_rings && (!ops->backend_takes || ops->backend_takes(vq));
 }
 
 /* The counters of each disk's request queues that an iothread has ever served. */
@@ -181,6 +199,8 @@ void virtio_error(VirtIODevice *vdev, const char *why) COLD;
 
 /* For vhost devices: interrupt the driver whenever the eventfd @fd (-1: none) is signalled. */
 void virtio_set_call_fd(VirtQueue *vq, int fd);
+/* If a vhost backend has the rings, take them and hand them over again. */
+void virtio_restart_vhost(VirtIODevice *vdev);
 
 /* ---- For transports: the hooks of their DeviceType ---- */
 
