@@ -24,7 +24,20 @@ static char *take_value(const char **text)
     return g_string_free(value, false);
 }
 
-static bool take_member(json_t *flat, const char **text, const char *implied, Error **errp)
+/* The flat key of the next item of the list @key. */
+static char *item_key(json_t *flat, const char *key)
+{
+    for (unsigned i = 0;; i++) {
+        g_autofree char *item = g_strdup_printf("%s.%u.str", key, i);
+
+        if (!json_object_get(flat, item)) {
+            return g_steal_pointer(&item);
+        }
+    }
+}
+
+static bool take_member(json_t *flat, const char **text, const char *implied,
+                        const char *const *lists, Error **errp)
 {
     size_t length = strcspn(*text, "=,");
     bool has_value = (*text)[length] == '=';
@@ -36,9 +49,11 @@ static bool take_member(json_t *flat, const char **text, const char *implied, Er
         value = take_value(text);
         opts_set_text(flat, "help", "on");
     } else if (has_value && is_key) {
+        g_autofree char *item = lists && g_strv_contains(lists, key) ? item_key(flat, key) : NULL;
+
         *text += length + 1;
         value = take_value(text);
-        opts_set_text(flat, key, value);
+        opts_set_text(flat, item ?: key, value);
     } else if (implied && length) {
         value = take_value(text);
         opts_set_text(flat, implied, value);
@@ -55,16 +70,22 @@ static bool take_member(json_t *flat, const char **text, const char *implied, Er
     return true;
 }
 
-json_t *keyval_parse_flat(const char *text, const char *implied, Error **errp)
+static json_t *parse_flat(const char *text, const char *implied, const char *const *lists,
+                          Error **errp)
 {
     g_autoptr(json_t) flat = json_object();
 
     for (; *text; implied = NULL) {
-        if (!take_member(flat, &text, implied, errp)) {
+        if (!take_member(flat, &text, implied, lists, errp)) {
             return NULL;
         }
     }
     return g_steal_pointer(&flat);
+}
+
+json_t *keyval_parse_flat(const char *text, const char *implied, Error **errp)
+{
+    return parse_flat(text, implied, NULL, errp);
 }
 
 bool keyval_insert(json_t *object, const char *key, json_t *value, Error **errp)
@@ -189,13 +210,19 @@ static json_t *parse_json(const char *text, Error **errp)
     return opts;
 }
 
-json_t *keyval_parse(const char *text, const char *implied, Error **errp)
+json_t *keyval_parse_lists(const char *text, const char *implied, const char *const *lists,
+                           Error **errp)
 {
     g_autoptr(json_t) flat = NULL;
 
     if (*text == '{') {
         return parse_json(text, errp);
     }
-    flat = keyval_parse_flat(text, implied, errp);
+    flat = parse_flat(text, implied, lists, errp);
     return flat ? keyval_nest(flat, errp) : NULL;
+}
+
+json_t *keyval_parse(const char *text, const char *implied, Error **errp)
+{
+    return keyval_parse_lists(text, implied, NULL, errp);
 }

@@ -21,3 +21,6 @@ bool keyval_make_lists(json_t *object, Error **errp);
 
 /* Both steps, or JSON if @text starts with a brace. */
 json_t *keyval_parse(const char *text, const char *implied, Error **errp);
+/* The same, but the keys in @lists may repeat: "a=1,a=2" is {"a": [{"str": "1"}, {"str": "2"}]}. */
+json_t *keyval_parse_lists(const char *text, const char *implied, const char *const *lists,
+                           Error **errp);
