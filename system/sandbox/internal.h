@@ -17,6 +17,8 @@ typedef enum SandboxNeeds {
     NEED_MANAGE = 1 << 2,  /* make files and sockets, as hotplug, migration and backup do */
     NEED_NOTIFY = 1 << 3,  /* talk to systemd */
     NEED_START = 1 << 4,   /* make rings, and set the sandbox up */
+    NEED_INET = 1 << 5,    /* open TCP and UDP sockets for a guest */
+    NEED_TAP = 1 << 6,     /* adapt a tap to a guest's driver */
 } SandboxNeeds;
 
 /* A sanitizer reads /proc and traces the process, and coverage is written to files at the end. */

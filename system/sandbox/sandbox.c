@@ -7,6 +7,7 @@
 
 #include "block/record.h"
 #include "export/export.h"
+#include "net/netdev.h"
 #include "system/drive.h"
 #include "system/setup.h"
 #include "util/iothread.h"
@@ -111,6 +112,18 @@ static SandboxNeeds node_needs(json_t *opts, GPtrArray *files)
     return needs;
 }
 
+static SandboxNeeds netdev_needs(json_t *opts)
+{
+    static const SandboxNeeds by_reach[] = {
+        [NETDEV_REACHES_NOTHING] = NEED_NOTHING,
+        [NETDEV_REACHES_TAP] = NEED_TAP,
+        [NETDEV_REACHES_SOCKET] = NEED_CONNECT,
+        [NETDEV_REACHES_INTERNET] = NEED_INET | NEED_RESOLVE,
+    };
+
+    return by_reach[netdev_traits(opts).reach];
+}
+
 static SandboxNeeds setup_needs(const Setup *setup, GPtrArray *files)
 {
     GPtrArray *const *entries = setup->config->entries;
@@ -129,6 +142,12 @@ static SandboxNeeds setup_needs(const Setup *setup, GPtrArray *files)
         if (!g_strcmp0(opts_text(opts, "backend"), "socket") && !opts_is_on(opts, "server")) {
             needs |= NEED_CONNECT;
         }
+    }
+    for (unsigned i = 0; i < entries[SECTION_NETDEV]->len; i++) {
+        needs |= netdev_needs(((ConfigEntry *)entries[SECTION_NETDEV]->pdata[i])->opts);
+    }
+    if (setup->machine && entries[SECTION_MONITOR]->len) {
+        needs |= NEED_TAP; /* for netdev_add */
     }
     if (setup->sandbox.state) {
         needs |= NEED_MANAGE; /* for its records */
@@ -173,7 +192,7 @@ static bool begin_calls(const SandboxOptions *options, Error **errp)
     }
     sandbox.filters_calls = true;
     return syscalls_refuse_clone3(errp) &&
-           syscalls_restrict(NEED_CONNECT | NEED_MANAGE | NEED_START, errp);
+           syscalls_restrict(NEED_CONNECT | NEED_MANAGE | NEED_START | NEED_TAP, errp);
 }
 
 static bool begin_files(const Setup *setup, const GPtrArray *to_read, Error **errp)

@@ -10,6 +10,7 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/netlink.h>
 #include <linux/vduse.h>
@@ -55,6 +56,7 @@ static const struct {
                     "getppid getrusage getcpu pause exit exit_group" },
     /* The resolver binds a netlink socket, and sends its queries together. */
     { NEED_CONNECT, "connect bind sendmmsg" },
+    { NEED_INET, "connect" },
     { NEED_MANAGE,
       "listen rename linkat mkdir chmod fchmod fchmodat fchmodat2 lchown fchown fsetxattr "
       "faccessat2 statfs" },
@@ -144,9 +146,18 @@ static void allow_by_arguments(Filter *filter, SandboxNeeds needs)
                                       SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
                                       SCMP_A1(SCMP_CMP_EQ, SOCK_DGRAM | SOCK_CLOEXEC)));
     }
-    if (needs & NEED_CONNECT) {
-        ALLOW_VALUES(filter, socket, 0, AF_UNIX, AF_INET, AF_INET6);
+    if (needs & NEED_TAP) {
+        ALLOW_VALUES(filter, ioctl, 1, TUNSETOFFLOAD, TUNSETVNETHDRSZ, TUNSETQUEUE);
+    }
+    if (needs & NEED_TAP && needs & NEED_MANAGE) {
+        ALLOW_VALUES(filter, ioctl, 1, TUNSETIFF, TUNGETIFF, TUNSETSNDBUF);
+    }
+    if (needs & (NEED_CONNECT | NEED_INET)) {
+        ALLOW_VALUES(filter, socket, 0, AF_INET, AF_INET6);
         ALLOW_VALUES(filter, ioctl, 1, SIOCGIFINDEX, SIOCGIFNAME); /* for fe80::1%eth0 */
+    }
+    if (needs & NEED_CONNECT) {
+        ALLOW_VALUES(filter, socket, 0, AF_UNIX);
         note(filter, seccomp_rule_add(filter->context, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
                                       SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
                                       SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE)));
