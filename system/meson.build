@@ -32,6 +32,7 @@ sources += files(
   'qmp/jobs.c',
   'qmp/json-stream.c',
   'qmp/machine.c',
+  'qmp/net.c',
   'qmp/object.c',
   'qmp/queues.c',
   'qmp/schema.c',

@@ -13,6 +13,7 @@ fuzzers = {
   'domain': guest_file,
   'migration': guest,
   'mmio': guest,
+  'net': guest,
   'options': guest_file,
   'pc': guest,
   'pci': guest,
