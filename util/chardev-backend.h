@@ -26,12 +26,13 @@ struct ChardevBackend {
      * any thread but an iothread.
      */
     bool (*connect)(Chardev *chr, int *in, int *out, Error **errp);
+    /* As chardev_connect_now(), if connect can wait. */
+    bool (*connect_now)(Chardev *chr, int *in, int *out, Error **errp);
     /* Undo open. */
     void (*close)(Chardev *chr);
+    /* As chardev_filename(), if that is more than the name of the kind. */
+    char *(*filename)(const Chardev *chr);
 };
 
 void chardev_register(const ChardevBackend *backend);
 #define CHARDEV_REGISTER(backend) AT_STARTUP(backend, chardev_register(&(backend)))
-
-/* For connect. Context: any thread. */
-bool chardev_duplicate(int fd, int *copy, Error **errp);

@@ -106,6 +106,25 @@ static bool connect_socket(Chardev *chr, int *in, int *out, Error **errp)
     return *in >= 0 && chardev_duplicate(*in, out, errp);
 }
 
+static bool connect_socket_now(Chardev *chr, int *in, int *out, Error **errp)
+{
+    if (!chr->server) {
+        *in = unix_connect_now(chr->path, errp);
+        return *in >= 0 && chardev_duplicate(*in, out, errp);
+    }
+    if (poll(&(struct pollfd){ chr->listen_fd, POLLIN }, 1, 0) <= 0) {
+        return error_setg(errp, "chardev '%s' has no client", chr->id);
+    }
+    return connect_socket(chr, in, out, errp);
+}
+
+static char *socket_filename(const Chardev *chr)
+{
+    return g_strconcat(
+        chr->path ? "unix:" : "fd:", chr->path ?: container_of(chr, SocketChardev, chr)->fd,
+        chr->server ? ",server=on" : "", NULL);
+}
+
 const ChardevBackend chardev_socket = {
     .name = "socket",
     .short_form = "unix:",
@@ -115,7 +134,9 @@ const ChardevBackend chardev_socket = {
     .check = check_socket,
     .open = open_socket,
     .connect = connect_socket,
+    .connect_now = connect_socket_now,
     .close = close_socket,
+    .filename = socket_filename,
 };
 
 CHARDEV_REGISTER(chardev_socket)

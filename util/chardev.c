@@ -4,8 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "util/chardev-backend.h"
-
-#include <fcntl.h>
+#include "util/file.h"
 
 static GSList *backends, *chardevs;
 
@@ -44,14 +43,17 @@ static const Prop *backend_props(const Chardev *chr)
 static Chardev *take_common(json_t *opts, Error **errp)
 {
     typedef struct Common {
-        char *id;
+        char *id, *logfile;
         unsigned backend;
+        bool logappend;
     } Common;
     g_autofree const char **names = backend_names();
     const Prop props[] = {
         PROP(STRING, "id", Common, id, NULL, "its name", .required = true),
         PROP(ENUM, "backend", Common, backend, NULL, "its kind", .choices = names,
              .required = true),
+        PROP(STRING, "logfile", Common, logfile, NULL, "gets a copy of the guest's output"),
+        PROP(BOOL, "logappend", Common, logappend, "off", "keep what that file holds"),
         PROP_FIXED("mux", "off", "a chardev has one user"),
         {},
     };
@@ -64,7 +66,9 @@ static Chardev *take_common(json_t *opts, Error **errp)
         chr = g_malloc0(backend->size);
         chr->id = g_steal_pointer(&common.id);
         chr->backend = backend;
-        chr->listen_fd = -1;
+        chr->logfile = g_steal_pointer(&common.logfile);
+        chr->logappend = common.logappend;
+        chr->listen_fd = chr->log_fd = -1;
     }
     props_free(props, &common);
     return chr;
@@ -102,7 +106,7 @@ json_t *chardev_expand(const char *id, const char *text, json_t *opts, Error **e
         return full;
     }
     error_set(errp, 0, "'%s' is not a supported character device", text);
-    error_append_hint(errp, "use stdio, null, file:PATH or unix:PATH");
+    error_append_hint(errp, "use stdio, pty, null, file:PATH or unix:PATH");
     return NULL;
 }
 
@@ -112,6 +116,8 @@ void chardev_free(Chardev *chr)
         return;
     }
     props_free(backend_props(chr), chr);
+    file_close(&chr->log_fd);
+    g_free(chr->logfile);
     g_free(chr->id);
     g_free(chr->user);
     g_free(chr);
@@ -143,9 +149,18 @@ static bool check_unique(const Chardev *chr, Error **errp)
     return true;
 }
 
+static bool open_log(Chardev *chr, Error **errp)
+{
+    int flags = O_WRONLY | O_CREAT | (chr->logappend ? O_APPEND : O_TRUNC);
+
+    chr->log_fd = chr->logfile ? file_open(chr->logfile, flags, errp) : -1;
+    return !chr->logfile || chr->log_fd >= 0;
+}
+
 bool chardev_open(Chardev *chr, Error **errp)
 {
-    if (!check_unique(chr, errp) || (chr->backend->open && !chr->backend->open(chr, errp))) {
+    if (!check_unique(chr, errp) || !open_log(chr, errp) ||
+        (chr->backend->open && !chr->backend->open(chr, errp))) {
         chardev_free(chr);
         return false;
     }
@@ -156,6 +171,16 @@ bool chardev_open(Chardev *chr, Error **errp)
 void chardev_close_all(void)
 {
     g_slist_free_full(g_steal_pointer(&chardevs), (GDestroyNotify)close_and_free);
+}
+
+const GSList *chardev_list(void)
+{
+    return chardevs;
+}
+
+char *chardev_filename(const Chardev *chr)
+{
+    return chr->backend->filename ? chr->backend->filename(chr) : g_strdup(chr->backend->name);
 }
 
 static Chardev *find_unused(const char *id, Error **errp)
@@ -188,7 +213,7 @@ bool chardev_close(const char *id, Error **errp)
     return true;
 }
 
-Chardev *chardev_claim(const char *id, const char *user, Error **errp)
+Chardev *chardev_claim_serial(const char *id, const char *user, Error **errp)
 {
     Chardev *chr = find_unused(id, errp);
 
@@ -197,12 +222,27 @@ Chardev *chardev_claim(const char *id, const char *user, Error **errp)
         return NULL;
     }
     chr->user = g_strdup(user);
+    chr->frontend_open = true;
+    return chr;
+}
+
+Chardev *chardev_claim(const char *id, const char *user, Error **errp)
+{
+    Chardev *chr = chardev_claim_serial(id, user, errp);
+
+    if (chr && (chr->logfile || chr->backend == CHARDEV_PTY)) {
+        error_set(errp, 0, "chardev '%s': %s is only for a serial port, and not for %s", id,
+                  chr->logfile ? "logfile=" : "a pty", user);
+        error_append_hint(errp, chr->logfile ? "leave it out" : "use a socket");
+        g_clear_pointer(&chr, chardev_release);
+    }
     return chr;
 }
 
 void chardev_release(Chardev *chr)
 {
     g_clear_pointer(&chr->user, g_free);
+    chr->frontend_open = false;
 }
 
 bool chardev_duplicate(int fd, int *copy, Error **errp)
@@ -211,13 +251,24 @@ bool chardev_duplicate(int fd, int *copy, Error **errp)
     return *copy >= 0 || error_setg_errno(errp, errno, "cannot duplicate a descriptor");
 }
 
-bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp)
+static bool connect_with(bool (*hook)(Chardev *chr, int *in, int *out, Error **errp), Chardev *chr,
+                         int *in, int *out, Error **errp)
 {
     *in = *out = -1;
-    if (!chr->backend->connect(chr, in, out, errp)) {
+    if (!hook(chr, in, out, errp)) {
         close_fd(in);
         close_fd(out);
         return false;
     }
     return true;
+}
+
+bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp)
+{
+    return connect_with(chr->backend->connect, chr, in, out, errp);
+}
+
+bool chardev_connect_now(Chardev *chr, int *in, int *out, Error **errp)
+{
+    return connect_with(chr->backend->connect_now ?: chr->backend->connect, chr, in, out, errp);
 }

@@ -1,6 +1,7 @@
 sources += files(
   'budget.c',
   'chardev-file.c',
+  'chardev-pty.c',
   'chardev-service.c',
   'chardev-socket.c',
   'chardev-stdio.c',

@@ -1,1 +1,4 @@
-sources += files()
+sources += files(
+  'frontend.c',
+  'sink.c',
+)

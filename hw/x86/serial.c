@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "console.h"
+#include "hw/char/frontend.h"
 #include "parts.h"
 
 #include <linux/serial_reg.h>
@@ -26,7 +26,7 @@ typedef struct SerialRegs {
 typedef struct Serial {
     Device dev;
     IoRegion region;
-    Console *console;
+    CharFrontend *console;
     SerialRegs regs;
     bool irq;
 } Serial;
@@ -36,6 +36,11 @@ static bool serial_rx_has_room(const SerialRegs *regs)
     return regs->rx_count < (regs->fifos_on ? FIFO_SIZE : 1);
 }
 
+static bool serial_tx_has_room(const Serial *serial)
+{
+    return char_frontend_room(serial->console);
+}
+
 static uint8_t serial_interrupt_id(const Serial *serial)
 {
     const SerialRegs *regs = &serial->regs;
@@ -43,20 +48,32 @@ static uint8_t serial_interrupt_id(const Serial *serial)
     if ((regs->ier & UART_IER_RDI) && regs->rx_count) {
         return UART_IIR_RDI;
     }
-    if ((regs->ier & UART_IER_THRI) && regs->tx_interrupt && console_has_room(serial->console)) {
+    if ((regs->ier & UART_IER_THRI) && regs->tx_interrupt && serial_tx_has_room(serial)) {
         return UART_IIR_THRI;
     }
     return UART_IIR_NO_INT;
 }
 
-static void serial_update(Serial *serial)
+static void serial_fill_rx(Serial *serial)
 {
     SerialRegs *regs = &serial->regs;
+    size_t size, taken = 0;
+    const uint8_t *input = char_frontend_input(serial->console, &size);
+
+    while (taken < size && serial_rx_has_room(regs)) {
+        regs->rx[regs->rx_count++] = input[taken++];
+    }
+    if (taken) {
+        char_frontend_consume(serial->console, taken);
+    }
+}
+
+static void serial_update(Serial *serial)
+{
     bool irq;
 
-    while (!(regs->mcr & UART_MCR_LOOP) && serial_rx_has_room(regs) &&
-           console_get(serial->console, &regs->rx[regs->rx_count])) {
-        regs->rx_count++;
+    if (!(serial->regs.mcr & UART_MCR_LOOP)) {
+        serial_fill_rx(serial);
     }
     irq = serial_interrupt_id(serial) != UART_IIR_NO_INT;
     if (irq != serial->irq) {
@@ -85,7 +102,7 @@ static void serial_transmit(Serial *serial, uint8_t byte)
     SerialRegs *regs = &serial->regs;
 
     if (!(regs->mcr & UART_MCR_LOOP)) {
-        console_put(serial->console, byte);
+        char_frontend_write(serial->console, &byte, 1);
     } else if (serial_rx_has_room(regs)) {
         regs->rx[regs->rx_count++] = byte;
     }
@@ -131,7 +148,7 @@ static uint8_t serial_read_register(Serial *serial, unsigned offset)
         return regs->mcr;
     case UART_LSR:
         return (regs->rx_count ? UART_LSR_DR : 0) |
-               (console_has_room(serial->console) ? UART_LSR_THRE | UART_LSR_TEMT : 0);
+               (serial_tx_has_room(serial) ? UART_LSR_THRE | UART_LSR_TEMT : 0);
     case UART_MSR:
         return serial_modem_status(regs->mcr);
     default:
@@ -196,9 +213,16 @@ static bool serial_start(Device *dev, Error **errp)
 {
     Serial *serial = container_of(dev, Serial, dev);
     Machine *machine = dev->machine;
+    const CharFrontendConf conf = {
+        .chardev = machine->serial,
+        .user = "-serial",
+        .stall = CHAR_STALL_DROP_ON_PTY,
+        .escapes = machine->serial_escapes,
+        .ready = serial_console_ready,
+        .opaque = serial,
+    };
 
-    serial->console =
-        console_new(machine->serial, machine->serial_escapes, serial_console_ready, serial, errp);
+    serial->console = char_frontend_new(&conf, errp);
     if (!serial->console) {
         return false;
     }
@@ -212,7 +236,7 @@ static void serial_stop(Device *dev)
     Serial *serial = container_of(dev, Serial, dev);
 
     iobus_unmap(&serial->region);
-    console_free(serial->console);
+    char_frontend_free(serial->console, true);
 }
 
 static void serial_reset(Device *dev)

@@ -11,15 +11,22 @@
 
 typedef struct ChardevBackend ChardevBackend;
 
-/* The one kind whose peers come and go, which its users have to know. */
-extern const ChardevBackend chardev_socket;
+/* The kinds whose peers come and go, which their users have to know. */
+extern const ChardevBackend chardev_socket, chardev_pty;
 #define CHARDEV_SOCKET (&chardev_socket)
+#define CHARDEV_PTY (&chardev_pty)
 
 typedef struct Chardev {
     char *id;
     const ChardevBackend *backend;
-    char *path; /* may be NULL */
-    char *user; /* who claimed it; NULL while free */
+    char *path;         /* may be NULL */
+    char *user;         /* who claimed it; NULL while free */
+    bool frontend_open; /* it has a user, and not one whose guest has closed its end */
+    bool hotplugged;
+
+    char *logfile; /* gets a copy of the output; may be NULL */
+    bool logappend;
+    int log_fd;
 
     /* Of a socket. Other kinds leave them off. */
     bool server, wait;
@@ -41,8 +48,15 @@ bool chardev_close(const char *id, Error **errp);
 /* Close and free them all, and remove their sockets. */
 void chardev_close_all(void);
 
+/* Every open Chardev, the oldest first. */
+const GSList *chardev_list(void);
+/* Where it leads, as query-chardev says it. */
+char *chardev_filename(const Chardev *chr);
+
 /* Each chardev has one user at a time; @user names it in errors. */
 Chardev *chardev_claim(const char *id, const char *user, Error **errp);
+/* The same for a serial port, the one kind of user that can keep a log and serve a pty. */
+Chardev *chardev_claim_serial(const char *id, const char *user, Error **errp);
 void chardev_release(Chardev *chr);
 
 /*
@@ -52,3 +66,10 @@ void chardev_release(Chardev *chr);
 bool chardev_connect(Chardev *chr, int *in, int *out, Error **errp);
 /* The same for a socket, as one descriptor; -1 on failure. */
 int chardev_connect_socket(Chardev *chr, Error **errp);
+/* As chardev_connect(), but it fails where that would wait. */
+bool chardev_connect_now(Chardev *chr, int *in, int *out, Error **errp);
+/* A close-on-exec copy of @fd. Context: any thread. */
+bool chardev_duplicate(int fd, int *copy, Error **errp);
+
+/* Drop the output that the last peer of a pty has not read. */
+void chardev_pty_flush(Chardev *chr);

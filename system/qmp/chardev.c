@@ -1,5 +1,5 @@
 /*
- * QMP commands for chardevs, which a hot-added vhost-user device needs.
+ * QMP commands for chardevs, which hot-added devices need.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -9,8 +9,17 @@
 #include "system/vm.h"
 #include "util/socket-address.h"
 
+typedef enum ChardevKind {
+    KIND_SOCKET,
+    KIND_PTY,
+    KIND_FILE,
+    KIND_NULL
+} ChardevKind;
+
 typedef struct ChardevBackendArgs {
-    int type;
+    ChardevKind type;
+    char *logfile, *out;
+    bool logappend, append;
     SocketAddress addr;
     bool server, wait;
     uint32_t reconnect_s, reconnect_ms;
@@ -21,6 +30,19 @@ typedef struct ChardevArgs {
     ChardevBackendArgs backend;
 } ChardevArgs;
 
+static const Prop common_args[] = {
+    PROP(STRING, "logfile", ChardevBackendArgs, logfile, NULL, "gets a copy of the guest's output"),
+    PROP(BOOL, "logappend", ChardevBackendArgs, logappend, "off", "keep what that file holds"),
+    {},
+};
+
+static const Prop file_args[] = {
+    PROP(STRING, "out", ChardevBackendArgs, out, NULL, "the file to write", .required = true),
+    PROP(BOOL, "append", ChardevBackendArgs, append, "off", "keep what the file holds"),
+    PROP_BASE(common_args),
+    {},
+};
+
 /* Unlike -chardev, QMP makes a server by default. */
 static const Prop socket_args[] = {
     PROP(STRUCT, "addr", ChardevBackendArgs, addr, NULL, "a Unix socket",
@@ -30,13 +52,21 @@ static const Prop socket_args[] = {
     PROP(UINT, "reconnect-ms", ChardevBackendArgs, reconnect_ms, "0",
          "how soon a client connects again; 0 for never"),
     PROP(UINT, "reconnect", ChardevBackendArgs, reconnect_s, "0", "the same in seconds"),
+    PROP_BASE(common_args),
+    {},
+};
+
+static const PropVariant kinds[] = {
+    [KIND_SOCKET] = { "socket", socket_args },
+    [KIND_PTY] = { "pty", common_args },
+    [KIND_FILE] = { "file", file_args },
+    [KIND_NULL] = { "null", common_args },
     {},
 };
 
 static const PropType backend_type = PROP_TYPE(
     "ChardevBackend", PROP(UNION, "type", ChardevBackendArgs, type, NULL, "the kind of chardev",
-                           .variants = (const PropVariant[]){ { "socket", socket_args }, {} },
-                           .nested = "data", .required = true));
+                           .variants = kinds, .nested = "data", .required = true));
 
 static const Prop add_args[] = {
     PROP(STRING, "id", ChardevArgs, id, NULL, "the new chardev's name", .required = true),
@@ -50,20 +80,37 @@ static const Prop remove_args[] = {
     {},
 };
 
-/* From QMP's nested form to the options of -chardev. */
-static json_t *socket_options(const ChardevArgs *args, Error **errp)
+static json_t *socket_options(const ChardevBackendArgs *backend, Error **errp)
 {
-    const ChardevBackendArgs *backend = &args->backend;
-
     if (backend->addr.type == SOCKET_ADDRESS_INET) {
         error_set(errp, 0, "only a Unix socket can be added");
         return NULL;
     }
-    return json_pack("{ss ss ss* ss* sb sb so* so*}", "id", args->id, "backend", "socket", "path",
-                     backend->addr.path, "fd", backend->addr.fd, "server", backend->server, "wait",
-                     backend->wait, "reconnect-ms",
+    return json_pack("{ss* ss* sb sb so* so*}", "path", backend->addr.path, "fd", backend->addr.fd,
+                     "server", backend->server, "wait", backend->wait, "reconnect-ms",
                      backend->reconnect_ms ? json_integer(backend->reconnect_ms) : NULL,
                      "reconnect", backend->reconnect_s ? json_integer(backend->reconnect_s) : NULL);
+}
+
+/* From QMP's nested form to the options of -chardev. */
+static json_t *chardev_options(const ChardevArgs *args, Error **errp)
+{
+    const ChardevBackendArgs *backend = &args->backend;
+    json_t *opts;
+
+    if (backend->type == KIND_SOCKET) {
+        opts = socket_options(backend, errp);
+    } else if (backend->type == KIND_FILE) {
+        opts = json_pack("{ss sb}", "path", backend->out, "append", backend->append);
+    } else {
+        opts = json_object();
+    }
+    if (opts) {
+        json_object_update_new(opts, json_pack("{ss ss ss* sb}", "id", args->id, "backend",
+                                               kinds[backend->type].name, "logfile",
+                                               backend->logfile, "logappend", backend->logappend));
+    }
+    return opts;
 }
 
 /* The names that a device's realize accepts. NULL in a process that only serves exports. */
@@ -77,18 +124,22 @@ static json_t *machine_chardevs(void)
 static json_t *qmp_chardev_add(void *opaque, Error **errp)
 {
     const ChardevArgs *args = opaque;
-    g_autoptr(json_t) opts = socket_options(args, errp);
+    g_autoptr(json_t) opts = chardev_options(args, errp);
     Chardev *chr = opts ? chardev_new(opts, errp) : NULL;
 
-    if (chr && chr->server && chr->wait) {
+    if (!chr) {
+        return NULL;
+    }
+    if (chr->server && chr->wait) {
         chardev_free(chr);
         return qmp_ok(error_setg(errp, "'wait' must be false: the machine cannot stand still"));
     }
-    if (!chr || !chardev_open(chr, errp)) {
+    chr->hotplugged = true;
+    if (!chardev_open(chr, errp)) {
         return NULL;
     }
     json_object_set_new(machine_chardevs(), args->id, json_true());
-    return qmp_ok(true);
+    return json_pack("{ss*}", "pty", chr->backend == CHARDEV_PTY ? chr->path : NULL);
 }
 
 static json_t *qmp_chardev_remove(void *opaque, Error **errp)
@@ -102,9 +153,34 @@ static json_t *qmp_chardev_remove(void *opaque, Error **errp)
     return qmp_ok(true);
 }
 
+static json_t *qmp_query_chardev(void *args, Error **errp)
+{
+    json_t *list = json_array();
+
+    for (const GSList *item = chardev_list(); item; item = item->next) {
+        const Chardev *chr = item->data;
+        g_autofree char *filename = chardev_filename(chr);
+
+        json_array_append_new(list,
+                              json_pack("{so so sb}", "label", json_text(chr->id), "filename",
+                                        json_text(filename), "frontend-open", chr->frontend_open));
+    }
+    return list;
+}
+
+static const PropType added_type =
+    PROP_TYPE("ChardevReturn", MEMBER_OPT(STRING, "pty", "the path of a new pty"));
+static const PropType info_type =
+    PROP_TYPE("ChardevInfo", MEMBER(STRING, "label", "its id"),
+              MEMBER(STRING, "filename", "its kind, with the path of a pty or a socket"),
+              MEMBER(BOOL, "frontend-open", "it is in use; a virtserialport's guest has it open"));
+
 static const QmpCommand chardev_commands[] = {
     { "chardev-add", add_args, sizeof(ChardevArgs), .run = qmp_chardev_add,
-      .help = "Add a chardev, for a vhost-user device." },
+      .returns = QMP_STRUCT(added_type),
+      .help = "Add a chardev, for a vhost-user device or a virtio-serial port." },
+    { "query-chardev", .run = qmp_query_chardev, .concurrent = true, .returns = QMP_LIST(info_type),
+      .help = "List the chardevs." },
     { "chardev-remove", remove_args, sizeof(ChardevArgs), .run = qmp_chardev_remove,
       .help = "Remove a chardev." },
     {},
