@@ -7,6 +7,7 @@ sources += files(
   'chardev-stdio.c',
   'chardev.c',
   'error.c',
+  'event-throttle.c',
   'event.c',
   'fd-limit.c',
   'fdset.c',
