@@ -1,1 +1,8 @@
-sources += files('virtio-rng-pci.c')
+sources += files(
+  'balloon-stats.c',
+  'balloon-worker.c',
+  'ram-discard.c',
+  'virtio-balloon-pci.c',
+  'virtio-balloon.c',
+  'virtio-rng-pci.c',
+)

@@ -5,7 +5,9 @@
  */
 #include "block/drive.h"
 #include "hw/core/machine-type.h"
+#include "hw/misc/virtio-balloon.h"
 #include "system/qmp.h"
+#include "system/qmp/balloon.h"
 #include "system/qmp/device.h"
 #include "util/iothread.h"
 
@@ -92,7 +94,7 @@ static json_t *qmp_device_list_properties(void *opaque, Error **errp)
 }
 
 typedef struct QomGetArgs {
-    char *path, *property, *value;
+    char *path, *property;
 } QomGetArgs;
 
 static const Prop qom_get_args[] = {
@@ -109,26 +111,58 @@ static json_t *qmp_qom_get(void *opaque, Error **errp)
     if (!dev) {
         return NULL;
     }
-    return strcmp(args->property, "type") ? device_prop_get(dev, args->property, errp)
-                                          : json_string(dev->type->name);
+    if (!strcmp(args->property, "type")) {
+        return json_string(dev->type->name);
+    }
+    return qmp_balloon_get(dev, args->property) ?: device_prop_get(dev, args->property, errp);
 }
 
+typedef struct QomSetArgs {
+    char *path;
+    enum {
+        SET_DRIVE,
+        SET_STATS_INTERVAL
+    } property;
+    json_t *value;
+} QomSetArgs;
+
+static const char *const settable[] = {
+    [SET_DRIVE] = "drive",
+    [SET_STATS_INTERVAL] = BALLOON_INTERVAL_PROPERTY,
+    NULL,
+};
+
 static const Prop qom_set_args[] = {
-    PROP(STRING, "path", QomGetArgs, path, NULL, "a device's id or path, or an export's id",
+    PROP(STRING, "path", QomSetArgs, path, NULL, "a device's id or path, or an export's id",
          .required = true),
-    PROP_FIXED("property", "drive", "the guest has seen the others"),
-    PROP(STRING, "value", QomGetArgs, value, NULL, "a node that shows the same image",
+    PROP(ENUM, "property", QomSetArgs, property, "drive", "the guest has seen the others",
+         .choices = settable),
+    PROP(ANY, "value", QomSetArgs, value, NULL, "a node that shows the same image, or seconds",
          .required = true),
     {},
 };
 
-static json_t *qmp_qom_set(void *opaque, Error **errp)
+static bool set_drive(const QomSetArgs *args, Error **errp)
 {
-    const QomGetArgs *args = opaque;
     const Device *dev = qmp_find_device(args->path, NULL);
     g_autofree char *user = g_strdup(dev ? dev->label : args->path);
 
-    return qmp_ok(block_change_node(user, args->value, errp));
+    if (!json_is_string(args->value)) {
+        return error_setg(errp, "value must be the name of a node");
+    }
+    return block_change_node(user, json_string_value(args->value), errp);
+}
+
+static json_t *qmp_qom_set(void *opaque, Error **errp)
+{
+    const QomSetArgs *args = opaque;
+    const Device *dev;
+
+    if (args->property == SET_DRIVE) {
+        return qmp_ok(set_drive(args, errp));
+    }
+    dev = qmp_find_device(args->path, errp);
+    return qmp_ok(dev && qmp_balloon_set_interval(dev, args->value, errp));
 }
 
 static json_t *qmp_query_tpm(void *args, Error **errp)
@@ -152,8 +186,8 @@ static const PropType property_type =
               MEMBER_OPT(ANY, "default-value", "if it has one"));
 
 static const QmpCommand machine_commands[] = {
-    { "qom-set", qom_set_args, sizeof(QomGetArgs), qmp_qom_set, .concurrent = true,
-      .help = "Put a disk on a filter node, or take it off again." },
+    { "qom-set", qom_set_args, sizeof(QomSetArgs), qmp_qom_set, .concurrent = true,
+      .help = "Put a disk on a filter node or take it off, or set how often a balloon is polled." },
     { "query-tpm", .run = qmp_query_tpm, .concurrent = true,
       .returns = QMP_VALUE(ANY, .list = true),
       .help = "List the TPM devices, of which a machine has none." },
