@@ -21,7 +21,45 @@ static const char *const state_names[] = {
     [RUN_STATE_INMIGRATE] = "inmigrate",
     [RUN_STATE_FINISH_MIGRATE] = "finish-migrate",
     [RUN_STATE_POSTMIGRATE] = "postmigrate",
+    [RUN_STATE_GUEST_PANICKED] = "guest-panicked",
     NULL,
+};
+
+static const char *const reboot_actions[] = {
+    [REBOOT_ACTION_RESET] = "reset",
+    [REBOOT_ACTION_SHUTDOWN] = "shutdown",
+    NULL,
+};
+
+static const char *const shutdown_actions[] = {
+    [SHUTDOWN_ACTION_POWEROFF] = "poweroff",
+    [SHUTDOWN_ACTION_PAUSE] = "pause",
+    NULL,
+};
+
+static const char *const panic_actions[] = {
+    [PANIC_ACTION_EXIT_FAILURE] = "exit-failure",
+    [PANIC_ACTION_SHUTDOWN] = "shutdown",
+    [PANIC_ACTION_PAUSE] = "pause",
+    [PANIC_ACTION_NONE] = "none",
+    NULL,
+};
+
+const Prop vm_action_props[] = {
+    PROP(ENUM, "reboot", VmActions, reboot, NULL, "when the machine is reset",
+         .choices = reboot_actions),
+    PROP(ENUM, "shutdown", VmActions, shutdown, NULL, "when the machine shuts down",
+         .choices = shutdown_actions),
+    PROP(ENUM, "panic", VmActions, panic, NULL, "when the guest reports a panic through pvpanic",
+         .choices = panic_actions),
+    PROP_TUNING("watchdog", NULL, "there is no watchdog device"),
+    {},
+};
+
+static const Prop panic_members[] = {
+    MEMBER(ENUM, "action", "what the machine does now",
+           .choices = (const char *const[]){ "pause", "poweroff", "run", NULL }),
+    {},
 };
 
 static const Prop cause_members[] = {
@@ -36,6 +74,8 @@ static const EventType events[] = {
     { "RESET", cause_members, "The machine has been reset." },
     { "POWERDOWN", NULL, "The power button has been pressed." },
     { "SHUTDOWN", cause_members, "The machine ends." },
+    { "GUEST_PANICKED", panic_members, "The guest's kernel has panicked." },
+    { "GUEST_CRASHLOADED", panic_members, "It has panicked, and starts its crash kernel." },
     {},
 };
 
@@ -47,7 +87,9 @@ static struct {
     Machine *machine;
     const char *name;
     RunState state;
-    bool autostart, no_reboot, no_shutdown, has_monitor;
+    VmActions actions;
+    RateLimit panic_limit; /* for a guest that goes on afterwards */
+    bool autostart, has_monitor;
     bool exiting;
     int exit_status;
     uint64_t requests; /* BIT(RunRequest); any thread adds to it */
@@ -97,6 +139,9 @@ static void run_machine(void)
 {
     /* Held requests are retried now, and ask again if they fail again. */
     take_request(RUN_REQUEST_IO_ERROR);
+    if (vm.state == RUN_STATE_GUEST_PANICKED) {
+        main_loop_post(&vm.work); /* for the requests that had to wait */
+    }
     vm.state = RUN_STATE_RUNNING;
     vm.autostart = true;
     machine_set_running(vm.machine, true);
@@ -148,6 +193,7 @@ VmHandover vm_begin_handover(void)
     vm_stop(RUN_STATE_FINISH_MIGRATE);
     handover.wants_reset = take_request(RUN_REQUEST_RESET);
     handover.wants_power_off = take_request(RUN_REQUEST_POWER_OFF);
+    handover.has_panicked = take_request(RUN_REQUEST_PANIC);
     return handover;
 }
 
@@ -157,6 +203,9 @@ bool vm_end_handover(VmHandover handover, bool take_images, Error **errp)
 
     vm.state = was_running ? RUN_STATE_PAUSED : handover.state;
     main_loop_post(&vm.work); /* for the requests that had to wait */
+    if (handover.has_panicked) {
+        post_request(RUN_REQUEST_PANIC);
+    }
     if (handover.wants_reset) {
         post_request(RUN_REQUEST_RESET);
     }
@@ -193,7 +242,7 @@ void run_state_quit(const char *reason)
 
 static void shut_down(const char *reason)
 {
-    if (!vm.no_shutdown) {
+    if (vm.actions.shutdown == SHUTDOWN_ACTION_POWEROFF) {
         run_state_quit(reason);
     } else if (vm.state != RUN_STATE_SHUTDOWN) {
         emit_cause("SHUTDOWN", reason);
@@ -205,13 +254,14 @@ static void reset(const char *reason)
 {
     bool was_running;
 
-    if (vm.no_reboot) {
+    if (vm.actions.reboot == REBOOT_ACTION_SHUTDOWN) {
         shut_down(reason);
         return;
     }
     was_running = pause_machine();
     /* Until the vCPUs stopped, the guest could ask again. */
     take_request(RUN_REQUEST_RESET);
+    take_request(RUN_REQUEST_PANIC);
     machine_reset(vm.machine);
     record_expect_images(NULL); /* a guest that boots can take any disk */
     emit_cause("RESET", reason);
@@ -219,6 +269,38 @@ static void reset(const char *reason)
         run_machine();
     } else {
         vm.state = RUN_STATE_PRELAUNCH;
+    }
+}
+
+static void emit_panic(const char *event, const char *action)
+{
+    event_emit(event, json_pack("{s:s}", "action", action));
+}
+
+static void note_panic(const char *event)
+{
+    if (rate_limit_allow(&vm.panic_limit)) {
+        emit_panic(event, "run");
+    }
+}
+
+static void panic(void)
+{
+    bool pauses =
+        vm.actions.panic == PANIC_ACTION_PAUSE || vm.actions.shutdown == SHUTDOWN_ACTION_PAUSE;
+    bool fails = vm.actions.panic == PANIC_ACTION_EXIT_FAILURE;
+
+    if (vm.actions.panic == PANIC_ACTION_NONE) {
+        note_panic("GUEST_PANICKED");
+        return;
+    }
+    error_report("the guest has panicked%s", pauses ? ", and is paused" : "");
+    emit_panic("GUEST_PANICKED", pauses ? "pause" : "poweroff");
+    vm_stop(RUN_STATE_GUEST_PANICKED);
+    take_request(RUN_REQUEST_PANIC); /* a guest with two such devices tells both */
+    if (!pauses) {
+        run_state_quit("guest-panic");
+        vm_request_exit(fails ? EXIT_FAILURE : EXIT_SUCCESS);
     }
 }
 
@@ -232,8 +314,18 @@ static void handle_requests(Work *work)
     if (take_request(RUN_REQUEST_QUIT)) {
         run_state_quit("host-ui");
     }
+    if (take_request(RUN_REQUEST_CRASH_LOADED)) {
+        note_panic("GUEST_CRASHLOADED");
+    }
     /* Any other state would let "cont" run the guest beside the destination's. */
     if (vm.state == RUN_STATE_FINISH_MIGRATE) {
+        return;
+    }
+    if (take_request(RUN_REQUEST_PANIC)) {
+        panic();
+    }
+    /* A kernel may reboot right after its panic, sooner than it can be paused. */
+    if (vm.state == RUN_STATE_GUEST_PANICKED) {
         return;
     }
     if (take_request(RUN_REQUEST_INTERNAL_ERROR)) {
@@ -253,6 +345,18 @@ static void handle_requests(Work *work)
     }
 }
 
+/* -action has been checked, and has set the flags that are its other spellings. */
+static VmActions configured_actions(const Setup *setup)
+{
+    const ProcessOptions *process = &setup->process;
+    VmActions actions = { 0 };
+
+    config_merge(setup->config, SECTION_ACTION, vm_action_props, &actions, NULL);
+    actions.reboot = process->no_reboot ? REBOOT_ACTION_SHUTDOWN : REBOOT_ACTION_RESET;
+    actions.shutdown = process->no_shutdown ? SHUTDOWN_ACTION_PAUSE : SHUTDOWN_ACTION_POWEROFF;
+    return actions;
+}
+
 void run_state_attach(const Setup *setup)
 {
     vm.machine = setup ? setup->machine : NULL;
@@ -260,8 +364,7 @@ void run_state_attach(const Setup *setup)
     if (setup) {
         vm.state = vm.machine ? RUN_STATE_PRELAUNCH : RUN_STATE_RUNNING;
         vm.autostart = !setup->process.paused;
-        vm.no_reboot = setup->process.no_reboot;
-        vm.no_shutdown = setup->process.no_shutdown;
+        vm.actions = configured_actions(setup);
         vm.has_monitor = setup->config->entries[SECTION_MONITOR]->len;
         runstate_set_hook(post_request);
     }
@@ -347,6 +450,17 @@ static json_t *qmp_system_powerdown(void *args, Error **errp)
     return qmp_ok(true);
 }
 
+static json_t *qmp_set_action(void *args, Error **errp)
+{
+    VmActions actions = vm.actions;
+
+    if (!vm_machine(errp) || !props_parse(vm_action_props, &actions, args, errp)) {
+        return NULL;
+    }
+    vm.actions = actions;
+    return qmp_ok(true);
+}
+
 static json_t *qmp_query_name(void *args, Error **errp)
 {
     return json_pack("{so*}", "name", vm.name ? json_text(vm.name) : NULL);
@@ -370,6 +484,8 @@ static const QmpCommand run_state_commands[] = {
     { "system_reset", .run = qmp_system_reset,
       .help = "Reset the devices, and load the kernel again." },
     { "system_powerdown", .run = qmp_system_powerdown, .help = "Press the ACPI power button." },
+    { "set-action", vm_action_props, .run = qmp_set_action, .concurrent = true,
+      .help = "Choose what follows when the guest reboots, powers off or panics." },
     {},
 };
 QMP_REGISTER(run_state_commands)

@@ -18,7 +18,29 @@ typedef enum RunState {
     RUN_STATE_INMIGRATE,
     RUN_STATE_FINISH_MIGRATE,
     RUN_STATE_POSTMIGRATE,
+    RUN_STATE_GUEST_PANICKED,
 } RunState;
+
+/* What follows when the guest reboots, powers off or panics. Each default is the first. */
+typedef struct VmActions {
+    enum {
+        REBOOT_ACTION_RESET,
+        REBOOT_ACTION_SHUTDOWN
+    } reboot;
+    enum {
+        SHUTDOWN_ACTION_POWEROFF,
+        SHUTDOWN_ACTION_PAUSE
+    } shutdown;
+    enum {
+        PANIC_ACTION_EXIT_FAILURE,
+        PANIC_ACTION_SHUTDOWN,
+        PANIC_ACTION_PAUSE,
+        PANIC_ACTION_NONE,
+    } panic;
+} VmActions;
+
+/* Of -action and set-action. They leave alone what is not given. */
+extern const Prop vm_action_props[];
 
 /*
  * Start all that @config describes, call @ready (may be NULL), run until the end, and return the
@@ -41,7 +63,7 @@ bool vm_resume(Error **errp);
 typedef struct VmHandover {
     RunState state;
     /* The guest asked just as it was paused. Whichever side it ends up on carries that out. */
-    bool wants_reset, wants_power_off;
+    bool wants_reset, wants_power_off, has_panicked;
 } VmHandover;
 
 /* Pause, and enter RUN_STATE_FINISH_MIGRATE. Releases the BQL while it waits. */

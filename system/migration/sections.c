@@ -127,8 +127,8 @@ static void handover_state(VmHandover *handover, StateIO *s)
 {
     /* The index is what is saved. */
     static const RunState states[] = {
-        RUN_STATE_PRELAUNCH, RUN_STATE_RUNNING,        RUN_STATE_PAUSED,
-        RUN_STATE_IO_ERROR,  RUN_STATE_INTERNAL_ERROR, RUN_STATE_SHUTDOWN,
+        RUN_STATE_PRELAUNCH,      RUN_STATE_RUNNING,  RUN_STATE_PAUSED,         RUN_STATE_IO_ERROR,
+        RUN_STATE_INTERNAL_ERROR, RUN_STATE_SHUTDOWN, RUN_STATE_GUEST_PANICKED,
     };
     uint8_t index = 0;
 
@@ -138,6 +138,10 @@ static void handover_state(VmHandover *handover, StateIO *s)
     STATE_FIELD(s, index);
     state_bool(s, &handover->wants_reset);
     state_bool(s, &handover->wants_power_off);
+    /* This section has no version, and older releases take no more than the above. */
+    if (s->loading ? s->pos < s->data->len : handover->has_panicked) {
+        state_bool(s, &handover->has_panicked);
+    }
     if (index < G_N_ELEMENTS(states)) {
         handover->state = states[index];
     } else {

@@ -13,6 +13,8 @@ typedef enum RunRequest {
     RUN_REQUEST_IO_ERROR,       /* requests are held: pause until "cont" */
     RUN_REQUEST_INTERNAL_ERROR, /* the accelerator cannot go on; it has said why */
     RUN_REQUEST_QUIT,           /* the user asked, on the console */
+    RUN_REQUEST_PANIC,          /* the guest's kernel has panicked */
+    RUN_REQUEST_CRASH_LOADED,   /* the same, but a crash kernel takes over */
 } RunRequest;
 
 /* Context: start-up. The hook runs on the requesting thread, and must not block. */
