@@ -34,6 +34,7 @@ struct CharFrontend {
 
 static bool connect_peer(CharFrontend *fe, Error **errp);
 static void lose_peer(CharFrontend *fe);
+static gboolean try_again(void *opaque);
 
 static bool peers_come_and_go(const CharFrontend *fe)
 {
@@ -149,9 +150,11 @@ size_t char_frontend_room(const CharFrontend *fe)
 
 void char_frontend_write(CharFrontend *fe, const void *data, size_t size)
 {
-    /* Whoever has just opened the pty gets this too. The connector then tells the device. */
-    if (fe->chr->backend == CHARDEV_PTY && !sink_is_open(&fe->output)) {
-        connect_peer(fe, NULL);
+    /* A peer that has come gets this, even if the main loop has yet to notice it. */
+    if ((fe->chr->server || fe->chr->backend == CHARDEV_PTY) && !sink_is_open(&fe->output) &&
+        connect_peer(fe, NULL)) {
+        g_clear_handle_id(&fe->connector, g_source_remove);
+        fe->connector = g_timeout_add(0, try_again, fe); /* which tells the device */
     }
     sink_write(&fe->output, data, size);
     sink_write(&fe->log, data, size);
