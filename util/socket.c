@@ -116,9 +116,9 @@ int unix_listen(const char *path, const SocketAccess *access, Error **errp)
     return -1;
 }
 
-int unix_connect(const char *path, Error **errp)
+static int connect_within(const char *path, struct timeval limit, Error **errp)
 {
-    struct timeval limit = { .tv_sec = SOCKET_CONNECT_TIMEOUT_S }, none = { 0 };
+    struct timeval none = { 0 };
     struct sockaddr_un addr;
     AUTO_CLOSE int directory = -1, sock = unix_socket(path, &addr, &directory, errp);
 
@@ -133,6 +133,16 @@ int unix_connect(const char *path, Error **errp)
     }
     setsockopt(sock, SOL_SOCKET, SO_SNDTIMEO, &none, sizeof(none));
     return g_steal_fd(&sock);
+}
+
+int unix_connect(const char *path, Error **errp)
+{
+    return connect_within(path, (struct timeval){ .tv_sec = SOCKET_CONNECT_TIMEOUT_S }, errp);
+}
+
+int unix_connect_now(const char *path, Error **errp)
+{
+    return connect_within(path, (struct timeval){ .tv_usec = 1 }, errp); /* 0 is for ever */
 }
 
 static int socket_option(int fd, int option)

@@ -22,8 +22,13 @@ const Prop device_name_props[] = {
 };
 
 static const char *const bus_kind_names[] = {
-    [BUS_NONE] = "board",       [BUS_PCI] = "PCI", [BUS_SCSI] = "SCSI",
-    [BUS_MMIO] = "virtio-mmio", [BUS_CCW] = "CCW", [BUS_IDE] = "IDE",
+    [BUS_NONE] = "board",
+    [BUS_PCI] = "PCI",
+    [BUS_SCSI] = "SCSI",
+    [BUS_MMIO] = "virtio-mmio",
+    [BUS_CCW] = "CCW",
+    [BUS_IDE] = "IDE",
+    [BUS_VIRTIO_SERIAL] = "virtio-serial",
 };
 
 static const EventType events[] = {
@@ -102,9 +107,13 @@ const DeviceType *device_type_find(const char *name, Error **errp)
 const DeviceType *device_type_resolve(const MachineType *machine_type, const char *name,
                                       Error **errp)
 {
+    static const char *const aliases[] = {
+        "virtio-blk", "virtio-scsi", "virtio-serial", "virtio-balloon", "virtio-net",
+        "virtio-rng", NULL
+    };
     g_autofree char *full = NULL;
 
-    if (strcmp(name, "virtio-blk") != 0 && strcmp(name, "virtio-scsi") != 0) {
+    if (!g_strv_contains(aliases, name)) {
         return device_type_find(strcmp(name, "ahci") ? name : "ich9-ahci", errp);
     }
     full = g_strconcat(name, "-", machine_type->family->transport, NULL);
@@ -243,6 +252,9 @@ static void hint_at_buses(const Device *dev, Error **errp)
     } else if (dev->type->bus == BUS_IDE) {
         error_append_hint(errp, "q35 has ide.0 to ide.5, and -device ich9-ahci,id=ID adds ID.0 to "
                                 "ID.5; or use scsi-cd");
+    } else if (dev->type->bus == BUS_VIRTIO_SERIAL) {
+        error_append_hint(errp, "put the controller, such as -device virtio-serial,id=ser0, before "
+                                "its ports; its bus is ser0.0");
     } else if (names->len) {
         error_append_hint(errp, "a bridge has to come before the devices behind it");
     } else {

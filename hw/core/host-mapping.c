@@ -8,9 +8,11 @@
 #include "util/budget.h"
 #include "util/main-loop.h"
 
+#include <linux/magic.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #define GUARDS_MAX 65536
 /* Each splits a mapping. Past this many pages, the whole of it is replaced. */
@@ -31,6 +33,7 @@ struct HostMapping {
     uint8_t *start; /* of the whole pages that were mapped */
     size_t length;
     size_t skip; /* from .start to the first byte that was asked for */
+    HostBacking backing;
     struct Guard *guard;
     MappingAccount *account; /* may be NULL */
 };
@@ -82,6 +85,7 @@ static HostMapping *map(int fd, uint64_t offset, size_t length, size_t page, int
     HostMapping *mapping = g_new(HostMapping, 1);
 
     *mapping = (HostMapping){ .refs = 1, .start = start, .length = length };
+    mapping->backing = (HostBacking){ HOST_BACKING_ANONYMOUS, getpagesize() };
     return mapping;
 }
 
@@ -93,6 +97,7 @@ HostMapping *host_mapping_new(uint64_t size, Error **errp)
 
 HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool shared, Error **errp)
 {
+    struct statfs fs;
     struct stat st;
     uint64_t end;
 
@@ -115,6 +120,10 @@ HostMapping *host_mapping_from_fd(int fd, uint64_t offset, uint64_t size, bool s
 
     if (mapping) {
         mapping->skip = offset - first;
+        mapping->backing.kind = shared ? HOST_BACKING_SHARED_FILE : HOST_BACKING_PRIVATE_FILE;
+        if (!fstatfs(fd, &fs) && fs.f_type == HUGETLBFS_MAGIC) {
+            mapping->backing.page_size = page;
+        }
     }
     return mapping;
 }
@@ -249,6 +258,11 @@ bool host_mapping_guard(HostMapping *mapping, void (*truncated)(void *opaque), v
     store_release(&mapping->guard->truncated, truncated);
     wait_for_handlers();
     return true;
+}
+
+const HostBacking *host_mapping_backing(const HostMapping *mapping)
+{
+    return &mapping->backing;
 }
 
 void *host_mapping_base(const HostMapping *mapping)

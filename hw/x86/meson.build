@@ -7,7 +7,6 @@ sources += files(
   'aml.c',
   'boot-order.c',
   'chipset.c',
-  'console.c',
   'direct-boot.c',
   'firmware.c',
   'flash.c',

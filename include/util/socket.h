@@ -29,6 +29,8 @@ typedef struct SocketAccess {
  */
 int unix_listen(const char *path, const SocketAccess *access, Error **errp);
 int unix_connect(const char *path, Error **errp);
+/* The same, but it does not wait for a server whose backlog is full. */
+int unix_connect_now(const char *path, Error **errp);
 
 /*
  * A descriptor that the process inherited: @name is its number, or one of systemd's

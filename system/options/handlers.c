@@ -5,6 +5,7 @@
  */
 #include "system/options/keyval.h"
 #include "system/options/table.h"
+#include "system/options/usb.h"
 #include "util/chardev.h"
 
 static bool add_opts(const OptionUse *use, json_t *opts)
@@ -202,6 +203,9 @@ bool option_add_device(const OptionUse *use, Error **errp)
 
     if (!g_strcmp0(opts_text(opts, "driver"), "isa-serial")) {
         return add_isa_serial(use, opts, errp);
+    }
+    if (option_is_usb_device(opts)) {
+        return option_add_usb_device(use, opts, errp);
     }
     return add_opts(use, g_steal_pointer(&opts));
 }

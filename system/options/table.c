@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "system/options/table.h"
+#include "system/options/usb.h"
 
 #define HEADING(text)                                                                              \
     {                                                                                              \
@@ -53,6 +54,7 @@ const Option option_table[] = {
       FLAG(SECTION_PROCESS, "no-shutdown") },
     { "action", "reboot=,shutdown=,panic=", "what follows when the guest does that",
       option_add_action, SECTION_ACTION },
+    { "watchdog-action", "ACTION", NULL, option_add_action, SECTION_ACTION, "watchdog" },
 
     HEADING("Firmware"),
     { "bios", "FILE", "firmware in ROM; flash is -drive if=pflash [SeaBIOS]",
@@ -146,6 +148,7 @@ const Option option_table[] = {
     { "net", "none", NULL, option_check_none, .value = "a network card" },
     { "parallel", "none", NULL, option_check_none, .value = "a parallel port" },
     { "audio", "none", NULL, option_check_none, .value = "sound" },
+    { "usb", NULL, NULL, option_add_usb },
     { "no-user-config", NULL, NULL, option_check_none },
     { "no-hpet", NULL, NULL, option_check_none },
     { "overcommit", "mem-lock=off", NULL, option_check_fixed, .fixed = overcommit_props },

@@ -120,7 +120,7 @@ static void allow_ioctls(Filter *filter)
     }
     /* Not TIOCSTI, with which the console could type into the user's shell. */
     ALLOW_VALUES(filter, ioctl, 1, BLKDISCARD, BLKROGET, BLKSSZGET, FIONREAD, FIONBIO, TIOCOUTQ,
-                 TCGETS, TCSETS, TCSETSW, TCSETSF);
+                 TCGETS, TCSETS, TCSETSW, TCSETSF, TCFLSH, TIOCGPTN, TIOCSPTLCK);
     /* glibc 2.42 asks for the same with a larger structure. */
     for (uint32_t number = 0x2a; number <= 0x2d; number++) {
         allow_masked(filter, SCMP_SYS(ioctl), 1, UINT16_MAX, _IO('T', number));

@@ -42,15 +42,15 @@ typedef struct Chain {
 /* The high half of a byte chooses the device, and the low half its queue. */
 static bool take_queue(Guest *guest, Input *args, Queue *queue)
 {
-    const GPtrArray *devices = guest->machine->devices;
+    const GPtrArray *listeners = guest->machine->listeners;
     VirtIODevice *found[GUEST_MAX_DEVICES];
     unsigned choice = input_take(args, 1), count = 0;
 
-    for (unsigned i = 0; i < devices->len && count < GUEST_MAX_DEVICES; i++) {
-        const Device *dev = devices->pdata[i];
+    for (unsigned i = 0; i < listeners->len && count < GUEST_MAX_DEVICES; i++) {
+        MemoryListener *listener = listeners->pdata[i];
 
-        if (dev->queues) {
-            found[count++] = container_of(dev->queues, VirtIODevice, plan);
+        if (listener->turn) { /* only a virtio device's has one */
+            found[count++] = container_of(listener, VirtIODevice, listener);
         }
     }
     if (!count) {

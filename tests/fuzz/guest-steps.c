@@ -129,10 +129,10 @@ static void step_plug(Guest *guest, Input *args)
         return;
     }
     dev->hotplugged = true;
-    if (device_realize(dev, NULL) && device_start(dev, NULL)) {
-        dev->type->set_running(dev, true);
-    } else {
+    if (!device_realize(dev, NULL) || !device_start(dev, NULL)) {
         device_free(dev);
+    } else if (dev->type->set_running) {
+        dev->type->set_running(dev, true);
     }
 }
 

@@ -6,6 +6,7 @@ fuzzers = {
   'blk': guest,
   'ccw': guest,
   'cdrom': guest,
+  'guest-services': guest,
   'nbd-server': ['peer.c'],
   'qcow2': ['peer.c'],
   'vhost-user-export': ['peer.c'],

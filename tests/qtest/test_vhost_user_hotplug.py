@@ -63,7 +63,7 @@ def test_a_failed_device_add_can_be_repeated(vm, tmp_path):
 
 def test_chardev_add_and_remove(vm, tmp_path):
     path = tmp_path / "s"
-    for backend, text in [({"type": "pty", "data": {}}, "must be socket"),
+    for backend, text in [({"type": "vc", "data": {}}, "must be one of socket"),
                           ([], "must be an object"),
                           (unix_socket(path, wait=True), "'wait' must be false"),
                           (unix_socket(path, telnet=True), "telnet")]:

@@ -52,6 +52,7 @@ typedef enum BusKind {
     BUS_MMIO,
     BUS_CCW,
     BUS_IDE,
+    BUS_VIRTIO_SERIAL,
 } BusKind;
 
 /* Embedded in the struct of the particular bus. */
@@ -131,7 +132,7 @@ void device_type_register(const DeviceType *type);
 
 /* The error suggests a name. */
 const DeviceType *device_type_find(const char *name, Error **errp);
-/* The same, but "virtio-blk" and "virtio-scsi" stand for the machine type's usual transport. */
+/* The same, but "virtio-blk" and its like stand for the machine type's usual transport. */
 const DeviceType *device_type_resolve(const MachineType *machine_type, const char *name,
                                       Error **errp);
 /* Every DeviceType, by name. */

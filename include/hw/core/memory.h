@@ -32,6 +32,16 @@ void mapping_account_unref(MappingAccount *account);
 /* Count @mapping for as long as it lives. */
 bool host_mapping_charge(HostMapping *mapping, MappingAccount *account, Error **errp);
 
+typedef struct HostBacking {
+    enum {
+        HOST_BACKING_ANONYMOUS,
+        HOST_BACKING_PRIVATE_FILE,
+        HOST_BACKING_SHARED_FILE
+    } kind;
+    uint64_t page_size; /* the least that the host can free */
+} HostBacking;
+
+const HostBacking *host_mapping_backing(const HostMapping *mapping);
 void *host_mapping_base(const HostMapping *mapping);
 HostMapping *host_mapping_ref(HostMapping *mapping);
 void host_mapping_unref(HostMapping *mapping);
