@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lib.guest import VirtlaneGuest
 from lib.guest.debian import debian_base
-from lib.guest.debian_guest import RunGuest, debian_overlay, make_seed, ssh
+from lib.guest.debian_guest import RunGuest, make_seed, ssh
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.net import private_network
 
@@ -62,12 +62,12 @@ def show():
 
 
 def show_vm():
-    options = ["--cpus", "2", "--memory", "768M", "--offline", "--seed", "seed.iso",
+    options = ["--cpus", "2", "--memory", "768M", "--offline", "--snapshot", "--seed", "seed.iso",
                "--forward", "2222:22", "debian.qcow2"]
     print("\n== Debian's image, through SeaBIOS and GRUB\n\n    virtlane run", *options, flush=True)
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name), private_network():
         directory = Path(name)
-        debian_overlay(directory)
+        (directory / "debian.qcow2").symlink_to(debian_base())
         make_seed(directory)
         with RunGuest(*options) as guest:
             for command in "hostname", "ls /sys/block/vda/mq", "ip -4 -brief address":

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lib.guest import VirtlaneGuest
 from lib.guest.debian import debian_base
-from lib.guest.debian_guest import LOGIN_PROMPT, debian_overlay
+from lib.guest.debian_guest import LOGIN_PROMPT
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import QEMU
 from lib.migration import expect_completed
@@ -91,14 +91,13 @@ def downtime(kind, options):
 
 def login(kind, options):
     """Debian's image, from the start of the emulator to the login prompt."""
-    with tempfile.TemporaryDirectory() as directory:
-        image, began = debian_overlay(Path(directory)), time.monotonic()
-        with kind(*shared_ram(768), "-M", "q35", "-drive", f"if=virtio,format=qcow2,file={image}",
-                  "-netdev", "user,id=net,restrict=on", "-device",
-                  "virtio-net-pci,netdev=net,romfile=", smp=options.vcpus, memory_mib=768,
-                  boot=None, wait=False) as guest:
-            guest.console.expect(LOGIN_PROMPT, BOOT_TIMEOUT)
-            return f"{time.monotonic() - began:.1f} s, {own_memory_mib(guest.process.pid):.1f} MiB"
+    began = time.monotonic()
+    with kind(*shared_ram(768), "-M", "q35", "-snapshot",
+              "-drive", f"if=virtio,format=qcow2,file={debian_base()}",
+              "-netdev", "user,id=net,restrict=on", "-device", "virtio-net-pci,netdev=net,romfile=",
+              smp=options.vcpus, memory_mib=768, boot=None, wait=False) as guest:
+        guest.console.expect(LOGIN_PROMPT, BOOT_TIMEOUT)
+        return f"{time.monotonic() - began:.1f} s, {own_memory_mib(guest.process.pid):.1f} MiB"
 
 
 def main():

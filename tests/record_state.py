@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Record saved state in today's format, for every later release to load:
 
-    python3 tests/record_state.py > tests/qtest/saved-state/format-N.json
+    /usr/bin/python3 tests/record_state.py [x86|s390|pc]... > tests/qtest/saved-state/NAME.json
 
 Each machine is saved with a read waiting on every queue. The record also says what those reads
 then did to RAM, so loading it needs no driver."""
@@ -14,12 +14,14 @@ import textwrap
 import zlib
 from pathlib import Path
 
-from lib import blk, scsi, virtio
+from lib import blk, pc, scsi, virtio
 from lib.blk import SECTOR, Blk
 from lib.ccw import Ccw
+from lib.cdrom import IdeDrive, ScsiDrive
 from lib.memory import MIB
 from lib.migration import save
 from lib.mmio import Mmio
+from lib.net import Net
 from lib.saved_state import IMAGE_START, RAM_MIB, machine_in
 from lib.vhost_backend import shared_ram, vhost_user_device
 
@@ -72,6 +74,17 @@ def drive_s390(vm):
     return requests, []
 
 
+def drive_pc(vm):
+    requests = blk_reads(Blk(virtio.virtio_pci(vm, 1)).start(QUEUES, RING_SIZE))
+    ScsiDrive(vm)
+    drive = IdeDrive(vm, 2)
+    drive.read(0, 1)
+    Net(virtio.virtio_pci(vm, 2)).start()
+    pc.cmos(vm, 0x40, 0x5a)
+    vm.qtest.port_out(pc.FW_CFG, 2, pc.KEY_CPUS)
+    return requests, [f"inb {pc.RTC + 1:#x}", f"inb {pc.FW_CFG_DATA:#x}", "readl 0xffc00000"]
+
+
 MACHINES = [
     (drive_x86, ["-M", "virtlane-1.0", "-smp", "2", "-serial", "null", *shared_ram(RAM_MIB),
                  *drives(4), *devices(
@@ -82,6 +95,14 @@ MACHINES = [
                  *vhost_user_device("backend")]),
     (drive_s390, ["-M", "s390-ccw-virtio", "-smp", "2", *drives(2),
                   *devices("virtio-blk-ccw,drive=d0", "virtio-scsi-ccw", "scsi-hd,drive=d1")]),
+    (drive_pc, ["-M", "pc-q35-virtlane-1.1,pflash0=d3,pflash1=vars", "-smp", "2", *drives(4),
+                "-blockdev", "null-co,node-name=vars,size=4194304,read-zeroes=on",
+                "-netdev", "user,id=net,restrict=on", "-chardev", "null,id=a",
+                "-chardev", "null,id=b", *devices(
+                    "virtio-scsi-pci", "scsi-cd,drive=d1", "virtio-blk-pci,drive=d0",
+                    "ide-cd,drive=d2,bus=ide.2", "virtio-net-pci,netdev=net",
+                    "virtio-serial-pci", "virtserialport,name=a,chardev=a", "virtconsole,chardev=b",
+                    "virtio-balloon-pci", "virtio-rng-pci", "pvpanic")]),
 ]
 
 
@@ -108,5 +129,7 @@ def record(drive, args):
 
 
 if __name__ == "__main__":
-    json.dump([record(*machine) for machine in MACHINES], sys.stdout, indent=1)
+    json.dump([record(drive, args) for drive, args in MACHINES
+               if drive.__name__.removeprefix("drive_") in sys.argv[1:] or not sys.argv[1:]],
+              sys.stdout, indent=1)
     print()

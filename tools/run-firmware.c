@@ -26,7 +26,7 @@ static const Ovmf builds[] = {
     { "/usr/share/qemu/ovmf-x86_64-4m-code.bin", "/usr/share/qemu/ovmf-x86_64-4m-vars.bin" },
 };
 
-static bool lacks_boot_code(const char *path, const char *format)
+static bool lacks_boot_code(const char *path, const char *format, const char *allow_backing)
 {
     uint8_t sector[BLOCK_SECTOR_SIZE];
     const struct iovec iov = { sector, sizeof(sector) }, code = { sector, MBR_CODE_SIZE };
@@ -39,6 +39,9 @@ static bool lacks_boot_code(const char *path, const char *format)
                   g_file_test(path, G_FILE_TEST_IS_REGULAR) ? "file" : "host_device");
     opts_set_text(file, "locking", "off");
     opts_set_text(opts, "driver", format);
+    if (allow_backing) {
+        opts_set_text(opts, "allow-backing", allow_backing);
+    }
     main_loop_init();
     node = block_node_add(opts, NULL);
     WITHOUT_BQL();
@@ -48,7 +51,7 @@ static bool lacks_boot_code(const char *path, const char *format)
 }
 
 /* In a child, so that no thread or node exists before the machine's sandbox does. */
-bool image_needs_uefi(const char *path, const char *format)
+bool image_needs_uefi(const char *path, const char *format, const char *allow_backing)
 {
     pid_t child = fork();
     int status = 0;
@@ -56,7 +59,7 @@ bool image_needs_uefi(const char *path, const char *format)
     if (!child) {
         /* The machine opens the image again, and says then whatever there is to say. */
         dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-        _exit(lacks_boot_code(path, format) ? NEEDS_UEFI : EXIT_SUCCESS);
+        _exit(lacks_boot_code(path, format, allow_backing) ? NEEDS_UEFI : EXIT_SUCCESS);
     }
     return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) &&
            WEXITSTATUS(status) == NEEDS_UEFI;

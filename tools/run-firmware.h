@@ -12,7 +12,7 @@ typedef struct Ovmf {
 } Ovmf;
 
 /* Whether it has partitions, but no boot code for a BIOS. False if it cannot be read. */
-bool image_needs_uefi(const char *path, const char *format);
+bool image_needs_uefi(const char *path, const char *format, const char *allow_backing);
 
 /* An installed build without Secure Boot; if the file @vars exists, one that it fits. */
 const Ovmf *ovmf_find(const char *vars, Error **errp);

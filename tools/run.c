@@ -15,7 +15,7 @@
 #define HOST_RAM_SHARE 4
 
 typedef struct RunOptions {
-    char *format, *cpus, *memory, *seed;
+    char *format, *cpus, *memory, *seed, *allow_backing;
     char **forwards;
     gboolean uefi, bios, snapshot, offline, print;
     const char *image;
@@ -28,6 +28,7 @@ static void run_options_clear(RunOptions *options)
     g_free(options->cpus);
     g_free(options->memory);
     g_free(options->seed);
+    g_free(options->allow_backing);
     g_strfreev(options->forwards);
 }
 
@@ -51,6 +52,8 @@ static bool parse_options(RunOptions *o, int argc, char **argv, Error **errp)
         { "snapshot", 0, 0, G_OPTION_ARG_NONE, &o->snapshot, "Throw the guest's writes away" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
           "The image's format [qcow2 if the name ends so, else raw]", "FORMAT" },
+        { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME, &o->allow_backing,
+          "A file or directory that a qcow2 header may name, beyond the usual", "PATH" },
         { "print", 0, 0, G_OPTION_ARG_NONE, &o->print, "Print the long form, and do not run it" },
         { 0 },
     };
@@ -139,7 +142,9 @@ static bool add_disks(GPtrArray *words, const RunOptions *o, Error **errp)
     const char *format = o->format ?: block_format_by_name(o->image);
     g_autofree char *vars = g_strconcat(o->image, ".vars", NULL);
     g_autofree char *escaped = escape(format ?: "raw");
-    g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s", escaped);
+    g_autofree char *allowed = escape(o->allow_backing ?: "");
+    g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s%s%s", escaped,
+                                            *allowed ? ",allow-backing=" : "", allowed);
 
     if (access(o->image, F_OK)) {
         return error_setg_errno(errp, errno, "run: cannot open '%s'", o->image);
@@ -149,7 +154,7 @@ static bool add_disks(GPtrArray *words, const RunOptions *o, Error **errp)
     }
     if (!o->bios &&
         (o->uefi || g_file_test(vars, G_FILE_TEST_EXISTS) ||
-         image_needs_uefi(o->image, format ?: "raw")) &&
+         image_needs_uefi(o->image, format ?: "raw", o->allow_backing)) &&
         !add_uefi(words, o, vars, errp)) {
         return false;
     }

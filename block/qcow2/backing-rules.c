@@ -148,7 +148,7 @@ static int refuse(const char *real, const char *why, Error **errp)
     error_setg(errp, "its header names the backing file %s, which %s", quoted, why);
     error_append_hint(errp,
                       "if its guest is meant to read all of that, add allow-backing=%s to the "
-                      "image's options, or --allow-backing %s to 'serve'",
+                      "image's options, or --allow-backing %s to 'serve' or 'run'",
                       in_option, quoted);
     return -1;
 }

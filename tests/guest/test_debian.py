@@ -6,8 +6,10 @@ import itertools
 
 import pytest
 
-from lib.guest.debian_guest import (DebianGuest, RunGuest, agent_options, ask_agent,
-                                    debian_overlay, make_seed, ssh, ssh_echo)
+from lib.agent import Agent, agent_channel
+from lib.guest.debian import debian_base
+from lib.guest.debian_guest import (DebianGuest, RunGuest, debian_overlay, drive_options,
+                                    make_seed, ssh, ssh_echo)
 from lib.guest.firmware import ovmf_options, slow_periodic_timers
 from lib.migration import expect_completed
 from lib.net import Tap, add_bridge, need_vhost_net, private_network
@@ -31,16 +33,17 @@ def network():
 
 
 def root_drive(image):
-    return ["-drive", f"if=none,id=root,format=qcow2,file={image}"]
+    return ["-drive", f"if=none,id=root,{drive_options(image)}"]
 
 
 def test_run_with_a_seed_takes_an_ssh_login(tmp_path):
     with RunGuest("--cpus", 2, "--offline", "--forward", f"{SSH_PORT}:22",
-                  "--seed", make_seed(tmp_path), debian_overlay(tmp_path),
-                  more=agent_options(tmp_path / "agent")) as guest:
+                  "--seed", make_seed(tmp_path), "--allow-backing", debian_base(),
+                  debian_overlay(tmp_path), more=agent_channel(tmp_path / "agent")) as guest:
         assert ssh(tmp_path, "127.0.0.1", SSH_PORT, "hostname; ls /sys/block/vda/mq").split() == [
             "seeded", "0", "1"]
-        assert ask_agent(tmp_path / "agent", "guest-get-host-name") == {"host-name": "seeded"}
+        with Agent(guest.process.connect(tmp_path / "agent"), guest.timeout) as agent:
+            assert agent("guest-get-host-name") == {"host-name": "seeded"}
         guest.press_power_button()
     run("check", tmp_path / "debian.qcow2", program="qemu-img")
 
@@ -87,7 +90,7 @@ def test_it_migrates_with_a_connection_open_and_reboots(tmp_path):
     taps = [Tap(name, bridge="br0").up() for name in ("tap0", "tap1")]
     data, uri = new_image(tmp_path / "data.raw"), f"unix:{tmp_path}/migration"
     common = ["-M", "q35", "-cdrom", make_seed(tmp_path),
-              "-drive", f"if=virtio,format=qcow2,file={debian_overlay(tmp_path)}",
+              "-drive", f"if=virtio,{drive_options(debian_overlay(tmp_path))}",
               "-drive", f"if=virtio,format=raw,file={data}"]
 
     def guest_on(tap, **options):

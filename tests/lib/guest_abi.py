@@ -59,7 +59,7 @@ def observe_function(vm, function, driver, has_ecam=True):
     yield "bars", " ".join(f"{n}:{config[pci.BAR0 + 4 * n] & 0xf:x}:{bar.size:#x}"
                            for n, bar in function.bars.items()) or "none"
     yield "capabilities", f"{config[pci.CAPABILITY_LIST]:x} {short(config[0x40:])}"
-    if driver not in BRIDGES:
+    if driver.startswith(("virtio-", "vhost-")):
         yield from observe_virtio(virtio.ModernPci(function, msix=False))
         if 0 in function.bars and function.bars[0].is_io:
             yield "legacy-features", hex(virtio.LegacyPci(function, msix=False).offered_features())

@@ -8,9 +8,10 @@ import re
 import struct
 from pathlib import Path
 
-from lib import scsi, virtio
+from lib import scsi
 from lib.blk_machine import null_node
 from lib.ccw import SENSE_ID, SLI, Ccw
+from lib.cdrom import IdeDrive, ScsiDrive, cd_options
 from lib.guest_abi import (BRIDGES, VCPUS, describe, device_options, digest, expect_unchanged,
                            label, observe_function, observe_virtio, short)
 from lib.memory import MIB
@@ -30,7 +31,15 @@ MMIO, CCW = ["virtio-blk-device", "virtio-scsi-device"], ["virtio-blk-ccw", "vir
 # They need a target in the host's kernel, and share their transport with those above.
 UNOBSERVED = ["vhost-scsi-pci" + form for form in FORMS]
 # Devices that are not disks have a record of their own.
-LATER_PCI = ["virtio-rng-pci" + form for form in FORMS]
+LATER_PCI = [f"virtio-{name}-pci{form}" for name in ("rng", "net", "serial", "balloon")
+             for form in FORMS]
+PLAIN_PCI = ["ich9-ahci", "pvpanic-pci"]
+CDROMS = ["scsi-cd", "ide-cd"]
+# All that a guest sees of these is what their properties say.
+BY_PROPERTIES = {"pvpanic": ["ioport", "events"], "virtserialport": ["nr"], "virtconsole": ["nr"]}
+CD_QUESTIONS = {"inquiry": scsi.inquiry(), "configuration": scsi.cdb10(0x46, 0, 255),
+                "mode-pages": struct.pack(">BxB4xHx", 0x5a, 0x3f, 255)}
+IDENTIFY_PACKET_DEVICE = 0xa1
 SCSI_QUESTIONS = {
     "inquiry": scsi.inquiry(), "mode-pages": struct.pack(">BBBxBx", 0x1a, 0, 0x3f, 255),
     "capacity": scsi.cdb16(0x9e, 0, 32, 0x10),
@@ -107,7 +116,8 @@ def generous_backends(directory):
 def test_every_device_type_is_observed():
     types = re.findall(r'^name "([^"]+)"', run("-device", "help").stdout, re.MULTILINE)
     assert sorted(types) == sorted(
-        BRIDGES + OWN_PCI + VHOST_USER + MMIO + CCW + UNOBSERVED + LATER_PCI + ["scsi-hd"])
+        BRIDGES + OWN_PCI + VHOST_USER + MMIO + CCW + UNOBSERVED + LATER_PCI + PLAIN_PCI + CDROMS
+        + [*BY_PROPERTIES, "scsi-hd"])
 
 
 def test_no_machine_type_has_changed(tmp_path):
@@ -124,13 +134,33 @@ def test_no_machine_type_has_changed(tmp_path):
     expect_unchanged(RECORD, now, tmp_path)
 
 
+def later_options(driver):
+    if "-net-" in driver:
+        return ["-netdev", f"user,id={driver},restrict=on", "-device", f"{driver},netdev={driver}"]
+    return ["-device", driver]
+
+
 def observe_later(machine_type):
-    with Machine("-M", f"{machine_type},board=small", "-smp", VCPUS,
-                 *(word for driver in LATER_PCI for word in ("-device", driver))) as vm:
-        facts = {}
-        for driver, function in zip(LATER_PCI, virtio.virtio_functions(vm), strict=True):
-            facts |= label(driver, observe_function(vm, function, driver))
-        return facts
+    facts, machine = {}, ["-M", f"{machine_type},board=small", "-smp", VCPUS]
+    for driver in LATER_PCI + PLAIN_PCI:
+        with Machine(*machine, *later_options(driver)) as vm:
+            facts |= label(driver, observe_function(vm, vm.pci.functions[1], driver))
+    for name, properties in BY_PROPERTIES.items():
+        chardev = ",chardev=c" if name.startswith("virt") else ""
+        with Machine(*machine, "-chardev", "null,id=c", "-device", "virtio-serial-pci",
+                     "-device", f"{name},id=it{chardev}") as vm:
+            facts |= label(name, (
+                (key, vm.qmp("qom-get", path="/machine/peripheral/it", property=key))
+                for key in properties))
+    for name, kind in zip(CDROMS, (ScsiDrive, IdeDrive)):
+        with Machine(*machine, *cd_options(name.removesuffix("-cd"), null_node("d0"))) as vm:
+            drive = kind(vm)
+            facts |= label(name, ((key, short(drive.good(cdb, 255)))
+                                  for key, cdb in CD_QUESTIONS.items()))
+            if kind is IdeDrive:
+                identity = drive.port.ata(IDENTIFY_PACKET_DEVICE, read=512).wait().data
+                facts["ide-cd identify"] = digest(identity)
+    return facts
 
 
 def test_no_later_device_has_changed(tmp_path):

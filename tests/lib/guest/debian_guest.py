@@ -3,7 +3,6 @@
 """A whole distribution as a guest. Mark the test `kvm` and `debian`."""
 
 import json
-import socket
 import subprocess
 
 from lib.guest.debian import debian_base
@@ -22,6 +21,11 @@ def debian_overlay(directory):
     image = directory / "debian.qcow2"
     run("create", "-f", "qcow2", "-F", "qcow2", "-b", debian_base(), image, program="qemu-img")
     return image
+
+
+def drive_options(overlay):
+    """For -drive. The cache is private, so a header may not name it unasked."""
+    return f"format=qcow2,file={overlay},allow-backing={debian_base()}"
 
 
 def make_seed(directory):
@@ -53,21 +57,6 @@ def ssh_echo(directory, host, port):
     """A Process whose stdout gets what is written to its stdin, by way of the guest."""
     return Process(*_ssh_options(directory, host, port), "cat", program="ssh",
                    stdin=subprocess.PIPE)
-
-
-def agent_options(path):
-    return ["-chardev", f"socket,id=agent,path={path},server=on,wait=off",
-            "-device", "virtio-serial-pci",
-            "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"]
-
-
-def ask_agent(path, command):
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.settimeout(BOOT_TIMEOUT)
-        sock.connect(str(path))
-        sock.sendall(json.dumps({"execute": command}).encode() + b"\n")
-        with sock.makefile() as replies:
-            return json.loads(replies.readline())["return"]
 
 
 class DebianGuest(VirtlaneGuest):
