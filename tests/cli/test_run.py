@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from lib.explain import explain
 from lib.guest.firmware import OVMF_CODE, OVMF_VARS
 from lib.process import refused, run
 from lib.qtest import Machine
@@ -38,7 +39,7 @@ def test_the_long_form_runs_whatever_the_names(tmp_path):
         assert {(disk["inserted"]["file"], disk["inserted"]["drv"], disk["inserted"]["ro"])
                 for disk in vm.qmp("query-block")} == {(f"./{name}", "qcow2", False),
                                                        (str(seed), "raw", True)}
-    assert "3 queues" in run("explain", *args).stdout
+    assert [disk["num-queues"] for disk in explain(*args)["devices"]] == [3, 3]
 
 
 def test_a_forwarded_port_is_on_loopback_unless_an_address_is_given():

@@ -357,7 +357,7 @@ def test_a_virtio_cdrom_is_a_read_only_disk(disc):
 
 
 def test_explain_opens_no_medium():
-    assert "cdrom-scsi" in run("explain", "-cdrom", "/absent", "-device", "ahci",
+    assert "cdrom-scsi" in run("explain", "-M", "pc", "-cdrom", "/absent", "-device", "ahci",
                                "-device", "ide-cd").stdout
 
 
@@ -378,5 +378,5 @@ def test_explain_opens_no_medium():
     ("-device virtio-scsi -device scsi-cd,logical_block_size=512", ["logical_block_size"]),
 ])
 def test_refused(options, words):
-    message = refused("explain", *options.split())
+    message = refused("explain", "-M", "virtlane", *options.split())
     assert all(word in message for word in words), message

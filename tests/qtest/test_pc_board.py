@@ -167,7 +167,8 @@ def test_the_boot_order_is_made_anew_at_each_reset(tmp_path):
 
 def test_boot_once(tmp_path):
     with Machine(*pc.bios(tmp_path), "-boot", "order=cn,once=d", *disk("system", "addr=3"),
-                 "-device", "virtio-net-pci,addr=4", "-device", "ide-cd,bus=ide.2") as vm:
+                 "-netdev", "user,id=net,restrict=on", "-device",
+                 "virtio-net-pci,netdev=net,addr=4", "-device", "ide-cd,bus=ide.2") as vm:
         cfg = FwCfg(vm)
         order = ["/pci@i0cf8/scsi@3/disk@0,0", "/pci@i0cf8/ethernet@4/ethernet-phy@0"]
         assert cfg.boot_order() == ["/pci@i0cf8/pci8086,2922@1f,2/drive@2/disk@0", *order]

@@ -57,7 +57,7 @@ def waiting(mock, action):
 def check_queries(monitor):
     names = [command["name"] for command in monitor("query-commands")]
     for name in names:
-        if name.startswith("query-"):
+        if name.startswith("query-") and name != "query-balloon":  # it needs a balloon
             monitor(name)
 
 
