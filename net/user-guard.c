@@ -88,3 +88,14 @@ bool user_guard_admits(UserGuard guard, const uint8_t *frame, size_t size)
         return false; /* libslirp also plays a management controller, which no guest needs */
     }
 }
+
+bool user_guard_is_fragment(const uint8_t *frame, size_t size)
+{
+    struct __attribute__((packed)) {
+        struct ether_header link;
+        struct ip ip;
+    } start = { 0 };
+
+    memcpy(&start, frame, MIN(size, sizeof(start)));
+    return ntohs(start.link.ether_type) == ETHERTYPE_IP && ntohs(start.ip.ip_off) & ~IP_DF;
+}

@@ -10,6 +10,7 @@
 
 #include "net/netdev.h"
 #include "util/library.h"
+#include "util/socket.h"
 
 #include <poll.h>
 #include <sys/resource.h>
@@ -22,6 +23,9 @@
 /* A guest's connections must leave descriptors for its disks. */
 #define SOCKETS_MAX 4096
 #define SOCKETS_SHARE 4
+/* libslirp keeps the fragments of a packet that is never completed for 30 s, however many. */
+#define FRAGMENT_BYTES_PER_S MiB
+#define FRAGMENT_MIN_COST (2 * KiB)
 #define NEVER INT64_MAX
 
 #define FUNCTIONS(F)                                                                               \
@@ -60,6 +64,7 @@ struct UserStack {
     GSList *timers;
     GQueue backlog; /* GBytes: frames for which .sock has had no room */
     uint8_t *frame;
+    uint64_t second, fragment_bytes; /* of that second */
     RateLimit log_limit;
 };
 
@@ -167,10 +172,16 @@ static struct pollfd *polled_at(const UserStack *stack, int index)
     return &g_array_index(stack->polled, struct pollfd, index);
 }
 
+static bool is_out_of_sockets(const UserStack *stack)
+{
+    return g_hash_table_size(stack->sockets) >= stack->max_sockets;
+}
+
+/* Then the clients of a forwarded port wait in its backlog. */
 static int add_poll(int fd, int events, void *opaque)
 {
     UserStack *stack = opaque;
-    struct pollfd entry = { fd };
+    struct pollfd entry = { is_out_of_sockets(stack) && socket_is_listening(fd) ? -1 : fd };
 
     for (size_t i = 0; i < G_N_ELEMENTS(poll_flags); i++) {
         entry.events |= events & poll_flags[i].slirp ? poll_flags[i].poll : 0;
@@ -218,17 +229,32 @@ static void send_backlog(UserStack *stack)
     }
 }
 
+static bool has_room_for(UserStack *stack, size_t size)
+{
+    uint64_t second;
+
+    if (!user_guard_is_fragment(stack->frame, size)) {
+        return true;
+    }
+    second = clock_ns() / NS_PER_S;
+    if (second != stack->second) {
+        stack->second = second;
+        stack->fragment_bytes = 0;
+    }
+    stack->fragment_bytes += MAX(size, FRAGMENT_MIN_COST);
+    return stack->fragment_bytes <= FRAGMENT_BYTES_PER_S;
+}
+
 static void take_frames(UserStack *stack)
 {
     for (unsigned i = 0; i < INPUT_BATCH; i++) {
         ssize_t size = recv(stack->sock, stack->frame, NET_FRAME_MAX, 0);
-        UserGuard guard = { stack->no_loopback,
-                            g_hash_table_size(stack->sockets) >= stack->max_sockets };
+        UserGuard guard = { stack->no_loopback, is_out_of_sockets(stack) };
 
         if (size <= 0) {
             return;
         }
-        if (user_guard_admits(guard, stack->frame, size)) {
+        if (user_guard_admits(guard, stack->frame, size) && has_room_for(stack, size)) {
             lib.slirp_input(stack->slirp, stack->frame, (int)size);
         }
     }

@@ -33,3 +33,5 @@ typedef struct UserGuard {
 
 /* Whether libslirp may have this frame of the guest's. */
 bool user_guard_admits(UserGuard guard, const uint8_t *frame, size_t size);
+/* Of one that it admits. libslirp puts only IPv4's fragments together. */
+bool user_guard_is_fragment(const uint8_t *frame, size_t size);

@@ -219,6 +219,13 @@ def ip_frame(sender, receiver, protocol, segment, checksum_at, **ethernet):
     return frame(start + _checksum(start + ends) + ends + segment, kind=TYPE_IP, **ethernet)
 
 
+def first_fragment(sender, receiver, number, data, **ethernet):
+    """Of a UDP packet with the id `number`."""
+    ends = socket.inet_aton(sender) + socket.inet_aton(receiver)
+    start = struct.pack(">BxHHHBB", 0x45, 20 + len(data), number, 0x2000, 64, socket.IPPROTO_UDP)
+    return frame(start + _checksum(start + ends) + ends + data, kind=TYPE_IP, **ethernet)
+
+
 def udp(sender, receiver, data, **ethernet):
     """The ends are (address, port), and `ethernet` goes to frame()."""
     segment = struct.pack(">HHH2x", sender[1], receiver[1], 8 + len(data)) + data

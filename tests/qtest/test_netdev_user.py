@@ -1,19 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The user netdev, and passt. The host's loopback here is that of a network of the test's own."""
 
+import contextlib
 import os
 import resource
 import shutil
 import socket
 import struct
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 from lib import net
 from lib.net import BROADCAST, GUEST_MAC, Net, nic
-from lib.process import TIMEOUT, Process, refused
+from lib.process import TIMEOUT, Process, is_sanitized, refused
 from lib.qtest import Machine
 from lib.virtio import virtio_pci
 from lib.wait import readable
@@ -163,6 +165,35 @@ def test_a_guest_cannot_use_up_the_descriptors():
             send_udp(guest, OUTSIDE, PORT, b"hello", own_port=5000 + port)
         ask_router(guest)
         assert vm.process.fd_count() - before == 200 // 4
+
+
+def test_clients_cannot_use_up_the_descriptors():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+    with Machine(*nic(f"user,hostfwd=tcp::{PORT}-:22"), preexec_fn=limit) as vm, \
+            contextlib.ExitStack() as clients:
+        guest = join(vm)
+        before = vm.process.fd_count()
+        for _ in range(60):
+            client = clients.enter_context(socket.socket())
+            client.setblocking(False)
+            client.connect_ex(("127.0.0.1", PORT))
+            ask_router(guest)
+        assert vm.process.fd_count() - before == 200 // 4
+
+
+def test_a_guest_cannot_use_up_the_memory_with_fragments():
+    def resident_mib():
+        return int(Path(f"/proc/{vm.process.pid}/statm").read_text().split()[1]) / 256
+
+    with Machine(*nic("user"), ram_mib=64) as vm:
+        guest = join(vm)
+        before, began = resident_mib(), time.monotonic()
+        for number in range(300):
+            guest.send(net.first_fragment(GUEST, ROUTER, number, bytes(64000), **FROM_GUEST))
+        ask_router(guest)
+        guest_ram = 300 * 64000 / 2 ** 20
+        assert is_sanitized() or resident_mib() - before < guest_ram + 4 + time.monotonic() - began
 
 
 def test_libslirp_is_loaded_only_for_a_user_netdev():
