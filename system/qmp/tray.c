@@ -5,6 +5,7 @@
  */
 #include "block/tray.h"
 #include "system/drive.h"
+#include "system/migration.h"
 #include "system/qmp.h"
 #include "system/qmp/device.h"
 #include "system/vm.h"
@@ -67,7 +68,7 @@ static BlockTray *take_tray(const TrayArgs *args, Error **errp)
         return NULL;
     }
     /* The change would be lost with the state that is on its way. */
-    if (vm_run_state() == RUN_STATE_INMIGRATE || vm_run_state() == RUN_STATE_FINISH_MIGRATE) {
+    if (vm_run_state() == RUN_STATE_INMIGRATE || migration_in_progress()) {
         error_set(errp, 0, "the machine is being migrated; wait for that, or cancel it");
         return NULL;
     }

@@ -10,9 +10,10 @@ from lib import cdrom, nbd_mock, scsi, virtio
 from lib.blk import Blk
 from lib.cdrom import BLOCK, BUSES, CdMachine, ScsiDrive, cd_options, medium, new_disc, read_10
 from lib.memory import MIB
-from lib.migration import DEVICE, join_stream, migrate, run_state, save, split_stream
+from lib.migration import (DEVICE, expect_completed, join_stream, migrate, run_state, save,
+                           split_stream, start_slowly)
 from lib.process import refused, run
-from lib.qmp import Qmp
+from lib.qmp import Qmp, QmpError
 from lib.qtest import Machine
 from lib.scsi import cdb10, cdb12
 from lib.storage import is_locked, new_image
@@ -223,9 +224,11 @@ def test_a_guest_cannot_flood_the_monitor(disc):
             vm.cd.good(cdrom.EJECT)
             vm.cd.good(cdrom.LOAD)
             vm.cd.sense()
-        assert len(tray_moves(vm)) < 20
-        vm.cd.good(cdrom.EJECT)
-        vm.process.wait_until(lambda: tray_moves(vm)[-1:] == [True])
+        moves = tray_moves(vm)
+        assert len(moves) < 20
+        for command, is_open in (cdrom.EJECT, True), (cdrom.LOAD, False):
+            vm.cd.good(command)
+            vm.process.wait_until(lambda: moves.extend(tray_moves(vm)) or moves[-1] == is_open)
 
 
 @both
@@ -277,6 +280,16 @@ def test_the_tray_migrates(bus, disc, tmp_path):
         assert tray_moves(destination) == [False]
         assert vm.cd.sense() == cdrom.MEDIUM_CHANGED
         assert vm.cd.read(0, 32) == disc.read_bytes()
+
+
+def test_the_medium_stays_while_a_migration_runs(disc, other, tmp_path):
+    with CdMachine("ide", medium(disc)) as vm, \
+            Machine(*vm.options, "-incoming", "defer", ram_mib=16) as destination:
+        start_slowly(vm, destination, f"unix:{tmp_path / 'migration'}")
+        with pytest.raises(QmpError, match="being migrated"):
+            vm.qmp("blockdev-change-medium", id="cd", filename=str(other))
+        vm.qmp("migrate-set-parameters", {"max-bandwidth": 1 << 30})
+        expect_completed(destination)
 
 
 @both
