@@ -94,14 +94,25 @@ bool ovmf_create_vars(const Ovmf *ovmf, const char *vars, Error **errp)
     g_autofree char *bytes = NULL;
     size_t size;
 
-    if (g_file_test(vars, G_FILE_TEST_EXISTS) ||
-        (g_file_get_contents(ovmf->vars, &bytes, &size, &err) &&
-         g_file_set_contents_full(vars, bytes, (gssize)size,
-                                  G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
-                                  VARS_MODE, &err))) {
+    if (g_file_get_contents(ovmf->vars, &bytes, &size, &err) &&
+        g_file_set_contents_full(vars, bytes, (gssize)size,
+                                 G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+                                 VARS_MODE, &err)) {
         return true;
     }
     error_set(errp, 0, "cannot make the file of UEFI variables: %s", err->message);
     error_append_hint(errp, "with --snapshot, the guest needs none");
     return false;
+}
+
+void ovmf_remove_unused_vars(const Ovmf *ovmf, const char *vars)
+{
+    g_autofree char *template = NULL, *own = NULL;
+    size_t template_size, own_size;
+
+    if (g_file_get_contents(ovmf->vars, &template, &template_size, NULL) &&
+        g_file_get_contents(vars, &own, &own_size, NULL) && own_size == template_size &&
+        !memcmp(own, template, own_size)) {
+        unlink(vars);
+    }
 }

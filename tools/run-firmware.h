@@ -16,5 +16,7 @@ bool image_needs_uefi(const char *path, const char *format, const char *allow_ba
 
 /* An installed build without Secure Boot; if the file @vars exists, one that it fits. */
 const Ovmf *ovmf_find(const char *vars, Error **errp);
-/* Copy the template to @vars, unless that exists. */
+/* Copy the template to @vars. */
 bool ovmf_create_vars(const Ovmf *ovmf, const char *vars, Error **errp);
+/* After a start that failed, so that the file does not choose UEFI for the next one. */
+void ovmf_remove_unused_vars(const Ovmf *ovmf, const char *vars);

@@ -19,7 +19,9 @@ typedef struct RunOptions {
     char **forwards;
     gboolean uefi, bios, snapshot, offline, print;
     const char *image;
-    char **more; /* borrowed; the options after "--" */
+    const Ovmf *made_from; /* if this run has made .vars */
+    char *vars;            /* NULL if the image is no regular file */
+    char **more;           /* borrowed; the options after "--" */
 } RunOptions;
 
 static void run_options_clear(RunOptions *options)
@@ -29,6 +31,7 @@ static void run_options_clear(RunOptions *options)
     g_free(options->memory);
     g_free(options->seed);
     g_free(options->allow_backing);
+    g_free(options->vars);
     g_strfreev(options->forwards);
 }
 
@@ -119,28 +122,50 @@ static void add_machine(GPtrArray *words, const RunOptions *o)
     add(words, "-nographic", NULL);
 }
 
-/* An image that is thrown away gets no file of variables. */
-static bool add_uefi(GPtrArray *words, const RunOptions *o, const char *vars, Error **errp)
+/* The variables belong to the image, by whichever link it is named. */
+static char *vars_path(const char *image)
 {
-    const Ovmf *ovmf = ovmf_find(vars, errp);
+    g_autofree char *real =
+        g_file_test(image, G_FILE_TEST_IS_SYMLINK) ? realpath(image, NULL) : NULL;
+
+    return g_file_test(image, G_FILE_TEST_IS_REGULAR) ? g_strconcat(real ?: image, ".vars", NULL)
+                                                      : NULL;
+}
+
+static bool has_vars(const RunOptions *o)
+{
+    return o->vars && g_file_test(o->vars, G_FILE_TEST_EXISTS);
+}
+
+/* An image that is thrown away gets no file of variables. */
+static bool add_uefi(GPtrArray *words, RunOptions *o, Error **errp)
+{
+    const Ovmf *ovmf = ovmf_find(o->vars ?: "", errp);
 
     if (!ovmf) {
         return false;
     }
-    if (!g_file_test(vars, G_FILE_TEST_EXISTS) && o->snapshot) {
-        vars = ovmf->vars;
-    } else if (!ovmf_create_vars(ovmf, vars, errp)) {
+    if (!o->vars && !o->snapshot) {
+        error_set(errp, 0, "run: '%s' is no file, so UEFI's variables have no place beside it",
+                  o->image);
+        error_append_hint(errp, "start from what --print --snapshot prints, with a copy of %s",
+                          ovmf->vars);
         return false;
     }
+    if (!has_vars(o) && !o->snapshot) {
+        if (!ovmf_create_vars(ovmf, o->vars, errp)) {
+            return false;
+        }
+        o->made_from = ovmf;
+    }
     add_drive(words, "if=pflash,format=raw,readonly=on", ovmf->code);
-    add_drive(words, "if=pflash,format=raw", vars);
+    add_drive(words, "if=pflash,format=raw", has_vars(o) ? o->vars : ovmf->vars);
     return true;
 }
 
-static bool add_disks(GPtrArray *words, const RunOptions *o, Error **errp)
+static bool add_disks(GPtrArray *words, RunOptions *o, Error **errp)
 {
     const char *format = o->format ?: block_format_by_name(o->image);
-    g_autofree char *vars = g_strconcat(o->image, ".vars", NULL);
     g_autofree char *escaped = escape(format ?: "raw");
     g_autofree char *allowed = escape(o->allow_backing ?: "");
     g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s%s%s", escaped,
@@ -152,10 +177,13 @@ static bool add_disks(GPtrArray *words, const RunOptions *o, Error **errp)
     if (!format && !record_settle_raw_file(o->image, !o->snapshot, "--format ", errp)) {
         return false;
     }
+    o->vars = vars_path(o->image);
+    if (!o->bios && !o->uefi && has_vars(o)) {
+        note_report("booting with UEFI, since '%s' exists; --bios overrides that", o->vars);
+    }
     if (!o->bios &&
-        (o->uefi || g_file_test(vars, G_FILE_TEST_EXISTS) ||
-         image_needs_uefi(o->image, format ?: "raw", o->allow_backing)) &&
-        !add_uefi(words, o, vars, errp)) {
+        (o->uefi || has_vars(o) || image_needs_uefi(o->image, format ?: "raw", o->allow_backing)) &&
+        !add_uefi(words, o, errp)) {
         return false;
     }
     add_drive(words, disk, o->image);
@@ -204,7 +232,7 @@ static bool add_network(GPtrArray *words, const RunOptions *o, Error **errp)
     return true;
 }
 
-static bool build_words(GPtrArray *words, const RunOptions *o, Error **errp)
+static bool build_words(GPtrArray *words, RunOptions *o, Error **errp)
 {
     add_machine(words, o);
     if (!add_network(words, o, errp) || !add_disks(words, o, errp)) {
@@ -238,6 +266,7 @@ int run_main(int argc, char **argv)
     g_auto(RunOptions) options = { 0 };
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
     Error *err = NULL;
+    int status;
 
     if (!parse_options(&options, argc, argv, &err) || !build_words(words, &options, &err)) {
         error_report_err(err);
@@ -247,5 +276,9 @@ int run_main(int argc, char **argv)
         print_words((char **)words->pdata);
         return EXIT_SUCCESS;
     }
-    return tool_run_options((char **)words->pdata);
+    status = tool_run_options((char **)words->pdata);
+    if (status && options.made_from) {
+        ovmf_remove_unused_vars(options.made_from, options.vars);
+    }
+    return status;
 }

@@ -80,3 +80,16 @@ def test_an_image_is_not_taken_for_raw_by_its_name():
     ("--forward a,b:1:2 disk.raw", "[ADDRESS:]PORT:GUEST-PORT")])
 def test_refusals(args, message):
     assert message in refused("run", *args.split())
+
+
+@needs_ovmf
+def test_a_start_that_fails_does_not_choose_uefi_for_the_next(tmp_path):
+    refused("run", "--uefi", "--cpus", "many", "disk.raw")
+    assert not (tmp_path / "disk.raw.vars").exists()
+
+
+@needs_ovmf
+def test_variables_are_beside_the_image_and_not_a_link(tmp_path):
+    (tmp_path / "link.raw").symlink_to("disk.raw")
+    assert f"if=pflash,format=raw,file={tmp_path}/disk.raw.vars" in words("--uefi", "link.raw")
+    assert "no place beside it" in refused("run", "--uefi", "--format", "raw", "/dev/null")
