@@ -277,7 +277,7 @@ static bool finish(Setup *setup)
 {
     Machine *machine = setup->machine;
     Error *err = NULL;
-    bool flushed;
+    bool flushed, lost_data = false;
 
     service_notify("STOPPING=1");
     qmp_monitor_close_all();
@@ -289,6 +289,7 @@ static bool finish(Setup *setup)
     run_state_attach(NULL);
     if (machine) {
         machine_free_devices(machine);
+        lost_data = machine->lost_data;
         machine->accel->stop(machine);
         g_clear_pointer(&setup->machine, machine_free);
     }
@@ -302,7 +303,7 @@ static bool finish(Setup *setup)
     chardev_close_all();
     pidfile_remove();
     sandbox_end();
-    return flushed;
+    return flushed && !lost_data;
 }
 
 int vm_run(Config *config, void (*ready)(void *opaque), void *opaque)

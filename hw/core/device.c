@@ -99,7 +99,8 @@ const DeviceType *device_type_find(const char *name, Error **errp)
     }
     error_set(errp, 0, "there is no device type '%s'", name);
     if (!names[0] || !error_suggest(errp, name, names)) {
-        error_append_hint(errp, "virtlane emulates virtio disks; -device help lists the types");
+        error_append_hint(
+            errp, "virtlane has virtio devices and few others; -device help lists the types");
     }
     return NULL;
 }

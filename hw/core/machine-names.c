@@ -188,7 +188,7 @@ bool machine_adopt(Machine *machine, const char *type, const char *board, Error 
         machine->type = saved;
     }
     board = board ?: BOARD_SMALL;
-    if (saved != machine->type || !machine_type_is_x86(saved) ||
+    if (!saved || saved != machine->type || !machine_type_is_x86(machine->type) ||
         !strcmp(board, machine->board->name)) {
         return true;
     }

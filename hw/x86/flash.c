@@ -34,6 +34,7 @@ typedef struct Flash {
     uint8_t command; /* that waits for its second write, or COMMAND_READ_STATUS */
     uint8_t status;
     uint64_t dirty_start, dirty_end; /* what the image lacks */
+    bool just_loaded;                /* from saved state, so it may lack nothing */
 } Flash;
 
 static Flash *flash_of(Device *dev)
@@ -74,9 +75,10 @@ static void transfer_submit(void *opaque)
 }
 
 /* Releases the BQL while it waits. */
-static int transfer(const Flash *flash, BlockOp op, uint64_t offset, uint64_t size)
+static int transfer(const Flash *flash, BlockOp op, uint8_t *content, uint64_t offset,
+                    uint64_t size)
 {
-    const struct iovec iov = { bytes_of(flash) + offset, size };
+    const struct iovec iov = { content + offset, size };
     Transfer t = {
         { op, op == BLOCK_OP_WRITE ? BLOCK_FUA : 0, offset, size, &iov, 1, transfer_done },
         flash->channel,
@@ -97,14 +99,27 @@ static void mark_dirty(Flash *flash, uint64_t offset, uint64_t size)
     flash->dirty_end = MAX(flash->dirty_end, ALIGN_UP(offset + size, ERASE_BLOCK));
 }
 
+/* A write would make the image newer than a saved guest, which then could not be restored again. */
+static bool image_is_current(const Flash *flash)
+{
+    g_autofree uint8_t *stored = g_malloc(flash->block.size);
+
+    return !transfer(flash, BLOCK_OP_READ, stored, 0, flash->block.size) &&
+           !memcmp(stored, bytes_of(flash), flash->block.size);
+}
+
 /* What fails stays dirty, for the next time. */
 static void write_back(Flash *flash)
 {
+    bool is_current;
+
     if (!flash->dirty_end || !blk_is_active(flash->blk)) {
         return;
     }
-    if (transfer(flash, BLOCK_OP_WRITE, flash->dirty_start,
-                 flash->dirty_end - flash->dirty_start)) {
+    is_current = flash->just_loaded && image_is_current(flash);
+    flash->just_loaded = false;
+    if (!is_current && transfer(flash, BLOCK_OP_WRITE, bytes_of(flash), flash->dirty_start,
+                                flash->dirty_end - flash->dirty_start)) {
         flash->status |= STATUS_PROGRAM_FAILED;
     } else {
         flash->dirty_end = 0;
@@ -221,7 +236,9 @@ static void flash_resized(void *opaque)
 /* On a migration's destination the image is not to be read, and the content comes with RAM. */
 static bool load(Flash *flash, Error **errp)
 {
-    int ret = blk_is_active(flash->blk) ? transfer(flash, BLOCK_OP_READ, 0, flash->block.size) : 0;
+    int ret = blk_is_active(flash->blk)
+                  ? transfer(flash, BLOCK_OP_READ, bytes_of(flash), 0, flash->block.size)
+                  : 0;
 
     return ret ? error_setg_errno(errp, -ret, "cannot read it")
                : firmware_check(&flash->block, errp);
@@ -270,9 +287,15 @@ static bool flash_start(Device *dev, Error **errp)
 
 static void flash_stop(Device *dev)
 {
+    Flash *flash = flash_of(dev);
+
     register_part_unmap(dev);
-    write_back(flash_of(dev));
-    blk_detach(flash_of(dev)->blk);
+    write_back(flash);
+    if (flash->dirty_end && blk_is_active(flash->blk)) {
+        error_report("%s: the last changes to the firmware's variables are lost", dev->type->name);
+        dev->machine->lost_data = true;
+    }
+    blk_detach(flash->blk);
 }
 
 static void flash_finalize(Device *dev)
@@ -311,6 +334,7 @@ static void flash_state(Device *dev, StateIO *s)
     if (s->loading && state_ok(s) && !blk_read_only(flash->blk)) {
         set_command(flash, command);
         mark_dirty(flash, 0, flash->block.size);
+        flash->just_loaded = true;
     }
 }
 

@@ -261,9 +261,10 @@ static void cfg_reset(Device *dev)
     cfg->has_booted = true;
 }
 
-static void item_state(Item *item, StateIO *s)
+/* The destination reads the pieces of its own -kernel, unless the guest has begun on one. */
+static void item_state(const FwCfg *cfg, Item *item, StateIO *s)
 {
-    uint32_t size = item->data->len;
+    uint32_t size = item->once && item->key != cfg->key ? 0 : item->data->len;
 
     STATE_FIELD(s, item->key);
     STATE_FIELD(s, item->name);
@@ -274,7 +275,10 @@ static void item_state(Item *item, StateIO *s)
         item->name[FW_CFG_MAX_FILE_PATH - 1] = '\0';
         return;
     }
-    state_bytes(s, g_byte_array_set_size(item->data, size)->data, size);
+    if (s->loading) {
+        g_byte_array_set_size(item->data, size);
+    }
+    state_bytes(s, item->data->data, size);
 }
 
 static void cfg_state(Device *dev, StateIO *s)
@@ -293,7 +297,7 @@ static void cfg_state(Device *dev, StateIO *s)
         g_array_set_size(cfg->items, 0);
     }
     for (unsigned i = 0; i < count && state_ok(s); i++) {
-        item_state(s->loading ? add_item(cfg, 0, g_byte_array_new()) : item_at(cfg, i), s);
+        item_state(cfg, s->loading ? add_item(cfg, 0, g_byte_array_new()) : item_at(cfg, i), s);
     }
 }
 

@@ -79,13 +79,13 @@ void firmware_shadow(const Machine *machine, const MemoryBlock *block);
 
 /* ---- smbios.c ---- */
 
-#define SMBIOS_ANCHOR_SIZE 24
+#define SMBIOS_ANCHOR_SIZE 31
 
 bool smbios_check(const Machine *machine, Error **errp);
 /* The structures. Firmware adds type 0 itself, unless it is there. */
 GByteArray *smbios_tables(const Machine *machine);
 /* The entry point for @tables, if they are at @addr. */
-void smbios_anchor(uint8_t anchor[SMBIOS_ANCHOR_SIZE], const GByteArray *tables, uint64_t addr);
+void smbios_anchor(uint8_t anchor[SMBIOS_ANCHOR_SIZE], const GByteArray *tables, uint32_t addr);
 
 /* ---- boot-order.c ---- */
 

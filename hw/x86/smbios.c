@@ -19,6 +19,7 @@ typedef enum SmbiosType {
     TYPE_OEM_STRINGS = 11,
     TYPE_MEMORY_ARRAY = 16,
     TYPE_MEMORY_DEVICE = 17,
+    TYPE_MEMORY_RANGE = 19,
     TYPE_BOOT = 32,
     TYPE_END = 127,
 } SmbiosType;
@@ -274,8 +275,25 @@ static void add_oem_strings(Writer *w)
     end(w);
 }
 
+static void add_memory_range(Writer *w, uint64_t start, uint64_t size)
+{
+    uint64_t last = start + size - 1;
+    bool is_far = last / KiB >= UINT32_MAX;
+
+    begin(w, TYPE_MEMORY_RANGE, start > 0);
+    put(w, is_far ? UINT32_MAX : start / KiB, 4);
+    put(w, is_far ? UINT32_MAX : last / KiB, 4);
+    put(w, HANDLE(TYPE_MEMORY_ARRAY, 0), 2);
+    put(w, 1, 1); /* devices in a row */
+    put(w, is_far ? start : 0, 8);
+    put(w, is_far ? last : 0, 8);
+    end(w);
+}
+
 static void add_memory(Writer *w)
 {
+    uint64_t mebibytes = w->machine->ram.size / MiB;
+
     begin(w, TYPE_MEMORY_ARRAY, 0);
     put(w, OTHER, 1); /* its place */
     put(w, MEMORY_FOR_SYSTEM, 1);
@@ -291,7 +309,7 @@ static void add_memory(Writer *w)
     put(w, NO_ERROR_HANDLE, 2);
     put(w, MEMORY_WIDTH_UNKNOWN, 2);
     put(w, MEMORY_WIDTH_UNKNOWN, 2);
-    put(w, DEVICE_SIZE_FOLLOWS, 2);
+    put(w, MIN(mebibytes, DEVICE_SIZE_FOLLOWS), 2);
     put(w, DEVICE_DIMM, 1);
     put(w, 0, 1); /* it is in no set */
     put_string(w, "DIMM 0");
@@ -301,9 +319,14 @@ static void add_memory(Writer *w)
     put(w, 0, 2); /* its speed */
     put_string(w, MAKER);
     put(w, 0, 4); /* serial, asset and part numbers, and rank */
-    put(w, w->machine->ram.size / MiB, 4);
-    put(w, 0, 2); /* its speed again */
+    put(w, mebibytes < DEVICE_SIZE_FOLLOWS ? 0 : mebibytes, 4);
+    put(w, 0, 8); /* its speed again, and three voltages */
     end(w);
+
+    add_memory_range(w, 0, x86_low_ram(w->machine));
+    if (x86_high_ram(w->machine)) {
+        add_memory_range(w, HOLE_END, x86_high_ram(w->machine));
+    }
 }
 
 GByteArray *smbios_tables(const Machine *machine)
@@ -354,15 +377,33 @@ bool smbios_check(const Machine *machine, Error **errp)
                       tables->len, TABLES_MAX);
 }
 
-void smbios_anchor(uint8_t anchor[SMBIOS_ANCHOR_SIZE], const GByteArray *tables, uint64_t addr)
+/* That of version 2.8, since SeaBIOS before 1.16 knows no other. */
+void smbios_anchor(uint8_t anchor[SMBIOS_ANCHOR_SIZE], const GByteArray *tables, uint32_t addr)
 {
     struct __attribute__((packed)) {
-        char signature[5];
-        uint8_t checksum, length, major, minor, docrev, revision, reserved;
-        uint32_t size;
-        uint64_t addr;
-    } entry = { "_SM3_", 0, SMBIOS_ANCHOR_SIZE, 3, 0, 0, 1, 0, tables->len, addr };
+        char signature[4];
+        uint8_t checksum, length, major, minor;
+        uint16_t largest;
+        uint8_t revision, reserved[5];
+        struct __attribute__((packed)) {
+            char signature[5];
+            uint8_t checksum;
+            uint16_t size;
+            uint32_t addr;
+            uint16_t count;
+            uint8_t version;
+        } dmi;
+    } entry = { "_SM_", 0, SMBIOS_ANCHOR_SIZE,
+                2,      8, .dmi = { "_DMI_", 0, tables->len, addr, 0, 0x28 } };
+    const uint8_t *at = tables->data, *limit = at + tables->len;
 
+    for (; at < limit; entry.dmi.count++) {
+        const uint8_t *next = (uint8_t *)memmem(at + at[1], limit - at - at[1], "\0", 2) + 2;
+
+        entry.largest = MAX(entry.largest, next - at);
+        at = next;
+    }
+    entry.dmi.checksum = x86_checksum(&entry.dmi, sizeof(entry.dmi));
     entry.checksum = x86_checksum(&entry, sizeof(entry));
     memcpy(anchor, &entry, sizeof(entry));
 }

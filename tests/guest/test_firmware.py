@@ -43,7 +43,9 @@ def test_ovmf_on_q35_with_the_root_ports_of_libvirt(tmp_path):
         "-device", f"pcie-root-port,id=p{n},chassis={n + 1},addr={2 + n // 8}.{n % 8},"
                    "multifunction=on")]
     with slow_periodic_timers(), guest_of(*ports, *system(tmp_path, ",bus=p12"), *null_node("new"),
-                                          *ovmf_options(tmp_path / "vars")) as guest:
+                                          *ovmf_options(tmp_path / "vars"),
+                                          "-smbios", "type=1,serial=abc") as guest:
+        assert guest.run("cat /sys/class/dmi/id/product_serial") == "abc\n"
         guest.qmp("device_add", driver="virtio-blk-pci", drive="new", bus="p13")
         assert len(guest.disk("vdb").queues()) == 2
         guest.power_off()

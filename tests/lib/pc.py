@@ -28,9 +28,9 @@ def bios(directory):
 
 def flash(directory, name="vars", vars_size=VARS_SIZE):
     """The same in flash, with erased variables unless their file exists."""
-    (directory / "code").write_bytes(b"code" * (CODE_SIZE // 4))
-    if not (directory / name).exists():
-        (directory / name).write_bytes(b"\xff" * vars_size)
+    for file, content in ("code", b"code" * (CODE_SIZE // 4)), (name, b"\xff" * vars_size):
+        if not (directory / file).exists():
+            (directory / file).write_bytes(content)
     return ["-drive", f"if=pflash,format=raw,readonly=on,file={directory / 'code'}",
             "-drive", f"if=pflash,format=raw,file={directory / name}"]
 

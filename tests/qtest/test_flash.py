@@ -7,11 +7,11 @@ import pytest
 
 from lib import pc
 from lib.memory import KIB
-from lib.migration import migrate
+from lib.migration import expect_completed, migrate, save
 from lib.pc import VARS, VARS_SIZE
-from lib.process import refused
+from lib.process import refused, run
 from lib.qtest import Machine
-from lib.storage import SmallFs, need_visible_syncs, unsynced_pages
+from lib.storage import SmallFs, need_visible_syncs, new_image, unsynced_pages
 
 ERASED = b"\xff" * VARS_SIZE
 READY, FAILED = 0x80, 0x10
@@ -102,3 +102,33 @@ def test_two_guests_do_not_share_variables(tmp_path):
 def test_variables_of_another_build_get_a_warning(tmp_path):
     with Machine(*pc.flash(tmp_path, vars_size=4 * KIB)) as vm:
         assert f"'{tmp_path}/code' and '{tmp_path}/vars' are not of one build" in vm.process.stderr
+
+
+def test_variables_that_are_lost_fail_the_exit(full_fs, tmp_path):
+    code = pc.flash(tmp_path)[:2]
+    with Machine(*code, "-drive", f"if=pflash,format=raw,file={full_fs.image}") as vm:
+        pc.program(vm, 0, b"one")
+        assert vm.process.stop() == 1
+        assert "variables are lost" in vm.process.stderr
+
+
+def test_a_saved_guest_that_changes_no_variable_restores_twice(tmp_path):
+    with Machine(*pc.flash(tmp_path)) as vm:
+        pc.program(vm, 0, b"one")
+        save(vm, tmp_path / "state")
+    for _ in range(2):
+        with Machine(*pc.flash(tmp_path), "-incoming", f"file:{tmp_path}/state") as vm:
+            expect_completed(vm)
+            vm.qmp("cont")
+
+
+def test_the_tools_know_flash_from_the_disk(tmp_path):
+    image, monitor = new_image(tmp_path / "disk.raw", 64 * KIB), tmp_path / "qmp"
+    with Machine(*pc.flash(tmp_path), "-drive", f"if=virtio,format=raw,file={image}",
+                 "-cdrom", new_image(tmp_path / "disc.iso"),
+                 "-qmp", f"unix:{monitor},server=on,wait=off"):
+        run("disk", "resize", "--qmp", monitor, "128K")
+        run("backup", "--qmp", monitor, "--to", tmp_path / "backup")
+    assert image.stat().st_size == 128 * KIB
+    assert sorted(path.stem.partition("-")[2] for path in tmp_path.glob("backup/*/*.qcow2")) == [
+        "pflash1", "virtio0"]

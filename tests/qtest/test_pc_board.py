@@ -129,6 +129,17 @@ def test_firmware_gets_the_kernel_at_every_reset(tmp_path):
             reset(vm)
 
 
+def test_a_kernel_that_firmware_has_yet_to_read_is_not_saved(tmp_path):
+    (tmp_path / "kernel").write_bytes(bzimage())
+    (tmp_path / "initrd").write_bytes(b"i" * MIB)
+    options = [*pc.bios(tmp_path), "-kernel", tmp_path / "kernel", "-initrd", tmp_path / "initrd"]
+    with Machine(*options) as vm:
+        assert len(save(vm, tmp_path / "state")) < MIB
+    with Machine(*options, "-incoming", f"file:{tmp_path}/state") as vm:
+        expect_completed(vm)
+        assert FwCfg(vm).read(0x11, len(CODE)) == CODE
+
+
 def test_the_tables_show_where_firmware_put_the_chipset(tmp_path):
     with Machine(*pc.bios(tmp_path)) as vm:
         vm.pci.at(0, 0).write(0x60, 4, 0xb0000001)
@@ -145,6 +156,11 @@ def test_smbios(tmp_path):
     with Machine(*pc.bios(tmp_path), "-uuid", own, "-smbios", "type=1,serial=ds=nocloud,,x",
                  "-smbios", "type=11,value=one", "-smbios", "type=11,value=two") as vm:
         tables = {kind: (area, strings) for kind, area, strings in FwCfg(vm).smbios()}
+        anchor = FwCfg(vm).file("etc/smbios/smbios-anchor")
+    assert sum(anchor) % 256 == sum(anchor[16:]) % 256 == 0
+    assert struct.unpack_from("<H", anchor, 28) == (len(tables),)
+    assert {kind: len(tables[kind][0]) for kind in (4, 16, 17, 19)} == {
+        4: 0x2a, 16: 0x17, 17: 0x28, 19: 0x1f}
     area, strings = tables[1]
     assert (area[8:24], strings[area[7] - 1]) == (own.bytes_le, "ds=nocloud,x")
     assert tables[11][1] == ["one", "two"] and 127 in tables

@@ -83,11 +83,32 @@ static const char *entry_id(json_t *entry)
     return drive && *drive ? drive : opts_text(entry, "qdev") ?: "";
 }
 
+static bool is_flash(json_t *entry)
+{
+    return g_strv_contains((const char *const[]){ "pflash0", "pflash1", NULL },
+                           opts_text(entry, "qdev") ?: "");
+}
+
+/* UEFI's variables are backed up with the disks, but are never "the disk". */
+static json_t *only_disk(json_t *entries)
+{
+    json_t *entry, *only = NULL;
+    size_t i, count = 0;
+
+    json_array_foreach (entries, i, entry) {
+        if (!is_flash(entry)) {
+            only = entry;
+            count++;
+        }
+    }
+    return count == 1 ? only : NULL;
+}
+
 static json_t *choose(json_t *entries, const char *id, Error **errp)
 {
-    json_t *entry = !id && json_array_size(entries) == 1 ? json_array_get(entries, 0)
-                    : id && *id ? json_find(entries, "device", id) ?: json_find(entries, "qdev", id)
-                                : NULL;
+    json_t *entry = !id   ? only_disk(entries)
+                    : *id ? json_find(entries, "device", id) ?: json_find(entries, "qdev", id)
+                          : NULL;
     g_autoptr(GString) names = g_string_new(NULL);
     size_t i;
 
@@ -134,13 +155,17 @@ static Disk *disk_new(json_t *entry, json_t *nodes, Error **errp)
     return entry && describe(disk, entry, nodes, errp) ? g_steal_pointer(&disk) : NULL;
 }
 
-/* A CD-ROM drive is no disk, and may be empty. */
+/* A CD-ROM drive is no disk, and may be empty. Neither is the firmware's code. */
 static json_t *query_disks(Session *s, Error **errp)
 {
     json_t *entries = qmp_client_call(s->client, "query-block", NULL, errp);
 
     for (size_t i = json_array_size(entries); i-- > 0;) {
-        if (json_is_true(json_object_get(json_array_get(entries, i), "removable"))) {
+        json_t *entry = json_array_get(entries, i);
+
+        if (json_is_true(json_object_get(entry, "removable")) ||
+            (is_flash(entry) &&
+             json_is_true(json_object_get(json_object_get(entry, "inserted"), "ro")))) {
             json_array_remove(entries, i);
         }
     }

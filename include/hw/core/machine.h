@@ -77,6 +77,7 @@ struct Machine {
     GuestMemory *ram_and_rom;
     DirtyLog *dirty_log; /* NULL unless a migration needs it; others read it with load_acquire() */
     bool running;
+    bool lost_data; /* a device has stopped with some that it could not store */
 };
 
 /* The error names the nearest type. */
