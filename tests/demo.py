@@ -69,7 +69,7 @@ def show_vm():
         directory = Path(name)
         (directory / "debian.qcow2").symlink_to(debian_base())
         make_seed(directory)
-        with RunGuest(*options) as guest:
+        with RunGuest(*options, "--") as guest:
             for command in "hostname", "ls /sys/block/vda/mq", "ip -4 -brief address":
                 print(f"\n    ssh -p 2222 root@localhost {command}\n"
                       + ssh(directory, "127.0.0.1", 2222, command), end="", flush=True)

@@ -16,7 +16,7 @@ from lib.net import Tap, add_bridge, need_vhost_net, private_network
 from lib.process import Process, run
 from lib.storage import new_image
 
-pytestmark = [pytest.mark.kvm, pytest.mark.debian]
+pytestmark = [pytest.mark.kvm, pytest.mark.debian, pytest.mark.full]
 
 SSH_PORT = 2222
 HOST, GUEST = "192.168.76.1", "192.168.76.2"
@@ -39,7 +39,7 @@ def root_drive(image):
 def test_run_with_a_seed_takes_an_ssh_login(tmp_path):
     with RunGuest("--cpus", 2, "--offline", "--forward", f"{SSH_PORT}:22",
                   "--seed", make_seed(tmp_path), "--allow-backing", debian_base(),
-                  debian_overlay(tmp_path), more=agent_channel(tmp_path / "agent")) as guest:
+                  debian_overlay(tmp_path), "--", *agent_channel(tmp_path / "agent")) as guest:
         assert ssh(tmp_path, "127.0.0.1", SSH_PORT, "hostname; ls /sys/block/vda/mq").split() == [
             "seeded", "0", "1"]
         with Agent(guest.process.connect(tmp_path / "agent"), guest.timeout) as agent:
@@ -48,7 +48,6 @@ def test_run_with_a_seed_takes_an_ssh_login(tmp_path):
     run("check", tmp_path / "debian.qcow2", program="qemu-img")
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("firmware, disk, machine, queues", [
     *itertools.product(["seabios", "ovmf"], ROOT_DISKS, ["q35", "pc"], [2]),
     ("seabios", "blk", "pc-i440fx-5.1", 1)])
@@ -64,7 +63,6 @@ def test_boot(tmp_path, firmware, disk, machine, queues):
         guest.power_off()
 
 
-@pytest.mark.full
 def test_a_uefi_variable_lasts_and_a_new_disk_does_not_boot(tmp_path):
     options = [*root_drive(debian_overlay(tmp_path)), *ovmf_options(tmp_path / "vars")]
     with slow_periodic_timers():
@@ -83,7 +81,6 @@ def dhcp_server(directory):
                    program="/usr/sbin/dnsmasq")
 
 
-@pytest.mark.full
 def test_it_migrates_with_a_connection_open_and_reboots(tmp_path):
     need_vhost_net()
     add_bridge("br0", f"{HOST}/24")

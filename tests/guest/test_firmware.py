@@ -7,6 +7,7 @@ from lib.blk_machine import null_node
 from lib.guest import VirtlaneGuest
 from lib.guest.firmware import ovmf_options, slow_periodic_timers
 from lib.guest.installed import installed_image, live_disc
+from lib.guest.machine import RunCommand
 
 pytestmark = pytest.mark.kvm
 
@@ -24,6 +25,13 @@ def system(directory, device=""):
 
 def firmware_options(directory, uefi):
     return ovmf_options(directory / "vars") if uefi else []
+
+
+def test_run(tmp_path):
+    with RunCommand("--cpus", 2, "--memory", "256M", "--offline", installed_image(tmp_path),
+                    "--") as guest:
+        assert len(guest.disk("vda").queues()) == 2
+        guest.power_off()
 
 
 def test_seabios_on_i440fx_with_hotplug(tmp_path):

@@ -6,7 +6,7 @@ import json
 import subprocess
 
 from lib.guest.debian import debian_base
-from lib.guest.machine import VirtlaneGuest
+from lib.guest.machine import RunCommand, VirtlaneGuest
 from lib.iso import make_iso
 from lib.process import Process, run, wait_until
 
@@ -86,13 +86,5 @@ class DebianGuest(VirtlaneGuest):
         assert self.process.wait(self.timeout) == 0, self.process.stderr
 
 
-class RunGuest(DebianGuest):
-    """The arguments are those of "virtlane run", and `more` those after its "--"."""
-
-    def __init__(self, *args, more=()):
-        self._run_args = ["run", *args, "--", *more]
-        super().__init__()
-
-    def _start(self):
-        self._args = [*self._run_args, "-qmp", f"unix:{self._monitor},server=on,wait=off"]
-        super()._start()
+class RunGuest(DebianGuest, RunCommand):
+    """Debian, by "virtlane run"."""

@@ -190,6 +190,18 @@ class VirtlaneGuest(Guest):
         return ["-m", f"{memory_mib}M"]
 
 
+class RunCommand(VirtlaneGuest):
+    """The arguments are those of "virtlane run", with a "--" among them."""
+
+    def __init__(self, *args, **options):
+        self._run_args = ["run", *args]
+        super().__init__(**options | {"boot": None})
+
+    def _start(self):
+        self._args = [*self._run_args, "-qmp", f"unix:{self._monitor},server=on,wait=off"]
+        super()._start()
+
+
 class QemuGuest(Guest):
     """A guest on stock QEMU under TCG, in shared memory as vhost-user needs it."""
 
