@@ -42,8 +42,9 @@ static void test_no_type_has_a_property_twice(void)
 static void test_names(void)
 {
     static const char *const cases[][2] = {
-        { "q35", "virtlane-1.1" },
-        { "pc+pve0", "virtlane-1.1" },
+        { "q35", "pc-q35-virtlane-1.1" },
+        { "pc+pve0", "pc-i440fx-virtlane-1.1" },
+        { "virtlane", "virtlane-1.1" },
         { "pc-i440fx-hirsute-hpb", "pc-i440fx-5.1" },
         { "pc-q35-cosmic", "pc-q35-2.11" },
         { "pc-i440fx-questing", "pc-i440fx-10.0" },
