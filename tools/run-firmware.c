@@ -39,9 +39,7 @@ static bool lacks_boot_code(const char *path, const char *format, const char *al
                   g_file_test(path, G_FILE_TEST_IS_REGULAR) ? "file" : "host_device");
     opts_set_text(file, "locking", "off");
     opts_set_text(opts, "driver", format);
-    if (allow_backing) {
-        opts_set_text(opts, "allow-backing", allow_backing);
-    }
+    opts_set_text(opts, "allow-backing", allow_backing);
     main_loop_init();
     node = block_node_add(opts, NULL);
     WITHOUT_BQL();
