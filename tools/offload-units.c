@@ -6,6 +6,7 @@
 #include "tools/offload-units.h"
 
 #include "data/unit-sections.h"
+#include "util/quote.h"
 
 #include <sys/stat.h>
 
@@ -66,10 +67,9 @@ static void append_json_options(GString *unit, const char *option, json_t *list)
  */
 static void append_command(GString *unit, const OffloadResult *result, const char *program)
 {
-    g_autoptr(GString) monitor = g_string_new(result->monitor);
+    g_autofree char *path = quote_commas(result->monitor);
+    g_autofree char *monitor = g_strconcat("socket,id=qmp,server=on,wait=off,path=", path, NULL);
 
-    g_string_replace(monitor, ",", ",,", 0);
-    g_string_prepend(monitor, "socket,id=qmp,server=on,wait=off,path=");
     g_string_append(unit, "ExecStart='!");
     append_escaped(unit, program, true);
     g_string_append_c(unit, '\'');
@@ -78,7 +78,7 @@ static void append_command(GString *unit, const OffloadResult *result, const cha
     append_json_options(unit, "--object", result->objects);
     append_json_options(unit, "--blockdev", result->blockdevs);
     append_json_options(unit, "--export", result->exports);
-    append_option(unit, "--chardev", monitor->str);
+    append_option(unit, "--chardev", monitor);
     append_option(unit, "--monitor", "chardev=qmp");
     g_string_append_c(unit, '\n');
 }

@@ -8,6 +8,7 @@
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/iothread.h"
+#include "util/quote.h"
 
 #define DEFAULT_MAX_CPUS 4
 #define DEFAULT_MAX_RAM (2 * GiB)
@@ -89,19 +90,10 @@ static void add(GPtrArray *words, const char *option, char *argument)
     }
 }
 
-/* In a list of parameters a comma is doubled. */
-static char *escape(const char *value)
-{
-    GString *text = g_string_new(value);
-
-    g_string_replace(text, ",", ",,", 0);
-    return g_string_free(text, false);
-}
-
 /* A colon in a relative name would name a protocol. */
 static void add_drive(GPtrArray *words, const char *parameters, const char *path)
 {
-    g_autofree char *file = escape(path);
+    g_autofree char *file = quote_commas(path);
 
     add(words, "-drive",
         g_strdup_printf("%s,file=%s%s", parameters, file[strcspn(file, ":/")] == ':' ? "./" : "",
@@ -166,8 +158,8 @@ static bool add_uefi(GPtrArray *words, RunOptions *o, Error **errp)
 static bool add_disks(GPtrArray *words, RunOptions *o, Error **errp)
 {
     const char *format = o->format ?: block_format_by_name(o->image);
-    g_autofree char *escaped = escape(format ?: "raw");
-    g_autofree char *allowed = escape(o->allow_backing ?: "");
+    g_autofree char *escaped = quote_commas(format ?: "raw");
+    g_autofree char *allowed = quote_commas(o->allow_backing ?: "");
     g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s%s%s", escaped,
                                             *allowed ? ",allow-backing=" : "", allowed);
 

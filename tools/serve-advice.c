@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/serve-advice.h"
+#include "util/quote.h"
 
 #define LETTERS 26
 #define SHELL_SAFE G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/,=._-+:@%"
@@ -11,11 +12,9 @@
 /* The path stays text twice over: for QEMU's option parser, and for the shell. */
 static char *chardev_word(unsigned index, const char *path, const char *reconnect)
 {
-    g_autoptr(GString) escaped = g_string_new(path);
-
-    g_string_replace(escaped, ",", ",,", 0);
+    g_autofree char *escaped = quote_commas(path);
     g_autofree char *word =
-        g_strdup_printf("socket,id=disk%u,path=%s,%s", index, escaped->str, reconnect);
+        g_strdup_printf("socket,id=disk%u,path=%s,%s", index, escaped, reconnect);
 
     return word[strspn(word, SHELL_SAFE)] ? g_shell_quote(word) : g_steal_pointer(&word);
 }

@@ -28,6 +28,7 @@ sources += files(
   'props-scalar.c',
   'props-value.c',
   'props.c',
+  'quote.c',
   'range-lock.c',
   'rng.c',
   'secret.c',

@@ -10,6 +10,7 @@
 #include "block/graph.h"
 #include "util/file.h"
 #include "util/own-files.h"
+#include "util/quote.h"
 
 #include <blkid.h>
 
@@ -140,11 +141,9 @@ static const char *refusal_reason(const BlockNode *node, int fd, const char *rea
 static int refuse(const char *real, const char *why, Error **errp)
 {
     g_autofree char *printable = g_strescape(real, NULL);
-    g_autoptr(GString) value = g_string_new(printable);
-    g_autofree char *quoted = g_shell_quote(printable), *in_option = NULL;
+    g_autofree char *value = quote_commas(printable);
+    g_autofree char *quoted = g_shell_quote(printable), *in_option = g_shell_quote(value);
 
-    g_string_replace(value, ",", ",,", 0);
-    in_option = g_shell_quote(value->str);
     error_setg(errp, "its header names the backing file %s, which %s", quoted, why);
     error_append_hint(errp,
                       "if its guest is meant to read all of that, add allow-backing=%s to the "
