@@ -176,7 +176,7 @@ static inline void put_be(uint8_t *field, unsigned size, uint64_t value)
 static inline void scsi_put_text(uint8_t *field, size_t size, const char *text)
 {
     memset(field, ' ', size);
-    memcpy(field, text, MIN(strlen(text), size));
+    memcpy(field, text, strnlen(text, size));
 }
 
 /* Into the standard INQUIRY @data. */
