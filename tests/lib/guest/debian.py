@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from lib.guest.apt import DOWNLOAD_TIMEOUT, mirror_of
 from lib.guest.cache import cached, static_program
 from lib.guest.installed import DATA_START, bootable_image, grub_image
-from lib.guest.kernel import DOWNLOAD_TIMEOUT, mirror_of
 from lib.guest.machine import KERNEL_ARGUMENTS, inside_emulated_host
 from lib.memory import MIB
 from lib.process import run

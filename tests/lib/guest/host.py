@@ -8,6 +8,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from lib.guest.apt import HAS_BACKPORTS, unpacked
 from lib.guest.cache import CACHE, static_program
 from lib.guest.initramfs import Initramfs
 from lib.guest.kernel import get_kernel
@@ -28,6 +29,15 @@ def kvm_works():
             and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()) is not None)
 
 
+def _outer_qemu():
+    """Before 8.1, threaded TCG can go on running the breakpoint of a kernel that has patched
+    itself. That kernel, the host's or a guest's, then dies or spins."""
+    if "VIRTLANE_QEMU" in os.environ or not HAS_BACKPORTS:
+        return QEMU
+    packages = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"]
+    return unpacked("recent-qemu", packages, recent=True) / "usr/bin/qemu-system-x86_64"
+
+
 def _launcher(argv, kernel, variables):
     variables = {
         **{key: value for key, value in os.environ.items() if _PASSED_VARIABLES.fullmatch(key)},
@@ -38,10 +48,12 @@ def _launcher(argv, kernel, variables):
         **variables,
     }
     variables["PATH"] += ":/usr/sbin:/sbin"
-    words = ["chroot", "/mnt", "/usr/bin/env", "-C", os.getcwd(),
+    words = ["chroot", ".", "/usr/bin/env", "-C", os.getcwd(),
              *(f"{key}={value}" for key, value in variables.items()), *argv]
     mount = ["mount", "-t", "9p", "-o", "trans=virtio,cache=loose", "writable", f"/mnt{_WRITABLE}"]
-    return f"{shlex.join(mount) if _WRITABLE else ''}\nexec {shlex.join(map(str, words))}\n"
+    # Whoever enters a mount namespace gets what is mounted on its root, whatever chroot has said.
+    return (f"{shlex.join(mount) if _WRITABLE else ''}\ncd /mnt\nmount --move . /\n"
+            f"exec {shlex.join(map(str, words))}\n")
 
 
 def _writable_options():
@@ -54,9 +66,8 @@ def _writable_options():
 class EmulatedHost(Guest):
     """Runs one command as root, in the current directory. Only /run and /dev/shm are writable."""
 
-    program = QEMU
-
     def __init__(self, argv, recent_kernel=False, variables=None):
+        self.program = _outer_qemu()
         # The cache cannot be filled from inside.
         get_kernel("guest")
         static_program("verify-io")
