@@ -45,6 +45,9 @@ struct Kvm {
     bool running, quitting;
     unsigned in_guest; /* the vCPUs that have yet to see that .running is false */
     pthread_cond_t resumed, paused;
+    unsigned throttle_percent;
+    unsigned throttle_timer; /* ends the vCPUs' slice, or their rest */
+    bool resting;
 
     struct kvm_irq_routing *routing;
     GArray *free_routes;
@@ -113,3 +116,4 @@ bool kvm_vcpus_start(Kvm *kvm, Error **errp);
 /* However far they came. Releases the BQL while it waits. */
 void kvm_vcpus_stop(Kvm *kvm);
 void kvm_set_running(Machine *machine, bool running);
+void kvm_set_throttle(Machine *machine, unsigned percent);

@@ -11,6 +11,8 @@
 
 /* Its only effect is that KVM_RUN returns. */
 #define KICK_SIGNAL SIGUSR1
+/* How long throttled vCPUs run between two rests. */
+#define THROTTLE_SLICE_MS 10
 
 static void kick_handler(int signal)
 {
@@ -121,7 +123,7 @@ static void *vcpu_thread(void *opaque)
 
     bql_lock();
     while (!kvm->quitting) {
-        if (!kvm->running || vcpu->stuck) {
+        if (!kvm->running || kvm->resting || vcpu->stuck) {
             bql_wait(&kvm->resumed);
             continue;
         }
@@ -135,15 +137,28 @@ static void *vcpu_thread(void *opaque)
     return NULL;
 }
 
+static void vcpus_kick(Kvm *kvm)
+{
+    for (unsigned i = 0; i < kvm->num_vcpus; i++) {
+        /* The flag catches a vCPU that takes the signal just before it enters KVM. */
+        store_release(&kvm->vcpus[i].run->immediate_exit, 1);
+        pthread_kill(kvm->vcpus[i].thread, KICK_SIGNAL);
+    }
+}
+
+static void vcpus_wake(Kvm *kvm)
+{
+    for (unsigned i = 0; i < kvm->num_vcpus; i++) {
+        store_release(&kvm->vcpus[i].run->immediate_exit, 0);
+    }
+    pthread_cond_broadcast(&kvm->resumed);
+}
+
 static void vcpus_pause(Kvm *kvm)
 {
     if (kvm->running) {
         kvm->running = false;
-        for (unsigned i = 0; i < kvm->num_vcpus; i++) {
-            /* The flag catches a vCPU that takes the signal just before it enters KVM. */
-            store_release(&kvm->vcpus[i].run->immediate_exit, 1);
-            pthread_kill(kvm->vcpus[i].thread, KICK_SIGNAL);
-        }
+        vcpus_kick(kvm);
     }
     while (kvm->in_guest && !kvm->running) {
         bql_wait(&kvm->paused);
@@ -153,12 +168,44 @@ static void vcpus_pause(Kvm *kvm)
 static void vcpus_resume(Kvm *kvm)
 {
     for (unsigned i = 0; i < kvm->num_vcpus; i++) {
-        store_release(&kvm->vcpus[i].run->immediate_exit, 0);
         kvm->vcpus[i].stuck = false;
     }
     kvm->running = true;
     kvm->pristine = false;
-    pthread_cond_broadcast(&kvm->resumed);
+    vcpus_wake(kvm);
+}
+
+static void set_resting(Kvm *kvm, bool resting)
+{
+    kvm->resting = resting;
+    if (kvm->running) {
+        (resting ? vcpus_kick : vcpus_wake)(kvm);
+    }
+}
+
+static gboolean throttle_turn(void *opaque)
+{
+    Kvm *kvm = opaque;
+    unsigned rest_ms =
+        DIV_ROUND_UP(THROTTLE_SLICE_MS * kvm->throttle_percent, 100 - kvm->throttle_percent);
+
+    set_resting(kvm, !kvm->resting);
+    kvm->throttle_timer =
+        g_timeout_add(kvm->resting ? rest_ms : THROTTLE_SLICE_MS, throttle_turn, kvm);
+    return G_SOURCE_REMOVE;
+}
+
+void kvm_set_throttle(Machine *machine, unsigned percent)
+{
+    Kvm *kvm = machine->accel_state;
+
+    kvm->throttle_percent = percent;
+    if (!percent) {
+        g_clear_handle_id(&kvm->throttle_timer, g_source_remove);
+        set_resting(kvm, false);
+    } else if (!kvm->throttle_timer) {
+        throttle_turn(kvm);
+    }
 }
 
 void kvm_set_running(Machine *machine, bool running)

@@ -183,6 +183,7 @@ const AccelOps kvm_accel = {
     .describe = kvm_describe,
     .list_features = kvm_list_features,
     .check_features = kvm_check_features,
+    .set_throttle = kvm_set_throttle,
     .state = kvm_state,
     .pic_pit_reset = kvm_pic_pit_reset,
     .pic_pit_state = kvm_pic_pit_state,

@@ -20,6 +20,7 @@
 static struct {
     MigrationMakeDevices *make_devices;
     void *opaque;
+    bool exit_on_error;
     bool deferred; /* migrate-incoming has yet to give the address */
 } expected;
 
@@ -190,13 +191,13 @@ static bool run_destination(Machine *machine, Error **errp)
     migration_unlock();
     ok = receive(&dest, errp);
     migration_lock();
-    if (!ok && migration.status != MIGRATION_CANCELLING) {
+    if (!ok && migration.status != MIGRATION_CANCELLING && expected.exit_on_error) {
         vm_request_exit(EXIT_FAILURE);
     }
     return ok;
 }
 
-bool migration_receive(const char *uri, Error **errp)
+bool migration_receive(const char *uri, bool exit_on_error, Error **errp)
 {
     Channel *channel;
 
@@ -211,6 +212,7 @@ bool migration_receive(const char *uri, Error **errp)
         channel_free(channel);
         return false;
     }
+    expected.exit_on_error = exit_on_error;
     expected.deferred = !migration_start(channel, false, run_destination, errp);
     return !expected.deferred;
 }
@@ -222,5 +224,5 @@ bool migration_expect(const char *uri, MigrationMakeDevices *make_devices, void 
     expected.opaque = opaque;
     expected.deferred = true;
     vm_stop(RUN_STATE_INMIGRATE);
-    return !strcmp(uri, "defer") || migration_receive(uri, errp);
+    return !strcmp(uri, "defer") || migration_receive(uri, true, errp);
 }

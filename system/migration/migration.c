@@ -9,29 +9,37 @@
 #include "util/event.h"
 #include "util/trace.h"
 
-#define DEFAULT_DOWNTIME_MS 300
-#define MAX_DOWNTIME_MS 2000000
-#define DEFAULT_BANDWIDTH (128 * MiB)
 #define MAX_TEXT 4096
 #define BITS_PER_MEGABIT 1e6
 
-Migration migration = {
-    .downtime_limit_ms = DEFAULT_DOWNTIME_MS,
-    .max_bandwidth = DEFAULT_BANDWIDTH,
-};
+Migration migration;
 
 static const char *const status_names[] = {
     [MIGRATION_NONE] = "none",           [MIGRATION_SETUP] = "setup",
     [MIGRATION_ACTIVE] = "active",       [MIGRATION_CANCELLING] = "cancelling",
     [MIGRATION_COMPLETED] = "completed", [MIGRATION_FAILED] = "failed",
-    [MIGRATION_CANCELLED] = "cancelled",
+    [MIGRATION_CANCELLED] = "cancelled", [MIGRATION_PRE_SWITCHOVER] = "pre-switchover",
+    [MIGRATION_DEVICE] = "device",
 };
+
+static pthread_cond_t status_changed = PTHREAD_COND_INITIALIZER;
+
+void migration_await_switchover(void)
+{
+    migration_set_status(MIGRATION_PRE_SWITCHOVER);
+    turn_end(&machine_turn);
+    while (migration.status == MIGRATION_PRE_SWITCHOVER) {
+        bql_wait(&status_changed);
+    }
+    turn_take(&machine_turn);
+}
 
 void migration_set_status(MigrationStatus status)
 {
     TRACE(migration_status, status_names[status]);
     migration.status = status;
-    if (migration.events) {
+    pthread_cond_broadcast(&status_changed);
+    if (migration_has(CAPABILITY_EVENTS)) {
         event_emit("MIGRATION", json_pack("{s:s}", "status", status_names[status]));
     }
 }
@@ -142,7 +150,7 @@ void migration_shutdown(void)
 
 typedef struct MigrateArgs {
     char *uri;
-    bool detach;
+    bool detach, exit_on_error;
 } MigrateArgs;
 
 #define URI_ARGS                                                                                   \
@@ -161,7 +169,8 @@ static const Prop migrate_args[] = {
 
 static const Prop migrate_incoming_args[] = {
     URI_ARGS,
-    PROP_FIXED("exit-on-error", "on", "a destination that has failed holds half a guest"),
+    PROP(BOOL, "exit-on-error", MigrateArgs, exit_on_error, "on",
+         "off: after a failure, stay to tell why; the guest can never run here"),
     {},
 };
 
@@ -170,9 +179,26 @@ static json_t *qmp_migrate(void *args, Error **errp)
     return qmp_ok(migration_send(((MigrateArgs *)args)->uri, errp));
 }
 
-static json_t *qmp_migrate_incoming(void *args, Error **errp)
+static json_t *qmp_migrate_incoming(void *opaque, Error **errp)
 {
-    return qmp_ok(migration_receive(((MigrateArgs *)args)->uri, errp));
+    const MigrateArgs *args = opaque;
+
+    return qmp_ok(migration_receive(args->uri, args->exit_on_error, errp));
+}
+
+static const Prop continue_args[] = {
+    PROP_FIXED("state", "pre-switchover", "the status that the migration has"),
+    {},
+};
+
+static json_t *qmp_migrate_continue(void *args, Error **errp)
+{
+    if (migration.status != MIGRATION_PRE_SWITCHOVER) {
+        return qmp_ok(error_setg(errp, "the migration's status is '%s', so it waits for nothing",
+                                 status_names[migration.status]));
+    }
+    migration_set_status(MIGRATION_DEVICE);
+    return qmp_ok(true);
 }
 
 static json_t *qmp_migrate_cancel(void *args, Error **errp)
@@ -202,6 +228,7 @@ static json_t *describe_ram(const MigrationStats *stats)
     put(ram, "normal", data_pages);
     put(ram, "normal-bytes", data_pages * GUEST_PAGE_SIZE);
     put(ram, "dirty-sync-count", stats->syncs);
+    put(ram, "dirty-pages-rate", stats->dirty_pages_per_s);
     put(ram, "page-size", GUEST_PAGE_SIZE);
     json_object_set_new(
         ram, "mbps",
@@ -217,6 +244,9 @@ static void describe_progress(json_t *info, const MigrationStats *stats)
     json_object_set_new(info, "ram", describe_ram(stats));
     if (stats->active_ns) {
         put(info, "setup-time", (stats->active_ns - stats->started_ns) / NS_PER_MS);
+    }
+    if (stats->throttle_percent) {
+        put(info, "cpu-throttle-percentage", stats->throttle_percent);
     }
     if (migration.status == MIGRATION_COMPLETED) {
         put(info, "downtime", DIV_ROUND_UP(stats->downtime_ns, NS_PER_MS));
@@ -248,81 +278,6 @@ static json_t *qmp_query_migrate(void *args, Error **errp)
     return info;
 }
 
-/* ---- Settings ---- */
-
-typedef struct ParameterArgs {
-    uint64_t downtime_limit_ms, max_bandwidth;
-    bool has_downtime_limit, has_max_bandwidth;
-} ParameterArgs;
-
-static const Prop parameter_args[] = {
-    PROP(UINT, "downtime-limit", ParameterArgs, downtime_limit_ms, NULL, "in milliseconds",
-         .max = MAX_DOWNTIME_MS, PROP_GIVEN(ParameterArgs, has_downtime_limit)),
-    PROP(SIZE, "max-bandwidth", ParameterArgs, max_bandwidth, NULL, "in bytes a second; 0: any",
-         .max = INT64_MAX, PROP_GIVEN(ParameterArgs, has_max_bandwidth)),
-    {},
-};
-
-static const PropType parameters_type = { "MigrationParameters", parameter_args };
-
-static json_t *qmp_migrate_set_parameters(void *opaque, Error **errp)
-{
-    const ParameterArgs *args = opaque;
-
-    if (args->has_downtime_limit) {
-        store_relaxed(&migration.downtime_limit_ms, args->downtime_limit_ms);
-    }
-    if (args->has_max_bandwidth) {
-        store_relaxed(&migration.max_bandwidth, args->max_bandwidth);
-    }
-    return qmp_ok(true);
-}
-
-static json_t *qmp_query_migrate_parameters(void *args, Error **errp)
-{
-    json_t *parameters = json_object();
-
-    put(parameters, "downtime-limit", migration.downtime_limit_ms);
-    put(parameters, "max-bandwidth", migration.max_bandwidth);
-    return parameters;
-}
-
-typedef struct Capability {
-    unsigned which;
-    bool state;
-} Capability;
-
-typedef struct CapabilityArgs {
-    PROP_LIST_OF(Capability) list;
-} CapabilityArgs;
-
-static const PropType capability_type =
-    PROP_TYPE("MigrationCapabilityStatus",
-              PROP(ENUM, "capability", Capability, which, NULL, "its name",
-                   .choices = (const char *const[]){ "events", NULL }, .required = true),
-              PROP(BOOL, "state", Capability, state, NULL, "whether it is on", .required = true));
-
-static const Prop capability_args[] = {
-    PROP_LIST(STRUCT, "capabilities", CapabilityArgs, list, "what to turn on or off",
-              .type = &capability_type, .required = true),
-    {},
-};
-
-static json_t *qmp_migrate_set_capabilities(void *opaque, Error **errp)
-{
-    const CapabilityArgs *args = opaque;
-
-    if (args->list.count) {
-        migration.events = args->list.items[args->list.count - 1].state;
-    }
-    return qmp_ok(true);
-}
-
-static json_t *qmp_query_migrate_capabilities(void *args, Error **errp)
-{
-    return json_pack("[{s:s, s:b}]", "capability", "events", "state", migration.events);
-}
-
 static const PropType ram_type =
     PROP_TYPE("MigrationStats", MEMBER(UINT, "total", "the bytes of RAM"),
               MEMBER(UINT, "transferred", "the bytes sent"),
@@ -331,6 +286,7 @@ static const PropType ram_type =
               MEMBER(UINT, "normal", "the pages sent as data"),
               MEMBER(UINT, "normal-bytes", "the bytes of those"),
               MEMBER(UINT, "dirty-sync-count", "the passes"), MEMBER(UINT, "page-size", "in bytes"),
+              MEMBER(UINT, "dirty-pages-rate", "the pages that the guest writes in a second"),
               MEMBER(NUMBER, "mbps", "the speed"));
 static const PropType info_type =
     PROP_TYPE("MigrationInfo", MEMBER_OPT(STRING, "status", "unless there has been none"),
@@ -339,6 +295,7 @@ static const PropType info_type =
               MEMBER_OPT(UINT, "setup-time", "until RAM began to flow"),
               MEMBER_OPT(UINT, "downtime", "for which the guest stood still"),
               MEMBER_OPT(UINT, "expected-downtime", "if it ended now"),
+              MEMBER_OPT(UINT, "cpu-throttle-percentage", "the vCPUs' rest, under auto-converge"),
               MEMBER_OPT(STRUCT, "ram", "on the source", .type = &ram_type),
               MEMBER_OPT(STRUCT, "socket-address", "where the destination listens",
                          .type = &socket_address_type, .list = true));
@@ -358,18 +315,12 @@ static const QmpCommand migration_commands[] = {
       .help = "Start sending the machine to another process, or to a file." },
     { "migrate-incoming", migrate_incoming_args, sizeof(MigrateArgs), .run = qmp_migrate_incoming,
       .help = "After -incoming defer, say where the machine comes from." },
+    { "migrate-continue", continue_args, sizeof(MigrateArgs), .run = qmp_migrate_continue,
+      .help = "Hand the guest over, after the wait that pause-before-switchover asks for." },
     { "migrate_cancel", .run = qmp_migrate_cancel, .concurrent = true,
       .help = "End a migration, and keep the guest." },
     { "query-migrate", .run = qmp_query_migrate, .concurrent = true,
       .returns = QMP_STRUCT(info_type), .help = "Show how far the last migration has come." },
-    { "migrate-set-parameters", parameter_args, sizeof(ParameterArgs),
-      .run = qmp_migrate_set_parameters, .help = "Change the limits of migrations." },
-    { "query-migrate-parameters", .run = qmp_query_migrate_parameters, .concurrent = true,
-      .returns = QMP_STRUCT(parameters_type), .help = "Show those limits." },
-    { "migrate-set-capabilities", capability_args, sizeof(CapabilityArgs),
-      .run = qmp_migrate_set_capabilities, .help = "Turn migration's events on or off." },
-    { "query-migrate-capabilities", .run = qmp_query_migrate_capabilities, .concurrent = true,
-      .returns = QMP_LIST(capability_type), .help = "Show whether they are on." },
     {},
 };
 QMP_REGISTER(migration_commands)

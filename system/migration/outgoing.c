@@ -100,7 +100,7 @@ static bool pace(Source *source, Error **errp)
     uint64_t limit;
     bool window_full;
 
-    while (!source->paused && (limit = load_relaxed(&migration.max_bandwidth)) &&
+    while (!source->paused && (limit = load_relaxed(&migration_parameters.max_bandwidth)) &&
            window_rate(source) > (double)limit) {
         if (!channel_sleep(source->channel, THROTTLE_STEP_MS, errp)) {
             return false;
@@ -169,7 +169,7 @@ static bool sync_dirty(Source *source, Error **errp)
         return false;
     }
     stats->syncs++;
-    if (migration.events) {
+    if (migration_has(CAPABILITY_EVENTS)) {
         event_emit("MIGRATION_PASS", json_pack("{s:I}", "pass", (json_int_t)stats->syncs));
     }
     return true;
@@ -204,11 +204,13 @@ static bool negotiate(Source *source, Error **errp)
 static bool rest_fits_downtime(const MigrationStats *stats)
 {
     return (double)(stats->dirty_pages * GUEST_PAGE_SIZE) * NS_PER_S <=
-           (double)stats->bytes_per_s * (double)(migration.downtime_limit_ms * NS_PER_MS);
+           (double)stats->bytes_per_s *
+               (double)(migration_parameters.downtime_limit_ms * NS_PER_MS);
 }
 
 static bool precopy(Source *source, Error **errp)
 {
+    Converge converge = { 0 };
     bool ok = sync_dirty(source, errp);
 
     for (bool done = !ok; !done; done = !ok || rest_fits_downtime(source->stats)) {
@@ -216,6 +218,9 @@ static bool precopy(Source *source, Error **errp)
         ok = send_dirty_pages(source, errp);
         migration_lock();
         ok = ok && sync_dirty(source, errp);
+        if (ok) {
+            converge_after_pass(&converge, source->machine, source->stats);
+        }
     }
     return ok && check_not_cancelled(errp);
 }
@@ -238,7 +243,11 @@ static bool send_paused_machine(Source *source, VmHandover handover, Error **err
     g_autoptr(GArray) sections = NULL;
     bool ok;
 
-    if (!check_config_unchanged(source, errp) || !block_set_all_active(false, errp)) {
+    if (migration_has(CAPABILITY_PAUSE_BEFORE_SWITCHOVER) && check_not_cancelled(NULL)) {
+        migration_await_switchover();
+    }
+    if (!check_not_cancelled(errp) || !check_config_unchanged(source, errp) ||
+        !block_set_all_active(false, errp)) {
         return false;
     }
     source->images = record_list_images(!source->has_replies);
@@ -318,6 +327,7 @@ static bool run_source(Machine *machine, Error **errp)
               (!source.has_replies || (negotiate(&source, errp) && precopy(&source, errp))) &&
               hand_over(&source, errp);
 
+    converge_end(machine, source.stats);
     json_decref(source.images);
     memory_log_stop(machine);
     return ok;
@@ -337,6 +347,13 @@ static bool check_can_send(Error **errp)
     return true;
 }
 
+/* Over a socket the destination always answers. */
+static bool check_return_path(const Channel *channel, Error **errp)
+{
+    return channel->kind != CHANNEL_FILE || !migration_has(CAPABILITY_RETURN_PATH) ||
+           error_setg(errp, "return-path is on, and a file or a pipe cannot answer");
+}
+
 bool migration_send(const char *uri, Error **errp)
 {
     Machine *machine = vm_machine(errp);
@@ -350,7 +367,7 @@ bool migration_send(const char *uri, Error **errp)
         return false;
     }
     /* Here, so that a device that cannot migrate fails the command itself. */
-    if (!memory_log_start(machine, errp)) {
+    if (!check_return_path(channel, errp) || !memory_log_start(machine, errp)) {
         channel_free(channel);
     } else if (migration_start(channel, true, run_source, errp)) {
         return true;

@@ -62,6 +62,8 @@ typedef struct AccelOps {
     /* What else the guest relies on. A destination has to have as much, and may have more. */
     json_t *(*list_features)(Machine *machine);
     bool (*check_features)(Machine *machine, json_t *features, Error **errp);
+    /* Keep the vCPUs out of the guest for @percent of the time, which is less than 100. */
+    void (*set_throttle)(Machine *machine, unsigned percent);
     /* vCPUs, interrupt controllers and clocks. While paused. */
     void (*state)(Machine *machine, StateIO *s);
 
