@@ -85,6 +85,7 @@ static void handle_requests(Work *work);
 
 static struct {
     Machine *machine;
+    const AccelOps *accel;
     const char *name;
     RunState state;
     VmActions actions;
@@ -92,7 +93,8 @@ static struct {
     bool autostart, has_monitor;
     bool exiting;
     int exit_status;
-    uint64_t requests; /* BIT(RunRequest); any thread adds to it */
+    uint64_t requests;      /* BIT(RunRequest); any thread adds to it */
+    uint64_t held_requests; /* those from a handover, until the guest runs in this process */
     Work work;
 } vm = { .work.fn = handle_requests };
 
@@ -102,6 +104,11 @@ Machine *vm_machine(Error **errp)
         error_set(errp, 0, "there is no machine: this process only serves exports");
     }
     return vm.machine;
+}
+
+const AccelOps *vm_accel(void)
+{
+    return vm.accel;
 }
 
 RunState vm_run_state(void)
@@ -141,6 +148,11 @@ static void run_machine(void)
     take_request(RUN_REQUEST_IO_ERROR);
     if (vm.state == RUN_STATE_GUEST_PANICKED) {
         main_loop_post(&vm.work); /* for the requests that had to wait */
+    }
+    if (vm.held_requests) {
+        atomic_or(&vm.requests, vm.held_requests);
+        vm.held_requests = 0;
+        main_loop_post(&vm.work);
     }
     vm.state = RUN_STATE_RUNNING;
     vm.autostart = true;
@@ -185,15 +197,22 @@ bool vm_resume(Error **errp)
     return true;
 }
 
+/* Returns whether the guest has asked for it. */
+static bool hold_request(RunRequest request)
+{
+    vm.held_requests |= take_request(request) ? BIT(request) : 0;
+    return vm.held_requests & BIT(request);
+}
+
 VmHandover vm_begin_handover(void)
 {
     VmHandover handover;
 
     handover.state = vm.state;
     vm_stop(RUN_STATE_FINISH_MIGRATE);
-    handover.wants_reset = take_request(RUN_REQUEST_RESET);
-    handover.wants_power_off = take_request(RUN_REQUEST_POWER_OFF);
-    handover.has_panicked = take_request(RUN_REQUEST_PANIC);
+    handover.wants_reset = hold_request(RUN_REQUEST_RESET);
+    handover.wants_power_off = hold_request(RUN_REQUEST_POWER_OFF);
+    handover.has_panicked = hold_request(RUN_REQUEST_PANIC);
     return handover;
 }
 
@@ -203,15 +222,10 @@ bool vm_end_handover(VmHandover handover, bool take_images, Error **errp)
 
     vm.state = was_running ? RUN_STATE_PAUSED : handover.state;
     main_loop_post(&vm.work); /* for the requests that had to wait */
-    if (handover.has_panicked) {
-        post_request(RUN_REQUEST_PANIC);
-    }
-    if (handover.wants_reset) {
-        post_request(RUN_REQUEST_RESET);
-    }
-    if (handover.wants_power_off) {
-        post_request(RUN_REQUEST_POWER_OFF);
-    }
+    /* Until "cont", a manager may still give the guest back to the source. */
+    vm.held_requests = (handover.has_panicked ? BIT(RUN_REQUEST_PANIC) : 0) |
+                       (handover.wants_reset ? BIT(RUN_REQUEST_RESET) : 0) |
+                       (handover.wants_power_off ? BIT(RUN_REQUEST_POWER_OFF) : 0);
     if (!take_images) {
         return true;
     }
@@ -262,6 +276,7 @@ static void reset(const char *reason)
     /* Until the vCPUs stopped, the guest could ask again. */
     take_request(RUN_REQUEST_RESET);
     take_request(RUN_REQUEST_PANIC);
+    vm.held_requests = 0;
     machine_reset(vm.machine);
     record_expect_images(NULL); /* a guest that boots can take any disk */
     emit_cause("RESET", reason);
@@ -360,6 +375,7 @@ static VmActions configured_actions(const Setup *setup)
 void run_state_attach(const Setup *setup)
 {
     vm.machine = setup ? setup->machine : NULL;
+    vm.accel = setup ? setup->accel : NULL;
     vm.name = setup ? setup->process.name : NULL;
     if (setup) {
         vm.state = vm.machine ? RUN_STATE_PRELAUNCH : RUN_STATE_RUNNING;

@@ -271,3 +271,45 @@ bool setup_machine(Setup *setup, const MachineType *type, Error **errp)
                      errp) &&
            setup_ram(setup, errp) && setup_boot(setup, errp);
 }
+
+bool setup_wants_no_machine(const Setup *setup)
+{
+    return setup->will_run &&
+           !g_strcmp0(config_text(setup->config, SECTION_MACHINE, "type"), "none");
+}
+
+static bool refuse_without_machine(void *opaque, const ConfigEntry *entry, Error **errp)
+{
+    error_set(errp, 0, "-machine none has no use for that");
+    error_append_hint(errp, "choose a machine type, such as q35");
+    return false;
+}
+
+bool setup_no_machine(Setup *setup, Error **errp)
+{
+    static const Section sections[] = {
+        SECTION_CPU,  SECTION_SMP,    SECTION_MEMORY, SECTION_ACTION, SECTION_BOOT,  SECTION_RTC,
+        SECTION_NUMA, SECTION_GLOBAL, SECTION_NETDEV, SECTION_SMBIOS, SECTION_DRIVE, SECTION_DEVICE,
+    };
+    static const char *const process_keys[] = { "incoming", "serial", "qtest", "uuid" };
+    static const Prop props[] = {
+        PROP_FIXED("type", "none", "there is no machine"),
+        PROP(STRING, "accel", MachineOptions, accel, "kvm", "kvm or qtest"),
+        {},
+    };
+    const Config *config = setup->config;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
+        if (!config_foreach(config, sections[i], refuse_without_machine, NULL, errp)) {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(process_keys); i++) {
+        if (config_last(config, SECTION_PROCESS, process_keys[i])) {
+            refuse_without_machine(NULL, NULL, errp);
+            return config_blame(config, SECTION_PROCESS, process_keys[i], errp);
+        }
+    }
+    return config_merge(config, SECTION_MACHINE, props, &setup->options, errp) &&
+           choose_accel(setup, errp);
+}

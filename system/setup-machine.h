@@ -9,6 +9,10 @@
 
 /* Make setup->machine. The objects have been made. */
 bool setup_machine(Setup *setup, const MachineType *type, Error **errp);
+/* Whether the type is "none": the process only answers a monitor's questions. */
+bool setup_wants_no_machine(const Setup *setup);
+/* Choose the accelerator, and refuse the options that need a machine. */
+bool setup_no_machine(Setup *setup, Error **errp);
 /* Complete the topology that SECTION_SMP gives. It may have @limit vCPUs. */
 bool setup_smp(const Config *config, CpuTopology *smp, unsigned limit, Error **errp);
 

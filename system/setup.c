@@ -275,7 +275,14 @@ static bool check_all(Setup *setup, const MachineType *type, Error **errp)
         !sandbox_options_parse(&setup->sandbox, config, errp)) {
         return false;
     }
-    add_default_console(setup);
+    if (setup_wants_no_machine(setup)) {
+        setup->config->has_machine = false;
+        if (!setup_no_machine(setup, errp)) {
+            return false;
+        }
+    } else {
+        add_default_console(setup);
+    }
     if (!config_foreach(config, SECTION_OBJECT, check_object, &check, errp) ||
         !config_foreach(config, SECTION_CHARDEV, check_chardev, &check, errp) ||
         !config_foreach(config, SECTION_BLOCKDEV, check_blockdev, &check, errp) ||

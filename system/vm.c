@@ -144,9 +144,20 @@ static bool start_qtest(Setup *setup, Error **errp)
            config_blame(setup->config, SECTION_PROCESS, "qtest", errp);
 }
 
+/* Of a destination, from its start until it has made its devices. */
+static Setup *preview;
+
+Machine *vm_awaited_machine(void)
+{
+    return preview ? preview->machine : NULL;
+}
+
 static bool make_devices(void *setup, Error **errp)
 {
-    return setup_realize_devices(setup, errp) && start_devices(setup, errp);
+    bool ok = setup_realize_devices(setup, errp) && start_devices(setup, errp);
+
+    g_clear_pointer(&preview, setup_free);
+    return ok && qmp_run_postponed(errp);
 }
 
 /* As the options of a guest may, if an earlier release started it. */
@@ -161,11 +172,11 @@ static bool fits_other_board(Config *config)
 /* The devices wait for the source's queue counts, but a bad option should not. */
 static bool check_devices(Config *config, Error **errp)
 {
-    g_autoptr(Setup) trial = setup_new(config, NULL, false, errp);
     Error *err = NULL;
 
-    if (!trial || setup_realize_devices(trial, &err)) {
-        return trial;
+    preview = setup_new(config, NULL, false, errp);
+    if (!preview || setup_realize_devices(preview, &err)) {
+        return preview;
     }
     if (fits_other_board(config)) {
         error_free(err);
@@ -260,7 +271,7 @@ static bool start(Setup *setup, Error **errp)
     }
     if (!fdsets_add_inherited(config, errp) || !process_catch_signals(terminate, errp) ||
         !open_log(setup, errp) || !sandbox_begin(setup, errp) ||
-        (machine && machine->accel->probe && !machine->accel->probe(machine, errp)) ||
+        (setup->accel && setup->accel->probe && !setup->accel->probe(machine, errp)) ||
         !open_all(setup, errp) || !write_pidfile(setup, errp) || !sandbox_close(errp)) {
         return false;
     }
@@ -285,6 +296,7 @@ static bool finish(Setup *setup)
     nbd_server_stop(NULL);
     export_del_all();
     migration_shutdown();
+    g_clear_pointer(&preview, setup_free);
     run_state_halt();
     run_state_attach(NULL);
     if (machine) {

@@ -10,6 +10,8 @@
 #include <sched.h>
 
 /* Each thread moves millions of requests a second, so more would only cost memory. */
+/* No id that a user gives starts with '#'. */
+#define POOL_PREFIX "#pool"
 #define POOL_MAX_THREADS 16
 /* Long enough to bridge the wake-up of a halted vCPU, which QEMU's 32 us often is not. */
 #define POOL_POLL_MAX_NS (100 * NS_PER_US)
@@ -217,13 +219,17 @@ unsigned iothread_pool_size(void)
     return size;
 }
 
+bool iothread_is_pooled(const IOThread *thread)
+{
+    return g_str_has_prefix(iothread_conf(thread)->id, POOL_PREFIX);
+}
+
 IOThread *iothread_pool_next(Error **errp)
 {
     unsigned index = pool_turn++ % iothread_pool_size();
 
     if (!pool[index]) {
-        /* No id that a user gives starts with '#'. */
-        g_autofree char *id = g_strdup_printf("#pool%u", index);
+        g_autofree char *id = g_strdup_printf(POOL_PREFIX "%u", index);
 
         pool[index] =
             iothread_new(&(IOThreadConf){ .id = id, .poll_max_ns = POOL_POLL_MAX_NS }, errp);

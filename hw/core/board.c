@@ -24,6 +24,18 @@ const Board *board_find(const char *name)
     return NULL;
 }
 
+const DeviceType *board_part_with_owner(const char *owner)
+{
+    for (GSList *link = boards; link; link = link->next) {
+        for (const BoardPart *part = ((const Board *)link->data)->parts; part->type; part++) {
+            if (part->type->groups && !g_strcmp0(part->type->groups->owner, owner)) {
+                return part->type;
+            }
+        }
+    }
+    return NULL;
+}
+
 static bool is_wanted(const BoardPart *part, const Machine *machine)
 {
     return !part->wanted || part->wanted(machine);

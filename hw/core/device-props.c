@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/device-props.h"
+#include "hw/core/board.h"
 #include "hw/core/queue-plan.h"
 
 static const Prop *find_prop(const DeviceType *type, const char *name, size_t *offset)
@@ -209,8 +210,6 @@ bool device_check_global(const char *driver, const char *property, json_t *value
             found = type;
         }
     }
-    if (!found) {
-        found = device_type_find(driver, errp);
-    }
+    found = found ?: board_part_with_owner(driver) ?: device_type_find(driver, errp);
     return found && device_type_check_prop(found, property, value, errp);
 }

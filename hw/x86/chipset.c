@@ -170,18 +170,32 @@ static void function_state(Device *dev, StateIO *s)
     apply(function_of(dev));
 }
 
-#define CHIPSET_TYPE(name_, realize_)                                                              \
+static const Prop sleep_props[] = {
+    PROP_FIXED("disable_s3", "1", "the guest cannot suspend to RAM"),
+    PROP_FIXED("disable_s4", "1", "ACPI offers the guest no state for hibernation"),
+    {},
+};
+
+static const Prop tco_props[] = {
+    PROP_TUNING("noreboot", "on", "there is no watchdog"),
+    {},
+};
+
+static const PropGroup ich9_groups[] = { { "ICH9-LPC", sleep_props }, { NULL, tco_props }, {} };
+static const PropGroup piix4_groups[] = { { "PIIX4_PM", sleep_props }, {} };
+
+#define CHIPSET_TYPE(name_, realize_, ...)                                                         \
     {                                                                                              \
         .name = (name_), .size = sizeof(ChipsetFunction), .bus = BUS_PCI, .realize = (realize_),   \
         .start = function_start, .stop = function_stop, .finalize = function_finalize,             \
-        .reset = function_reset, .state = function_state                                           \
+        .reset = function_reset, .state = function_state, __VA_ARGS__                              \
     }
 
 const DeviceType q35_host_type = CHIPSET_TYPE("q35-host", q35_host_realize);
-const DeviceType ich9_lpc_type = CHIPSET_TYPE("ich9-lpc", ich9_lpc_realize);
+const DeviceType ich9_lpc_type = CHIPSET_TYPE("ich9-lpc", ich9_lpc_realize, .groups = ich9_groups);
 const DeviceType i440fx_host_type = CHIPSET_TYPE("i440fx-host", i440fx_host_realize);
 const DeviceType piix3_isa_type = CHIPSET_TYPE("piix3-isa", piix3_isa_realize);
-const DeviceType piix4_pm_type = CHIPSET_TYPE("piix4-pm", piix4_pm_realize);
+const DeviceType piix4_pm_type = CHIPSET_TYPE("piix4-pm", piix4_pm_realize, .groups = piix4_groups);
 
 static void place(PCIDevice *pci, const Placement *placement, uint32_t address)
 {

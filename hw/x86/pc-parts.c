@@ -48,8 +48,14 @@ static void legacy_state(Device *dev, StateIO *s)
     }
 }
 
+static const Prop pit_props[] = {
+    PROP_FIXED("lost_tick_policy", "delay", "KVM makes up for the ticks that a guest misses"),
+    {},
+};
+
 const DeviceType pc_legacy_type = {
     .name = "pic-pit",
+    .groups = (const PropGroup[]){ { "kvm-pit", pit_props }, {} },
     .size = sizeof(RegisterPart),
     .start = legacy_start,
     .stop = register_part_unmap,

@@ -27,6 +27,8 @@ typedef struct QmpCommand {
     bool concurrent;
     const Prop *returns; /* NULL: the empty object */
     const char *help;    /* what it does, as a sentence */
+    const char
+        *feature; /* a flag in the schema, by which QEMU's clients know that it can do more */
 } QmpCommand;
 
 /* For .returns: an object of the PropType @type_, a list of them, or a value of any kind. */
@@ -55,6 +57,13 @@ static inline json_t *qmp_ok(bool succeeded)
  * monitor's thread, with the BQL held, and the latest first. Context: a command's .run.
  */
 void qmp_on_disconnect(void (*fn)(void *opaque), void *opaque);
+
+/*
+ * For the .run of a command that sets something on a device which a destination has yet to make:
+ * succeed, and run the command again in qmp_run_postponed().
+ */
+json_t *qmp_postpone(void);
+bool qmp_run_postponed(Error **errp);
 
 /* Serve QMP on the chardev @chardev. Commands run once the BQL is released. */
 bool qmp_monitor_add(const char *chardev, bool pretty, Error **errp);

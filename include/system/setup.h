@@ -42,7 +42,7 @@ typedef struct Setup {
     MachineOptions options;
     const char *flash_drives[MACHINE_FLASH_UNITS]; /* the ids of those with if=pflash */
     Machine *machine;                              /* NULL without one */
-    const AccelOps *accel;
+    const AccelOps *accel;                         /* NULL in a process that only serves exports */
     ObjectSet *objects;
     Object *ram;               /* one of .objects, or .default_ram */
     Object *default_ram;       /* NULL if the options name a backend */

@@ -50,6 +50,13 @@ int vm_run(Config *config, void (*ready)(void *opaque), void *opaque);
 
 /* Fails in a process that only serves exports. */
 Machine *vm_machine(Error **errp);
+/* Also with -machine none. NULL in a process that only serves exports. */
+const AccelOps *vm_accel(void);
+/*
+ * A destination makes its devices once the source has sent its queue counts. Until then this is a
+ * machine that has them realized, and never started; at any other time it is NULL.
+ */
+Machine *vm_awaited_machine(void);
 RunState vm_run_state(void);
 /* Whether the machine is to run once it can: -S and "stop" say no, "cont" says yes. */
 bool vm_autostart(void);
@@ -62,7 +69,7 @@ bool vm_resume(Error **errp);
 /* What a migration carries of the run state. */
 typedef struct VmHandover {
     RunState state;
-    /* The guest asked just as it was paused. Whichever side it ends up on carries that out. */
+    /* The guest asked just as it was paused. Whichever side runs it next carries that out. */
     bool wants_reset, wants_power_off, has_panicked;
 } VmHandover;
 

@@ -32,6 +32,7 @@ IOThread *iothread_new(const IOThreadConf *conf, Error **errp);
 IOThread *iothread_find(const char *id, Error **errp);
 /* Every IOThread, the pool's too. */
 const GPtrArray *iothread_list(void);
+bool iothread_is_pooled(const IOThread *thread);
 const IOThreadConf *iothread_conf(const IOThread *thread);
 pid_t iothread_tid(const IOThread *thread);
 uint64_t iothread_cpu_ns(const IOThread *thread);

@@ -176,14 +176,13 @@ static bool add_port(const OptionUse *use, const char *key, const char *chardev,
     return true;
 }
 
-/* The serial port is a part of the board, so this device is another way to write -serial. */
 static bool add_isa_serial(const OptionUse *use, json_t *opts, Error **errp)
 {
     typedef struct IsaSerial {
         char *chardev, *id;
     } IsaSerial;
     static const Prop props[] = {
-        PROP_FIXED("driver", "isa-serial", "the type of the device"),
+        PROP_FIXED("driver", OPTION_SERIAL_DEVICE, "the type of the device"),
         PROP(STRING, "chardev", IsaSerial, chardev, NULL, "where it leads", .required = true),
         PROP(STRING, "id", IsaSerial, id, NULL, "its name"),
         PROP_FIXED("index", "0", "there is one serial port"),
@@ -201,7 +200,7 @@ bool option_add_device(const OptionUse *use, Error **errp)
 {
     g_autoptr(json_t) opts = parse_arg(use, errp);
 
-    if (!g_strcmp0(opts_text(opts, "driver"), "isa-serial")) {
+    if (!g_strcmp0(opts_text(opts, "driver"), OPTION_SERIAL_DEVICE)) {
         return add_isa_serial(use, opts, errp);
     }
     if (option_is_usb_device(opts)) {
@@ -316,4 +315,17 @@ bool option_check_none(const OptionUse *use, Error **errp)
         return false;
     }
     return true;
+}
+
+/* libvirt gives every guest this one, which no device can refer to. */
+bool option_add_audiodev(const OptionUse *use, Error **errp)
+{
+    static const Prop props[] = {
+        PROP_FIXED("driver", "none", "virtlane cannot give a guest sound"),
+        {},
+    };
+    g_autoptr(json_t) opts = parse_arg(use, errp);
+
+    json_object_del(opts, "id");
+    return opts && props_parse(props, NULL, opts, errp);
 }

@@ -148,6 +148,7 @@ const Option option_table[] = {
     { "net", "none", NULL, option_check_none, .value = "a network card" },
     { "parallel", "none", NULL, option_check_none, .value = "a parallel port" },
     { "audio", "none", NULL, option_check_none, .value = "sound" },
+    { "audiodev", "none,id=ID", NULL, option_add_audiodev, .key = "driver" },
     { "usb", NULL, NULL, option_add_usb },
     { "no-user-config", NULL, NULL, option_check_none },
     { "no-hpet", NULL, NULL, option_check_none },

@@ -7,6 +7,9 @@
 
 #include "system/config.h"
 
+/* The serial port is a part of the board, so this device is another way to write -serial. */
+#define OPTION_SERIAL_DEVICE "isa-serial"
+
 typedef struct Option Option;
 
 /* One option as it was given. */
@@ -66,6 +69,7 @@ bool option_add_device(const OptionUse *use, Error **errp);
 bool option_add_port(const OptionUse *use, Error **errp);
 bool option_add_qmp(const OptionUse *use, Error **errp);
 bool option_add_monitor(const OptionUse *use, Error **errp);
+bool option_add_audiodev(const OptionUse *use, Error **errp);
 bool option_check_fixed(const OptionUse *use, Error **errp);
 bool option_check_none(const OptionUse *use, Error **errp);
 

@@ -5,7 +5,7 @@
  */
 #include "system/options/usb.h"
 
-static const char *const controllers[] = {
+const char *const option_usb_controllers[] = {
     "qemu-xhci",          "nec-usb-xhci",   "usb-ehci",       "pci-ohci",
     "piix3-usb-uhci",     "piix4-usb-uhci", "ich9-usb-ehci1", "ich9-usb-ehci2",
     "ich9-usb-uhci1",     "ich9-usb-uhci2", "ich9-usb-uhci3", "ich9-usb-uhci4",
@@ -16,7 +16,7 @@ bool option_is_usb_device(json_t *opts)
 {
     const char *driver = opts_text(opts, "driver") ?: "";
 
-    return g_strv_contains(controllers, driver) || g_str_has_prefix(driver, "usb-") ||
+    return g_strv_contains(option_usb_controllers, driver) || g_str_has_prefix(driver, "usb-") ||
            g_str_has_prefix(driver, "u2f-");
 }
 
@@ -30,7 +30,7 @@ bool option_add_usb_device(const OptionUse *use, json_t *opts, Error **errp)
 {
     const char *driver = opts_text(opts, "driver");
 
-    if (g_strv_contains(controllers, driver)) {
+    if (g_strv_contains(option_usb_controllers, driver)) {
         return option_add_usb(use, errp);
     }
     error_set(errp, 0, "%s is a USB device, and virtlane has no USB", driver);

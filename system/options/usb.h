@@ -7,6 +7,9 @@
 
 #include "system/options/table.h"
 
+/* The device types that are left out with a note. NULL-terminated. */
+extern const char *const option_usb_controllers[];
+
 /* Whether the -device with @opts, which may be NULL, is a USB controller or would sit on one. */
 bool option_is_usb_device(json_t *opts);
 /* Leave such a controller out, with a note; refuse anything else. */

@@ -24,6 +24,11 @@ static VirtIOBalloon *find_balloon(Error **errp)
     return NULL;
 }
 
+static VirtIOBalloon *awaited_balloon(void)
+{
+    return vm_awaited_machine() ? virtio_balloon_find(vm_awaited_machine()) : NULL;
+}
+
 static VirtIOBalloon *as_balloon(const Device *dev)
 {
     VirtIOBalloon *balloon = find_balloon(NULL);
@@ -67,13 +72,17 @@ static const Prop balloon_args[] = {
 static json_t *qmp_balloon(void *opaque, Error **errp)
 {
     const BalloonArgs *args = opaque;
-    VirtIOBalloon *balloon = find_balloon(errp);
+    VirtIOBalloon *balloon;
 
+    if (awaited_balloon()) {
+        return qmp_postpone();
+    }
+    balloon = find_balloon(errp);
     if (!balloon) {
         return NULL;
     }
-    /* The device has been saved, or is about to be loaded. */
-    if (vm_run_state() == RUN_STATE_FINISH_MIGRATE || vm_run_state() == RUN_STATE_INMIGRATE) {
+    /* The device has been saved. */
+    if (vm_run_state() == RUN_STATE_FINISH_MIGRATE) {
         return qmp_ok(error_setg(errp, "the machine is being handed over; wait for that"));
     }
     TAKE_TURN(&balloon->vdev.dev->turn);
@@ -84,7 +93,7 @@ static json_t *qmp_balloon(void *opaque, Error **errp)
 
 static json_t *qmp_query_balloon(void *args, Error **errp)
 {
-    const VirtIOBalloon *balloon = find_balloon(errp);
+    const VirtIOBalloon *balloon = awaited_balloon() ?: find_balloon(errp);
 
     return balloon ? json_pack("{sI}", "actual", (json_int_t)virtio_balloon_actual(balloon)) : NULL;
 }

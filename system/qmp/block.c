@@ -8,6 +8,7 @@
 #include "block/record.h"
 #include "block/throttle.h"
 #include "system/qmp.h"
+#include "system/qmp/device.h"
 
 typedef struct BlockArgs {
     char *device, *node_name;
@@ -134,6 +135,9 @@ static json_t *block_set_io_throttle(void *opaque, Error **errp)
     const ThrottleArgs *args = opaque;
     const char *name = args->device ?: args->id;
 
+    if (args->id && !args->device && qmp_awaited_device(args->id)) {
+        return qmp_postpone();
+    }
     return qmp_ok(
         (!args->device != !args->id || error_setg(errp, "give either 'device' or 'id'")) &&
         block_set_throttle(name, args->device, args->group, &args->limits, errp) &&

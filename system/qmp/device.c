@@ -31,6 +31,13 @@ Device *qmp_find_device(const char *path, Error **errp)
     return machine ? machine_find_device(machine, label, errp) : NULL;
 }
 
+Device *qmp_awaited_device(const char *path)
+{
+    g_autofree char *label = label_in_path(path);
+
+    return vm_awaited_machine() ? machine_find_device(vm_awaited_machine(), label, NULL) : NULL;
+}
+
 /* The two sides of a migration have agreed on the devices. */
 static bool check_not_migrating(const char *command, Error **errp)
 {
@@ -118,7 +125,7 @@ static json_t *qmp_device_del(void *opaque, Error **errp)
 }
 
 static const QmpCommand device_commands[] = {
-    { "device_add", device_name_props, .run = qmp_device_add,
+    { "device_add", device_name_props, .run = qmp_device_add, .feature = "json-cli-hotplug",
       .help = "Plug a device in. The other arguments are its properties." },
     { "device_del", device_del_args, sizeof(DeviceDelArgs), .run = qmp_device_del,
       .help = "Ask the guest to give a device up." },

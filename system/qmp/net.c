@@ -5,6 +5,7 @@
  */
 #include "hw/net/virtio-net.h"
 #include "system/qmp.h"
+#include "system/qmp/device.h"
 #include "system/vm.h"
 
 #define ANNOUNCE_MAX_MS 100000
@@ -73,8 +74,12 @@ static const Prop link_args[] = {
 static json_t *qmp_set_link(void *opaque, Error **errp)
 {
     const NetArgs *args = opaque;
-    VirtIONet *net = find_nic(args->name, errp);
+    VirtIONet *net;
 
+    if (qmp_awaited_device(args->name)) {
+        return qmp_postpone();
+    }
+    net = find_nic(args->name, errp);
     if (net) {
         TAKE_TURN(&net->vhost.vdev.dev->turn);
 

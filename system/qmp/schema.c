@@ -186,11 +186,13 @@ static json_t *query_qmp_schema(void *args, Error **errp)
         g_autofree char *name = g_strconcat(command->name, "-arguments", NULL);
 
         json_array_append_new(
-            schema, json_pack("{ss ss ss ss ss*}", "name", command->name, "meta-type", "command",
-                              "arg-type", add_object(types, command->args, name), "ret-type",
-                              command->returns ? add_type(types, command->returns, command->name)
-                                               : add_object(types, NULL, NULL),
-                              "description", command->help));
+            schema,
+            json_pack("{ss ss ss ss ss* so*}", "name", command->name, "meta-type", "command",
+                      "arg-type", add_object(types, command->args, name), "ret-type",
+                      command->returns ? add_type(types, command->returns, command->name)
+                                       : add_object(types, NULL, NULL),
+                      "description", command->help, "features",
+                      command->feature ? json_pack("[s]", command->feature) : NULL));
     }
     for (const GSList *item = event_types(); item; item = item->next) {
         const EventType *event = item->data;

@@ -64,6 +64,7 @@ GPtrArray *qmp_commands(void)
 }
 
 static __thread const QmpCommand *running_command;
+static __thread json_t *running_arguments;
 
 const QmpCommand *qmp_running_command(void)
 {
@@ -201,6 +202,8 @@ static json_t *run_command(const QmpCommand *command, json_t *arguments, Error *
     json_t *result = NULL;
 
     TRACE(qmp_command, command->name);
+    running_command = command;
+    running_arguments = arguments;
     if (command->args && !command->args_size) {
         g_autoptr(json_t) object = arguments ? json_incref(arguments) : json_object();
 
@@ -222,8 +225,36 @@ static json_t *run_locked(const QmpCommand *command, json_t *arguments, Error **
         error_set(errp, 0, "the process is ending");
         return NULL;
     }
-    running_command = command;
     return run_command(command, arguments, errp);
+}
+
+/* Pairs of a command's name and its arguments. */
+static json_t *postponed;
+
+json_t *qmp_postpone(void)
+{
+    postponed = postponed ?: json_array();
+    json_array_append_new(postponed, json_pack("[sO*]", running_command->name, running_arguments));
+    return qmp_ok(true);
+}
+
+bool qmp_run_postponed(Error **errp)
+{
+    g_autoptr(json_t) list = g_steal_pointer(&postponed);
+    json_t *pair;
+    size_t i;
+
+    json_array_foreach (list, i, pair) {
+        const char *name = json_string_value(json_array_get(pair, 0));
+        g_autoptr(json_t) result =
+            run_command(g_tree_lookup(commands, name), json_array_get(pair, 1), errp);
+
+        if (!result) {
+            error_prepend(errp, "%s: ", name);
+            return false;
+        }
+    }
+    return true;
 }
 
 static void handle_request(Monitor *mon, json_t *request)

@@ -256,7 +256,7 @@ bool sandbox_begin(const Setup *setup, Error **errp)
         record_set_directory(options->state);
     }
     record_directory(); /* is chosen once, and for the user who starts the process */
-    if (!setup->machine) {
+    if (!setup->accel) {
         block_expect_exports(); /* so that images get their records while files can be made */
         g_mkdir_with_parents(record_pages_directory(), RECORD_DIRECTORY_MODE);
     }

@@ -44,7 +44,7 @@ def add_disk(guest, directory, bus):
 
 def eventfds(guest):
     """Less the one that wakes each iothread, of which the pool may start more."""
-    threads = len(guest.qmp("query-iothreads"))
+    threads = len(guest.qmp("query-queues")["iothreads"])
     links = Path(f"/proc/{guest.process.pid}/fd").iterdir()
     return sum("eventfd" in str(link.readlink()) for link in links) - threads
 

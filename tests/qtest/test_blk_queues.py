@@ -129,7 +129,7 @@ def threads_that_serve(vm, disk, queue):
     def sleeps():
         return {thread["id"]: int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", Path(
             f"/proc/{vm.process.pid}/task/{thread['thread-id']}/status").read_text())[1])
-            for thread in vm.qmp("query-iothreads")}
+            for thread in vm.qmp("query-queues")["iothreads"]}
 
     before = sleeps()
     for _ in range(10):

@@ -43,6 +43,9 @@ void board_register(const Board *board);
 #define BOARD_REGISTER(board) AT_STARTUP(board, board_register(&(board)))
 const Board *board_find(const char *name);
 
+/* The part of any board that -global reaches as @owner, which is QEMU's name for it; or NULL. */
+const DeviceType *board_part_with_owner(const char *owner);
+
 /* Make the parts, in their order. Opens nothing. */
 bool board_realize(Machine *machine, Error **errp);
 /* When machine->ram is allocated, and before the accelerator starts. */
