@@ -16,6 +16,7 @@ from lib.storage import SmallFs, new_image  # noqa: E402
 from lib.system_host import build_package  # noqa: E402
 
 GUEST_TESTS = Path(__file__).parent / "guest"
+LIBVIRT_TESTS = Path(__file__).parent / "libvirt"
 
 
 def pytest_addoption(parser):
@@ -31,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if GUEST_TESTS in item.path.parents:
             item.add_marker("guest")
+        if LIBVIRT_TESTS in item.path.parents:
+            item.add_marker("libvirt")
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [i for i in items if not i.get_closest_marker("full")]
@@ -65,6 +68,14 @@ def full_fs():
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
     return build_package(tmp_path_factory.mktemp("package"))
+
+
+@pytest.fixture
+def libvirt_home():
+    """For libvirt_host(): a short path, which the emulator's user can reach."""
+    with tempfile.TemporaryDirectory(prefix="lv") as name:
+        os.chmod(name, 0o1777)
+        yield Path(name)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from lib.guest.console import ConsoleError
 from lib.guest.debian import debian_base
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import RETRY_NOTICE, inside_emulated_host
+from lib.libvirt_host import recent_libvirt
 
 _REPORT_MARK = "@@report "
 
@@ -54,6 +55,8 @@ class _Outside:
         if any(item.get_closest_marker("debian") for item in self._remaining):
             with contextlib.suppress(pytest.skip.Exception):  # which the tests then do inside
                 debian_base()
+        if any(item.get_closest_marker("libvirt") for item in self._remaining):
+            recent_libvirt()
         argv = [sys.executable, "-m", "pytest", "--full", "-s", "-qq", "--no-summary",
                 "-p", "no:cacheprovider", f"--tb={self._config.getoption('tbstyle')}",
                 *(f"{self._config.rootpath}/{item.nodeid}" for item in self._remaining)]
