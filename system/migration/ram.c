@@ -10,6 +10,17 @@
 /* Zeroes take no room, but finding them takes time, and a cancel is noticed between sections. */
 #define SECTION_ZERO_PAGES 4096
 
+/* RAM is read while the guest writes to it, which the dirty log makes right. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define RACY_READS_BEGIN() AnnotateIgnoreReadsBegin(__FILE__, __LINE__)
+#define RACY_READS_END() AnnotateIgnoreReadsEnd(__FILE__, __LINE__)
+#else
+#define RACY_READS_BEGIN()
+#define RACY_READS_END()
+#endif
+
 typedef enum RunKind {
     RUN_DATA = 1, /* the pages follow */
     RUN_ZERO = 2,
@@ -114,7 +125,9 @@ static void save_word(Saver *saver, const GuestMemory *memory, uint64_t base, ui
         if (addr == region->addr) {
             saver->run = (Run){ 0 };
         }
+        RACY_READS_BEGIN();
         save_page(saver, addr, region->host + (addr - region->addr), addr < first_data);
+        RACY_READS_END();
     }
 }
 
