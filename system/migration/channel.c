@@ -31,13 +31,14 @@ static bool parse_socket(Channel *channel, const char *text, Error **errp)
 /* A socket leads to a peer that answers. Anything else only takes or gives saved state. */
 static bool take_descriptor(Channel *channel, const char *name, Error **errp)
 {
-    struct stat st;
+    struct stat st = { 0 };
 
     channel->fd = fd_inherited(name, errp);
     if (channel->fd < 0) {
         return false;
     }
     channel->kind = !fstat(channel->fd, &st) && S_ISSOCK(st.st_mode) ? CHANNEL_FD : CHANNEL_FILE;
+    channel->is_pipe = S_ISFIFO(st.st_mode);
     channel->path = g_strconcat("fd:", name, NULL);
     g_unix_set_fd_nonblocking(channel->fd, true, NULL);
     return true;

@@ -20,6 +20,7 @@ typedef enum ChannelKind {
 
 typedef struct Channel {
     ChannelKind kind;
+    bool is_pipe;          /* of CHANNEL_FILE */
     SocketAddress address; /* after channel_listen(), with the port that it got */
     char *path;            /* of a file */
     char *temporary;       /* the file that is being written */

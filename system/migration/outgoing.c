@@ -22,6 +22,7 @@ typedef struct Source {
     Channel *channel;
     MigrationStats *stats;
     bool has_replies;
+    bool is_live; /* else the guest is paused first, and RAM is sent in one pass */
     json_t *config, *images;
     GByteArray *buffer;
     bool paused;
@@ -250,8 +251,8 @@ static bool send_paused_machine(Source *source, VmHandover handover, Error **err
         !block_set_all_active(false, errp)) {
         return false;
     }
-    source->images = record_list_images(!source->has_replies);
-    if (!source->has_replies) {
+    source->images = record_list_images(!source->is_live);
+    if (!source->is_live) {
         json_object_set(source->config, "images", source->images);
         if (!negotiate(source, errp)) {
             return false;
@@ -310,6 +311,13 @@ static bool hand_over(Source *source, Error **errp)
     return ok;
 }
 
+/* A pipe may lead to a file, or be libvirt's tunnel. Only a tunnel has a switchover to wait at. */
+static bool is_live(const Channel *channel)
+{
+    return channel->kind != CHANNEL_FILE ||
+           (channel->is_pipe && migration_has(CAPABILITY_PAUSE_BEFORE_SWITCHOVER));
+}
+
 static bool run_source(Machine *machine, Error **errp)
 {
     g_autoptr(GByteArray) buffer = g_byte_array_new();
@@ -319,12 +327,12 @@ static bool run_source(Machine *machine, Error **errp)
         .channel = migration.channel,
         .stats = &migration.stats,
         .has_replies = migration.channel->kind != CHANNEL_FILE,
+        .is_live = is_live(migration.channel),
         .config = config,
         .buffer = buffer,
     };
-    /* A file is written in one pass, with the guest paused. */
     bool ok = open_channel(&source, errp) &&
-              (!source.has_replies || (negotiate(&source, errp) && precopy(&source, errp))) &&
+              (!source.is_live || (negotiate(&source, errp) && precopy(&source, errp))) &&
               hand_over(&source, errp);
 
     converge_end(machine, source.stats);

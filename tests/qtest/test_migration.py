@@ -343,7 +343,8 @@ def test_progress_and_events_over_tcp(hosts):
     assert ram["total"] == 8 * MIB and ram["transferred"] < MIB and ram["remaining"] > 4 * MIB
 
     source.qmp("migrate-set-parameters", {"max-bandwidth": 0})
-    assert source.qmp("query-migrate-parameters") == {"max-bandwidth": 0, "downtime-limit": 50}
+    parameters = source.qmp("query-migrate-parameters")
+    assert (parameters["max-bandwidth"], parameters["downtime-limit"]) == (0, 50)
     info = expect_completed(source)
     ram = info["ram"]
     assert (ram["normal-bytes"], ram["duplicate"], ram["remaining"]) == (4 * MIB, 1024, 0)

@@ -66,6 +66,8 @@ def test_a_panic_at_the_handover_reaches_the_destination(tmp_path):
         (tmp_path / "saved").write_bytes(
             migration.join_stream([*sections, end._replace(data=end.data + b"\1")]))
         copy.qmp("migrate-incoming", uri=f"file:{tmp_path / 'saved'}")
+        migration.expect_completed(copy)
+        copy.qmp("cont")
         assert copy.qmp.wait_event("GUEST_PANICKED") == {"action": "pause"}
 
 
