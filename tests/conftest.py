@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("guest")
         if LIBVIRT_TESTS in item.path.parents:
             item.add_marker("libvirt")
+            if item.get_closest_marker("kvm") or item.get_closest_marker("emulated_host"):
+                item.add_marker("guest")
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [i for i in items if not i.get_closest_marker("full")]

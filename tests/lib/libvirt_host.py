@@ -134,6 +134,11 @@ class LibvirtHost:
     def dumpxml(self, domain, *options):
         return ElementTree.fromstring(self.virsh("dumpxml", domain, *options))
 
+    def migration(self, domain, destination, *options):
+        """The arguments of virsh. All hosts see `home`, but libvirt cannot know that."""
+        address = [] if "--tunnelled" in options else ["--migrateuri", "tcp://127.0.0.1"]
+        return ["migrate", "--live", "--unsafe", *options, domain, destination.uri, *address]
+
     def state(self, domain):
         """Such as "running (booted)"."""
         return self.virsh("domstate", "--reason", domain).strip()
