@@ -187,6 +187,8 @@ struct BlockDriver {
     /* Carry out @req; 0 or -errno. Only .op to .niov are used. Context: no iothread. */
     int (*execute)(BlockNode *node, BlockRequest *req);
 
+    /* For a node that touches only a part of its "file" child: from *@start to before *@end. */
+    void (*window)(const BlockNode *node, uint64_t *start, uint64_t *end);
     /* True if requests may go straight to the "file" child, so that the node needs no channel. */
     bool (*transparent)(const BlockNode *node);
     /* Set .submit. Without @errp it must not fail, since a disk is being moved to it. */

@@ -9,13 +9,37 @@
 #define LOCK_RETRY_MIN_US 2000
 #define LOCK_RETRY_MAX_US 10000
 
+/* The units of the node that @edge's user may rewrite: from *@first to before *@end. */
+static void find_reach(const BlockEdge *edge, uint64_t *first, uint64_t *end)
+{
+    uint64_t unit = edge->node->write_align ?: 1;
+
+    *first = 0;
+    *end = UINT64_MAX;
+    if (edge->parent && edge->parent->driver->window) {
+        edge->parent->driver->window(edge->parent, first, end);
+    }
+    *first /= unit;
+    *end = *end / unit + (*end % unit != 0);
+}
+
+static bool are_apart(const BlockEdge *a, const BlockEdge *b)
+{
+    uint64_t first_a, end_a, first_b, end_b;
+
+    find_reach(a, &first_a, &end_a);
+    find_reach(b, &first_b, &end_b);
+    return end_a <= first_b || end_b <= first_a;
+}
+
 static bool check_conflicts(const BlockEdge *edge, BlockPerm perm, Error **errp)
 {
     const BlockEdge *other;
 
     LIST_FOREACH (other, &edge->node->users, link) {
         if (other != edge && other != edge->despite && other->despite != edge &&
-            ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use))) {
+            ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use)) &&
+            !are_apart(edge, other)) {
             error_setg(errp, "the node '%s' is in use by '%s', and cannot be shared with '%s'",
                        edge->node->name, other->user, edge->user);
             error_append_hint(errp, "use another node; share-rw=on on both is for readers, and for "

@@ -139,6 +139,14 @@ static bool raw_transparent(const BlockNode *node)
     return !s->offset;
 }
 
+static void raw_window(const BlockNode *node, uint64_t *start, uint64_t *end)
+{
+    const RawState *s = node->state;
+
+    *start = s->offset;
+    *end = s->size == WHOLE_FILE ? WHOLE_FILE : s->offset + s->size;
+}
+
 static bool raw_channel_open(NodeChannel *channel, Error **errp)
 {
     channel->submit = raw_submit;
@@ -163,6 +171,7 @@ const BlockDriver block_driver_raw = {
     .size = raw_size,
     .resize = raw_resize,
     .execute = raw_execute,
+    .window = raw_window,
     .transparent = raw_transparent,
     .channel_open = raw_channel_open,
     .channel_close = raw_channel_close,

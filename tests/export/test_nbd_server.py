@@ -272,3 +272,32 @@ def test_a_shared_image_takes_whole_sectors_only(server):
     with client(server.uri("shared")) as handle:
         assert handle.get_block_size(nbd.SIZE_MINIMUM) == 512
         assert error_of(handle.pwrite, b"x", 0) == errno.EINVAL
+
+
+def two_windows(tmp_path, low, high):
+    image = new_image(tmp_path / "disk.raw", 2 * MIB)
+    return ["--blockdev", f"file,node-name=whole,filename={image}",
+            "--blockdev", f"raw,node-name=low,file=whole,{low}",
+            "--blockdev", f"raw,node-name=high,file=whole,{high}",
+            "--nbd-server", f"addr.type=unix,addr.path={tmp_path}/nbd.sock",
+            "--export", "nbd,id=low,node-name=low,writable=on",
+            "--export", "nbd,id=high,node-name=high,writable=on",
+            "--qmp", f"unix:{tmp_path}/qmp.sock,server=on,wait=off"]
+
+
+@pytest.mark.parametrize("high", ["offset=1M,size=1M", "offset=1M"])
+def test_windows_that_do_not_overlap_each_have_a_writer(tmp_path, high):
+    with Process(*two_windows(tmp_path, "size=1M", high)) as process, \
+            Qmp(process.connect(tmp_path / "qmp.sock")) as qmp:
+        assert "in use by" in qmp.error("block-export-add", {"node-name": "whole"}, type="nbd",
+                                        id="whole", writable=True).desc
+        for name in "low", "high":
+            with client(f"nbd+unix:///{name}?socket={tmp_path}/nbd.sock") as handle:
+                handle.pwrite(name[0].encode() * MIB, 0)
+                assert error_of(handle.pwrite, bytes(512), MIB) == errno.ENOSPC
+    assert (tmp_path / "disk.raw").read_bytes() == b"l" * MIB + b"h" * MIB
+
+
+@pytest.mark.parametrize("low", ["size=1049088", "offset=0"])
+def test_windows_that_overlap_have_one_writer(tmp_path, low):
+    assert "cannot be shared" in refused(*two_windows(tmp_path, low, "offset=1M,size=1M"))
