@@ -18,6 +18,7 @@ static const Prop throttle_group_props[] = {
     PROP(STRING, "id", ThrottleGroupConf, id, NULL, "its name", .required = true),
     PROP(STRUCT, "limits", ThrottleGroupConf, limits, NULL,
          "limits.iops-total, limits.bps-write-max and so on", .type = &limits_type),
+    PROP_INCLUDE(throttle_flat_props, ThrottleGroupConf, limits),
     {},
 };
 

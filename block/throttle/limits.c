@@ -15,17 +15,18 @@
     LIMIT(name, kinds[kind].rate, what " per second"),                                             \
         LIMIT(name joint "max", kinds[kind].burst_rate, "the same during a burst"),                \
         LIMIT(name joint "max" joint "length", kinds[kind].burst_seconds, "a burst's seconds")
-#define LIMITS(joint, total, read, write)                                                          \
-    KIND("bps" total, joint, THROTTLE_BPS_TOTAL, "bytes"),                                         \
-        KIND("bps" read, joint, THROTTLE_BPS_READ, "bytes read"),                                  \
-        KIND("bps" write, joint, THROTTLE_BPS_WRITE, "bytes written"),                             \
-        KIND("iops" total, joint, THROTTLE_IOPS_TOTAL, "requests"),                                \
-        KIND("iops" read, joint, THROTTLE_IOPS_READ, "reads"),                                     \
-        KIND("iops" write, joint, THROTTLE_IOPS_WRITE, "writes"),                                  \
-        LIMIT("iops" joint "size", request_bytes, "a larger request counts as several")
+#define LIMITS(prefix, joint, total, read, write)                                                  \
+    KIND(prefix "bps" total, joint, THROTTLE_BPS_TOTAL, "bytes"),                                  \
+        KIND(prefix "bps" read, joint, THROTTLE_BPS_READ, "bytes read"),                           \
+        KIND(prefix "bps" write, joint, THROTTLE_BPS_WRITE, "bytes written"),                      \
+        KIND(prefix "iops" total, joint, THROTTLE_IOPS_TOTAL, "requests"),                         \
+        KIND(prefix "iops" read, joint, THROTTLE_IOPS_READ, "reads"),                              \
+        KIND(prefix "iops" write, joint, THROTTLE_IOPS_WRITE, "writes"),                           \
+        LIMIT(prefix "iops" joint "size", request_bytes, "a larger request counts as several")
 
-const Prop throttle_limit_props[] = { LIMITS("-", "-total", "-read", "-write"), {} };
-const Prop throttle_qmp_props[] = { LIMITS("_", "", "_rd", "_wr"), {} };
+const Prop throttle_limit_props[] = { LIMITS("", "-", "-total", "-read", "-write"), {} };
+const Prop throttle_flat_props[] = { LIMITS("x-", "-", "-total", "-read", "-write"), {} };
+const Prop throttle_qmp_props[] = { LIMITS("", "_", "", "_rd", "_wr"), {} };
 
 static const char *kind_name(ThrottleKind kind)
 {

@@ -30,8 +30,8 @@ typedef struct ThrottleLimits {
     uint64_t request_bytes; /* a larger request counts as several; 0 if none does */
 } ThrottleLimits;
 
-/* The same fields, named as in "iops-read-max" and as in QMP's "iops_rd_max". */
-extern const Prop throttle_limit_props[], throttle_qmp_props[];
+/* The same fields, named as in "iops-read-max", "x-iops-read-max" and QMP's "iops_rd_max". */
+extern const Prop throttle_limit_props[], throttle_flat_props[], throttle_qmp_props[];
 
 bool throttle_limits_check(const ThrottleLimits *limits, Error **errp);
 bool throttle_limits_any(const ThrottleLimits *limits);

@@ -108,6 +108,14 @@ def test_limits_can_be_added_and_changed(tmp_path):
         assert all(read.result() for read in [disk.submit(T_IN, read=SECTOR) for _ in range(40)])
 
 
+def test_a_group_takes_the_flat_names_of_its_limits(tmp_path):
+    with BlkServer(tmp_path, "throttle,throttle-group=g,file.driver=null-co", "--object",
+                   "throttle-group,id=g,x-iops-total=200,x-iops-total-max=300,"
+                   "limits.bps-read=4096") as server:
+        limits = inserted(server.qmp)
+        assert (limits["iops"], limits["iops_max"], limits["bps_rd"]) == (200, 300, 4096)
+
+
 def test_exports_share_a_group_and_a_ring_stop_does_not_wait(tmp_path):
     with BlkServer(tmp_path, "throttle,throttle-group=g,file=null", "--blockdev",
                    f"{slow_node(0)},node-name=null", "--object",
