@@ -6,8 +6,6 @@
 #include "hw/core/device-props.h"
 #include "util/trace.h"
 
-#define GLOBALS_MAX 1024
-
 static void global_free(void *opaque)
 {
     GlobalProp *global = opaque;
@@ -100,8 +98,8 @@ bool machine_add_global(Machine *machine, const char *driver, const char *proper
 {
     GlobalProp *global;
 
-    if (machine->globals->len == GLOBALS_MAX) {
-        return error_setg(errp, "a machine takes %d -global options at most", GLOBALS_MAX);
+    if (machine->globals->len == MACHINE_MAX_GLOBALS) {
+        return error_setg(errp, "a machine takes %d -global options at most", MACHINE_MAX_GLOBALS);
     }
     if (!device_check_global(driver, property, value, errp)) {
         return false;

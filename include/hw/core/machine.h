@@ -15,6 +15,7 @@
 
 #define MACHINE_MAX_CPUS 255
 #define MACHINE_DEFAULT_RAM (128 * MiB)
+#define MACHINE_MAX_GLOBALS 1024
 
 typedef struct CpuTopology {
     unsigned cpus; /* present at boot */
