@@ -1,196 +1,189 @@
 /*
- * Chooses the machine type that a guest would get, and realizes the guest on it.
+ * Chooses whose answer a guest gets and on which machine type, and puts its report together.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/audit.h"
 
-#include "hw/core/abi.h"
-#include "hw/core/machine-type.h"
-#include "system/drive.h"
+#include "hw/core/queue-plan.h"
 #include "system/input.h"
 #include "system/qemu-releases.h"
 #include "tools/report.h"
 
-static void warn_unversioned(json_t *notes, const char *name, const MachineType *type,
-                             unsigned qemu)
+static bool prefers_qemu(const Audit *audit, const Config *config)
 {
-    report_warn(
-        notes, "unversioned-machine", NULL,
-        g_strdup_printf("the machine type '%s' has no version, so an upgrade can change the disks",
-                        name ?: "pc"),
-        g_strdup_printf("name the versioned type that the guest runs on now, in the form %s",
-                        qemu ? type->name : qemu_resolve_unversioned(QEMU_NEWEST, name)->name));
+    return audit->qemu || config->facts.emulator == EMULATOR_QEMU ||
+           (audit->assume_qemu && config->facts.emulator == EMULATOR_UNNAMED);
 }
 
-static void warn_unknown(json_t *notes, const char *name, const MachineType *guess)
+/* Sets .as_qemu and .type_is_unknown. */
+static const MachineType *choose_type(const Audit *audit, Guest *guest, Error **errp)
 {
-    report_warn(notes, "unknown-machine", NULL,
-                g_strdup_printf("the machine type '%s' is unknown; the answer is for %s", name,
-                                guess->name),
-                g_strdup_printf("check its spelling, or move the guest to %s", guess->name));
-}
+    const char *name = guest->type_name;
+    const MachineType *own = machine_type_find(name ?: "pc", NULL), *type;
 
-static void warn_if_missing(json_t *notes, const MachineType *type, unsigned qemu)
-{
-    const MachineType *oldest = qemu_oldest_type(qemu, type->family);
-    const MachineType *nearest =
-        type->version < oldest->version ? oldest : qemu_newest_type(qemu, type->family);
-
-    if (type->version < oldest->version || type->version > qemu) {
-        report_warn(notes, "missing-machine", NULL,
-                    g_strdup_printf("QEMU %u.%u does not have the machine type %s, so the guest "
-                                    "cannot start there or migrate there",
-                                    VERSION_MAJOR(qemu), VERSION_MINOR(qemu), type->name),
-                    g_strdup_printf("move it to %s; --machine %s shows what that changes",
-                                    nearest->name, nearest->name));
+    if (own && !prefers_qemu(audit, guest->config)) {
+        return own;
     }
-}
-
-/* @name is NULL if none was given. A name from an input may be one that virtlane does not know. */
-static const MachineType *choose_type(const Audit *audit, const char *name, bool imported,
-                                      json_t *notes, Error **errp)
-{
-    const MachineType *type = machine_type_find(name ?: "pc", imported ? NULL : errp);
-
-    if (machine_alias_family(name)) {
-        type = audit->qemu ? qemu_resolve_unversioned(audit->qemu, name) : type;
-        if (imported || (name && strcmp(name, "virtlane") != 0 && strcmp(name, type->name) != 0)) {
-            warn_unversioned(notes, name, type, audit->qemu);
-        }
-    } else if (!type && imported) {
-        type = machine_type_guess(name);
-        warn_unknown(notes, name, type);
+    type = qemu_type_find(name, audit->qemu ?: QEMU_NEWEST);
+    if (!type && !guest->type_is_imported) {
+        return machine_type_find(name, errp);
     }
-    if (type && audit->qemu) {
-        warn_if_missing(notes, type, audit->qemu);
-    }
+    guest->type_is_unknown = !type;
+    type = type ?: machine_type_guess(name);
+    guest->as_qemu = audit->qemu || machine_type_is_qemu(type);
     return type;
 }
 
-static bool entry_is_read_only(const ConfigEntry *entry)
+Guest *audit_realize(const Audit *audit, Config *config, const char *name, Error **errp)
 {
-    return opts_is_on(entry->opts, "read-only") || opts_is_on(entry->opts, "readonly");
-}
+    const ConfigEntry *entry = config_last(config, SECTION_MACHINE, "type");
+    g_autoptr(Guest) guest = g_new0(Guest, 1);
+    const MachineType *type;
 
-/* By the name of each drive and node. A device learns this only when it starts. */
-static json_t *read_only_by_name(const Setup *setup)
-{
-    const GPtrArray *drives = setup->config->entries[SECTION_DRIVE];
-    const GPtrArray *nodes = setup->config->entries[SECTION_BLOCKDEV];
-    json_t *names = json_object();
-
-    for (unsigned i = 0; i < drives->len; i++) {
-        json_object_set_new_nocheck(names, drive_id(setup_drive(setup, drives->pdata[i])),
-                                    json_boolean(entry_is_read_only(drives->pdata[i])));
-    }
-    for (unsigned i = 0; i < nodes->len; i++) {
-        const ConfigEntry *entry = nodes->pdata[i];
-
-        json_object_set_new_nocheck(names, opts_text(entry->opts, "node-name"),
-                                    json_boolean(entry_is_read_only(entry)));
-    }
-    return names;
-}
-
-/* As abi_describe(), less the machine and its bridges. */
-static json_t *describe_disks(const Setup *setup)
-{
-    g_autoptr(json_t) read_only = read_only_by_name(setup);
-    json_t *devices = json_object();
-
-    for (unsigned i = 0; i < setup->machine->devices->len; i++) {
-        Device *dev = setup->machine->devices->pdata[i];
-        g_autoptr(json_t) drive = device_prop_get(dev, "drive", NULL);
-        json_t *abi;
-
-        if (!dev->queues && !drive) {
-            continue;
-        }
-        abi = abi_describe_device(dev);
-        json_object_update(abi, json_object_get(setup->config->dropped, dev->label));
-        if (drive) {
-            json_object_set_new(abi, "read-only",
-                                json_boolean(opts_is_on(read_only, json_string_value(drive))));
-        }
-        json_object_set_new(devices, dev->label, abi);
-    }
-    return json_pack("{s:o}", "devices", devices);
-}
-
-static json_t *realize(const Audit *audit, Config *config, const char *name, bool imported,
-                       json_t **disks, Error **errp)
-{
-    g_autoptr(json_t) notes = json_pack("{s:[]}", "warnings");
-    const MachineType *type = choose_type(audit, name, imported, notes, errp);
-    g_autoptr(Setup) setup = NULL;
-    json_t *report;
-
+    guest->config = config;
+    guest->qemu = audit->qemu;
+    guest->type_name = name ?: config_text(config, SECTION_MACHINE, "type");
+    guest->type_is_imported = !name && (entry ? entry->imported : config->facts.is_from_input);
+    type = choose_type(audit, guest, errp);
     if (!type) {
         config_blame(config, SECTION_MACHINE, "type", errp);
         return NULL;
     }
     /* virtlane's own default depends on whether the guest needs firmware. */
-    setup = setup_new(config, name || imported || audit->qemu ? type : NULL, false, errp);
-    if (!setup || !setup_realize_devices(setup, errp)) {
-        return NULL;
+    if (!guest->type_name && !guest->type_is_imported && !guest->as_qemu) {
+        type = NULL;
     }
-    report = report_new(setup);
-    json_array_extend(json_object_get(report, "warnings"), json_object_get(notes, "warnings"));
+    return guest_realize(guest, type, errp) ? g_steal_pointer(&guest) : NULL;
+}
+
+char *audit_move_target(const Audit *audit, const Guest *guest, const char **why_not)
+{
+    const MachineType *type = guest->setup->machine->type;
+    g_autofree char *target =
+        qemu_move_target(audit->move_to, guest->type_name, audit->qemu ?: QEMU_NEWEST);
+    bool is_own = qemu_name_is_unversioned(guest->type_name)
+                      ? !g_strcmp0(guest->type_name, "virtlane")
+                      : !machine_type_is_qemu(type);
+
+    *why_not = NULL;
+    if (is_own && g_strcmp0(target, audit->move_to) != 0) {
+        *why_not = "it is virtlane's own, and QEMU's versions do not apply to it";
+    } else if (!target) {
+        *why_not = "its family has no type of that version";
+    }
+    return *why_not ? NULL : g_steal_pointer(&target);
+}
+
+/* Only virtlane caps an automatic count, and has one on CCW. */
+static bool may_differ_in_qemu(const Guest *guest)
+{
+    for (unsigned i = 0; i < guest->devices->len; i++) {
+        const Device *dev = guest->devices->pdata[i];
+
+        if (dev->queues &&
+            (dev->queues->origin == QUEUE_ORIGIN_SOFT_CAP || dev->type->bus == BUS_CCW)) {
+            return !guest->as_qemu && qemu_name_is_unversioned(guest->type_name);
+        }
+    }
+    return false;
+}
+
+static void add_qemu_counts(json_t *report, const Guest *guest)
+{
+    g_autoptr(Guest) other =
+        audit_realize(&(Audit){ .qemu = QEMU_NEWEST }, guest->config, guest->type_name, NULL);
+    g_autoptr(json_t) theirs = other ? report_new(other) : NULL;
+    json_t *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, "devices"), i, device) {
+        json_t *count =
+            json_object_get(json_array_get(json_object_get(theirs, "devices"), i), "num-queues");
+
+        if (count && !json_equal(count, json_object_get(device, "num-queues"))) {
+            json_object_set(device, "num-queues-in-qemu", count);
+        }
+    }
+}
+
+static json_t *report_on(const Guest *guest, json_t **disks)
+{
+    json_t *report = report_new(guest);
+
+    if (may_differ_in_qemu(guest)) {
+        add_qemu_counts(report, guest);
+    }
     if (disks) {
-        *disks = describe_disks(setup);
+        *disks = guest_describe_disks(guest);
     }
     return report;
 }
 
-static json_t *realize_as_given(const Audit *audit, Config *config, bool from_input, json_t **disks,
-                                Error **errp)
-{
-    const ConfigEntry *entry = config_last(config, SECTION_MACHINE, "type");
-
-    return realize(audit, config, config_text(config, SECTION_MACHINE, "type"),
-                   entry ? entry->imported : from_input, disks, errp);
-}
-
 /* The report on the guest after its move, with what the move changes. */
-static json_t *realize_moved(const Audit *audit, Config *config, json_t **disks, Error **errp)
+static json_t *report_on_move(const Audit *audit, const Guest *guest, json_t **disks, Error **errp)
 {
-    g_autoptr(json_t) old_disks = NULL, new_disks = NULL;
-    g_autoptr(json_t) before = realize_as_given(audit, config, true, &old_disks, errp);
-    json_t *after = before ? realize(audit, config, audit->move_to, false, &new_disks, errp) : NULL;
+    const char *why_not;
+    g_autofree char *target = audit_move_target(audit, guest, &why_not);
+    g_autoptr(Guest) moved = target ? audit_realize(audit, guest->config, target, errp) : NULL;
+    g_autoptr(json_t) old_disks = NULL, new_disks = NULL, before = NULL;
+    json_t *after;
 
-    if (after) {
-        json_object_set(after, "moved-from", json_object_get(before, "machine"));
-        json_object_set_new(after, "changes", audit_differences(old_disks, new_disks));
+    if (target && !moved) {
+        return NULL;
     }
-    if (after && disks) {
+    before = report_on(guest, &old_disks);
+    after = report_on(moved ?: guest, &new_disks);
+    json_object_set(after, "moved-from", json_object_get(before, "machine"));
+    json_object_set_new(after, "changes",
+                        report_is_certain(before) ? audit_differences(old_disks, new_disks)
+                                                  : json_null());
+    json_object_set(after, "unknown", json_object_get(before, "unknown"));
+    if (disks) {
         *disks = g_steal_pointer(&new_disks);
     }
     return after;
 }
 
+/* What only virtlane's machine lacks says nothing about a release of QEMU. */
+static json_t *add_input(json_t *report, const Guest *guest, const ConfigEntry *input)
+{
+    json_t *whole = json_pack("{s:o}", "source", json_text(input_path(input)));
+    json_t *unsupported = json_array();
+
+    if (!guest->qemu) {
+        json_array_extend(unsupported, guest->config->unsupported);
+        json_array_extend(unsupported, guest->lacking);
+    }
+    json_object_update(whole, report);
+    json_object_set_new(whole, "unsupported", unsupported);
+    json_object_set_new(whole, "skipped",
+                        guest->qemu ? json_array() : json_incref(guest->config->skipped));
+    return whole;
+}
+
+static Config *config_of_options(const Audit *audit)
+{
+    Config *config = config_new();
+
+    config_append(config, audit->options);
+    config->has_machine = true;
+    if (audit->qemu) {
+        input_resolve_globals(config);
+    }
+    return config;
+}
+
 json_t *audit_guest(const Audit *audit, const ConfigEntry *input, json_t **disks, Error **errp)
 {
     g_autoptr(Config) config =
-        input ? input_load(input, audit->options, false, errp) : config_new();
+        input ? input_load(input, audit->options, false, errp) : config_of_options(audit);
+    g_autoptr(Guest) guest = config ? audit_realize(audit, config, NULL, errp) : NULL;
     g_autoptr(json_t) report = NULL;
-    json_t *whole;
 
-    if (!config) {
+    if (!guest) {
         return NULL;
     }
-    if (!input) {
-        config_append(config, audit->options);
-        config->has_machine = true;
-    }
-    report = audit->move_to ? realize_moved(audit, config, disks, errp)
-                            : realize_as_given(audit, config, input, disks, errp);
-    if (!report || !input) {
-        return g_steal_pointer(&report);
-    }
-    whole = json_pack("{s:o}", "source", json_text(input_path(input)));
-    json_object_update(whole, report);
-    json_object_set(whole, "unsupported", config->unsupported);
-    json_object_set(whole, "skipped", config->skipped);
-    return whole;
+    report = audit->move_to ? report_on_move(audit, guest, disks, errp) : report_on(guest, disks);
+    return report && input ? add_input(report, guest, input) : g_steal_pointer(&report);
 }

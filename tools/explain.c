@@ -3,39 +3,34 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/core/machine-type.h"
 #include "system/input.h"
 #include "system/options.h"
 #include "system/qemu-releases.h"
-#include "tools/audit.h"
+#include "tools/explain-diff.h"
+#include "tools/guest-files.h"
 #include "tools/report.h"
 #include "tools/tools.h"
 
-/* The exit statuses of --diff, which are those of diff(1). */
-enum {
-    DIFF_SAME,
-    DIFF_DIFFERENT,
-    DIFF_TROUBLE
-};
-
 static const char usage[] =
     "Usage: virtlane explain [--json] OPTION...\n"
-    "       virtlane explain [--json] -domain FILE... -cmdline FILE... [OPTION...]\n"
+    "       virtlane explain [--json] FILE... [OPTION...]\n"
     "\n"
     "Says how many queues each disk gets, why, and at what cost. Starts nothing, and opens no\n"
-    "image. The OPTIONs are those that run a machine, and apply to every guest.\n"
+    "image. A FILE is a libvirt domain, a QEMU command line, or a folder of them. The OPTIONs\n"
+    "are those that run a machine, and apply to every guest.\n"
     "\n"
     "  -domain FILE...   libvirt's XML; - is standard input\n"
     "  -cmdline FILE...  a whole QEMU command line, as shell words or as in /proc/PID/cmdline\n"
-    "  --json            an object, or for several guests a list of them\n"
+    "  --json            an object, or for a folder or several guests a list of them\n"
     "  --qemu VERSION    answer as that release of QEMU would\n"
-    "  --machine TYPE    show what moving each guest of a file to that type changes\n"
-    "  --diff            compare two guests: exit 1 if their disks differ, 2 on trouble\n";
+    "  --machine TYPE    show what a move to that type changes; or to 'latest' or a version\n"
+    "  --diff            compare two guests or folders: exit 1 if disks differ, 2 on trouble\n";
 
 typedef struct Request {
     bool json, diff, help;
     const char *qemu, *machine;
     GPtrArray *words; /* the ordinary options */
+    Config *options;  /* gets the inputs */
 } Request;
 
 /* Take "@name VALUE" or "@name=VALUE" at argv[*@i]. */
@@ -53,19 +48,37 @@ static bool take_value(char **argv, int *i, const char *name, const char **value
     return true;
 }
 
+/* Take a file, or -domain or -cmdline with its first. *@kind lasts, as for "-domain *.xml". */
+static bool take_input(Request *request, char **argv, int *i, const char **kind)
+{
+    static const char *const kinds[] = { "domain", "cmdline" };
+    const char *word = argv[*i], *path = word[0] != '-' || !word[1] ? word : NULL;
+
+    for (size_t k = 0; !path && k < G_N_ELEMENTS(kinds); k++) {
+        g_autofree char *name = g_strconcat("--", kinds[k], NULL);
+
+        if ((argv[*i + 1] || strchr(word, '=')) &&
+            (take_value(argv, i, name, &path) || take_value(argv, i, name + 1, &path))) {
+            *kind = kinds[k];
+        }
+    }
+    if (path) {
+        config_add(request->options, SECTION_INPUT, opts_with_text(*kind, path), word);
+    }
+    return path;
+}
+
 static void split_arguments(Request *request, char **argv)
 {
-    char *input_option = NULL;
+    const char *kind = "either";
 
     for (int i = 1; argv[i]; i++) {
         char *word = argv[i];
 
-        if (input_option && word[0] != '-') { /* as from "-domain *.xml" */
-            g_ptr_array_add(request->words, input_option);
-            g_ptr_array_add(request->words, word);
+        if (take_input(request, argv, &i, &kind)) {
             continue;
         }
-        input_option = tool_is_flag(word, "domain") || tool_is_flag(word, "cmdline") ? word : NULL;
+        kind = "either";
         if (tool_is_flag(word, "json")) {
             request->json = true;
         } else if (tool_is_flag(word, "diff")) {
@@ -100,7 +113,7 @@ static OptionsResult prepare(const Request *request, Config *options, Audit *aud
         return options_parse(
             options, (char *[]){ (char *)"--machine", (char *)request->machine, NULL }, errp);
     }
-    if (request->machine && !machine_type_find(request->machine, errp)) {
+    if (request->machine && !qemu_check_move(request->machine, errp)) {
         error_prepend(errp, "--machine: ");
         return OPTIONS_ERROR;
     }
@@ -118,82 +131,51 @@ static int explain_one(const Audit *audit, const ConfigEntry *input, bool json)
         return EXIT_FAILURE;
     }
     (json ? report_print_json : report_print)(report);
-    return EXIT_SUCCESS;
+    return report_is_certain(report) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int explain_fleet(const Audit *audit, const GPtrArray *inputs, bool json)
+/* Into @fleet, or with NULL into @list. Takes @report. Returns whether it is a full answer. */
+static bool add_to_fleet(Fleet *fleet, JsonList *list, json_t *report)
 {
-    g_autoptr(json_t) reports = json_array();
-    int status = EXIT_SUCCESS;
+    bool ok = report_is_certain(report) && !opts_text(report, "error");
 
+    if (fleet) {
+        fleet_add(fleet, report);
+    } else {
+        json_list_add(list, report);
+    }
+    json_decref(report);
+    return ok;
+}
+
+static int explain_fleet(const Audit *audit, const GPtrArray *given, bool json)
+{
+    g_autoptr(Config) files = config_new();
+    const GPtrArray *inputs = files->entries[SECTION_INPUT];
+    Fleet *fleet = json ? NULL : fleet_new();
+    JsonList list = { 0 };
+    bool ok = true;
+
+    for (unsigned i = 0; i < given->len; i++) {
+        Error *err = NULL;
+
+        if (!guest_files_add(files, given->pdata[i], &err)) {
+            ok &= add_to_fleet(fleet, &list, report_failure(input_path(given->pdata[i]), err));
+        }
+    }
     for (unsigned i = 0; i < inputs->len; i++) {
         Error *err = NULL;
         json_t *report = audit_guest(audit, inputs->pdata[i], NULL, &err);
 
-        if (!report) {
-            report = json_pack("{s:o, s:o}", "source", json_text(input_path(inputs->pdata[i])),
-                               "error", json_text(err->message));
-            error_report_err(err);
-            status = EXIT_FAILURE;
-        }
-        json_array_append_new(reports, report);
+        ok &=
+            add_to_fleet(fleet, &list, report ?: report_failure(input_path(inputs->pdata[i]), err));
     }
-    (json ? report_print_json : report_print_fleet)(reports);
-    return status;
-}
-
-static void print_not_compared(json_t *report)
-{
-    size_t count = json_array_size(json_object_get(report, "unsupported"));
-
-    if (count) {
-        printf("note: what virtlane does not support is not compared; explain lists %zu in %s\n",
-               count, opts_text(report, "source"));
-    }
-}
-
-static void print_diff(json_t *a, json_t *b, json_t *differences)
-{
-    const char *type_a = opts_text(a, "machine"), *type_b = opts_text(b, "machine");
-    g_autofree char *in_a = g_strconcat("in ", opts_text(a, "source"), NULL);
-    g_autofree char *in_b = g_strconcat("in ", opts_text(b, "source"), NULL);
-
-    report_print_differences(differences, in_a, in_b, in_b);
-    if (!json_array_size(differences)) {
-        puts("The guest sees the same virtio disks in both.");
-    }
-    if (strcmp(type_a, type_b) != 0) {
-        printf("note: the machine types differ: %s and %s\n", type_a, type_b);
-    }
-    print_not_compared(a);
-    print_not_compared(b);
-}
-
-static int explain_diff(const Audit *audit, const GPtrArray *inputs, bool json)
-{
-    g_autoptr(json_t) a = NULL, b = NULL, disks_a = NULL, disks_b = NULL, differences = NULL;
-    Error *err = NULL;
-
-    if (inputs->len != 2) {
-        error_set(&err, 0, "--diff compares two guests, not %u", inputs->len);
-        error_append_hint(&err, "give two files, each with -domain or -cmdline");
-    } else if ((a = audit_guest(audit, inputs->pdata[0], &disks_a, &err))) {
-        b = audit_guest(audit, inputs->pdata[1], &disks_b, &err);
-    }
-    if (!b) {
-        error_report_err(err);
-        return DIFF_TROUBLE;
-    }
-    differences = audit_differences(disks_a, disks_b);
-    if (json) {
-        g_autoptr(json_t) all =
-            json_pack("{s:O, s:O, s:O}", "a", a, "b", b, "differences", differences);
-
-        report_print_json(all);
+    if (fleet) {
+        fleet_print(fleet);
     } else {
-        print_diff(a, b, differences);
+        json_list_end(&list);
     }
-    return json_array_size(differences) ? DIFF_DIFFERENT : DIFF_SAME;
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int explain_main(int argc, char **argv)
@@ -201,7 +183,7 @@ int explain_main(int argc, char **argv)
     g_autoptr(GPtrArray) words = g_ptr_array_new();
     g_autoptr(Config) options = config_new();
     const GPtrArray *inputs = options->entries[SECTION_INPUT];
-    Request request = { .words = words };
+    Request request = { .words = words, .options = options };
     Audit audit = { options };
     Error *err = NULL;
 
@@ -220,9 +202,9 @@ int explain_main(int argc, char **argv)
         break;
     }
     if (request.diff) {
-        return explain_diff(&audit, inputs, request.json);
+        return (int)explain_diff(&audit, inputs, request.json);
     }
-    return inputs->len > 1
+    return inputs->len > 1 || (inputs->len && guest_files_is_folder(inputs->pdata[0]))
                ? explain_fleet(&audit, inputs, request.json)
                : explain_one(&audit, inputs->len ? inputs->pdata[0] : NULL, request.json);
 }

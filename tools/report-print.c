@@ -1,69 +1,31 @@
 /*
- * Prints the answers of "explain" as text.
+ * Prints the answers of "explain".
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/abi.h"
 #include "system/input.h"
 #include "tools/report.h"
+#include "tools/text-table.h"
 
-#define COLUMNS_MAX 12
-#define COLUMN_GAP 2
+#define UNKNOWN "unknown"
+#define DEVICE_HEADS                                                                               \
+    "DEVICE", "DRIVER", "QUEUES", "RING", "VECTORS", "FDS", "THREADS", "ORIGIN", "?TARGET"
 
-typedef struct Table {
-    GPtrArray *cells; /* row after row */
-    unsigned columns;
-} Table;
+struct Fleet {
+    TextTable *table;
+    GString *findings;
+};
 
-/* Names come from files that others wrote, and must not reach the terminal as control codes. */
-static char *sanitize(char *text)
+/* ---- The table ---- */
+
+static void add_number(TextTable *table, json_t *object, const char *key)
 {
-    for (char *c = text; *c; c++) {
-        *c = g_ascii_iscntrl(*c) ? '?' : *c;
-    }
-    return text;
-}
+    json_t *value = json_object_get(object, key);
+    char text[sizeof("4294967295")];
 
-static void G_GNUC_PRINTF(1, 2) print_line(const char *fmt, ...)
-{
-    g_autofree char *line = NULL;
-    va_list args;
-
-    va_start(args, fmt);
-    line = g_strdup_vprintf(fmt, args);
-    va_end(args);
-    puts(sanitize(line));
-}
-
-static void add_text(Table *table, const char *text)
-{
-    g_ptr_array_add(table->cells, sanitize(g_strdup(text ?: "-")));
-}
-
-static void add_number(Table *table, json_t *object, const char *key)
-{
-    g_ptr_array_add(table->cells,
-                    object ? g_strdup_printf("%u", report_number(object, key)) : g_strdup("-"));
-}
-
-static void table_print(const Table *table)
-{
-    long widths[COLUMNS_MAX] = { 0 };
-
-    for (unsigned i = 0; i < table->cells->len; i++) {
-        widths[i % table->columns] =
-            MAX(widths[i % table->columns], g_utf8_strlen(table->cells->pdata[i], -1));
-    }
-    for (unsigned i = 0; i < table->cells->len; i++) {
-        const char *cell = table->cells->pdata[i];
-        unsigned column = i % table->columns;
-
-        if (column == table->columns - 1) {
-            puts(cell);
-        } else {
-            printf("%s%*s", cell, (int)(widths[column] - g_utf8_strlen(cell, -1)) + COLUMN_GAP, "");
-        }
-    }
+    snprintf(text, sizeof(text), "%u", report_number(object, key));
+    text_table_add(table, !value ? NULL : json_is_null(value) ? UNKNOWN : text);
 }
 
 static const char *origin_text(const char *origin)
@@ -84,56 +46,42 @@ static const char *origin_text(const char *origin)
     return origin;
 }
 
-/* @device is NULL for a guest that has none. */
-static void add_row(Table *table, json_t *report, json_t *device, bool fleet)
+static bool is_for_qemu(json_t *report)
 {
-    if (fleet) {
-        add_text(table, opts_text(report, "source"));
-        add_text(table, opts_text(report, "machine"));
-        add_number(table, report, "vcpus");
+    return !g_strcmp0(opts_text(report, "emulator"), "qemu");
+}
+
+/* "virtlane", "QEMU" or "QEMU 7.2"; NULL for a file that could not be read. */
+static char *emulator_text(json_t *report)
+{
+    return is_for_qemu(report) ? g_strjoin(" ", "QEMU", opts_text(report, "qemu-version"), NULL)
+                               : g_strdup(opts_text(report, "emulator"));
+}
+
+/* @device is NULL for a guest that has none. */
+static void add_device(TextTable *table, json_t *report, json_t *device)
+{
+    bool unknown = !device && (!report_is_certain(report) || opts_text(report, "error"));
+
+    text_table_add(table, opts_text(device, "id"));
+    text_table_add(table, opts_text(device, "driver"));
+    if (unknown) {
+        text_table_add(table, UNKNOWN);
+    } else {
+        add_number(table, device, "num-queues");
     }
-    add_text(table, opts_text(device, "id"));
-    add_text(table, opts_text(device, "driver"));
-    add_number(table, device, "num-queues");
     add_number(table, device, "queue-size");
     add_number(table, device, "vectors");
     add_number(table, device, "fds");
-    add_number(table, device, "threads");
-    add_text(table, origin_text(opts_text(device, "origin")));
+    add_number(table, is_for_qemu(report) ? NULL : device, "threads"); /* those of virtlane */
+    text_table_add(table, origin_text(opts_text(device, "origin")));
+    text_table_add(table, opts_text(device, "target"));
 }
 
-static void print_devices(json_t *reports, bool fleet)
-{
-    static const char *const fleet_heads[] = { "SOURCE", "MACHINE", "VCPUS", NULL };
-    static const char *const heads[] = { "DEVICE", "DRIVER",  "QUEUES", "RING", "VECTORS",
-                                         "FDS",    "THREADS", "ORIGIN", NULL };
-    g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
-    Table table = { cells };
-    json_t *report, *device;
-    size_t i, k;
+/* ---- Findings. With NULL for @out, they are printed. ---- */
 
-    for (const char *const *head = fleet_heads; fleet && *head; head++) {
-        add_text(&table, *head);
-    }
-    for (const char *const *head = heads; *head; head++) {
-        add_text(&table, *head);
-    }
-    table.columns = cells->len;
-    json_array_foreach (reports, i, report) {
-        json_t *devices = json_object_get(report, "devices");
-
-        json_array_foreach (devices, k, device) {
-            add_row(&table, report, device, fleet);
-        }
-        if (devices && !json_array_size(devices)) {
-            add_row(&table, report, NULL, fleet);
-        }
-    }
-    table_print(&table);
-}
-
-void report_print_differences(json_t *differences, const char *where_a, const char *where_b,
-                              const char *advice)
+static void add_differences(GString *out, json_t *differences, const char *where_a,
+                            const char *where_b, const char *advice)
 {
     json_t *difference;
     size_t i;
@@ -141,96 +89,199 @@ void report_print_differences(json_t *differences, const char *where_a, const ch
     json_array_foreach (differences, i, difference) {
         g_autofree char *line = abi_format_difference(difference, where_a, where_b);
 
-        print_line("%s", line);
-        print_line("  %s: %s", advice, opts_text(difference, "remedy"));
+        text_line(out, "%s", line);
+        text_line(out, "  %s: %s", advice, opts_text(difference, "remedy"));
     }
 }
 
-static void print_move(json_t *report, const char *prefix)
+void report_print_differences(json_t *differences, const char *where_a, const char *where_b,
+                              const char *advice)
+{
+    add_differences(NULL, differences, where_a, where_b, advice);
+}
+
+static void add_move(GString *out, json_t *report, const char *prefix)
 {
     json_t *changes = json_object_get(report, "changes");
     const char *from = opts_text(report, "moved-from"), *to = opts_text(report, "machine");
     g_autofree char *before = g_strconcat("on ", from, NULL), *after = g_strconcat("on ", to, NULL);
 
-    print_line("%smoving from %s to %s changes %s", prefix, from, to,
-               json_array_size(changes) ? "what the guest sees:" : "nothing about the disks");
-    report_print_differences(changes, before, after, "to keep it");
+    text_line(out, "%smoving from %s to %s changes %s", prefix, from, to,
+              json_array_size(changes) ? "what the guest sees:" : "nothing about the disks");
+    add_differences(out, changes, before, after, "to keep it");
 }
 
-static void print_device_notes(json_t *device, const char *prefix, bool fleet)
+static void add_device_notes(GString *out, json_t *device, const char *prefix)
 {
     const char *id = opts_text(device, "id");
     json_t *disk;
     size_t i;
 
     if (json_is_true(json_object_get(device, "upper-bound"))) {
-        print_line("%snote: %s: %u is an upper bound; the backend may offer fewer queues", prefix,
-                   id, report_number(device, "num-queues"));
+        text_line(out, "%snote: %s: %u is an upper bound; the backend may offer fewer queues",
+                  prefix, id, report_number(device, "num-queues"));
     }
-    json_array_foreach (fleet ? NULL : json_object_get(device, "scsi-disks"), i, disk) {
-        print_line("note: %s uses the queues of %s", json_string_value(disk), id);
+    if (report_number(device, "num-queues-in-qemu")) {
+        text_line(out, "%snote: %s: %u is virtlane's answer; QEMU gives %u, as --qemu shows",
+                  prefix, id, report_number(device, "num-queues"),
+                  report_number(device, "num-queues-in-qemu"));
+    }
+    json_array_foreach (*prefix ? NULL : json_object_get(device, "scsi-disks"), i, disk) {
+        text_line(out, "note: %s uses the queues of %s", json_string_value(disk), id);
     }
 }
 
-static void print_findings(json_t *report, bool fleet)
+static void add_list(GString *out, json_t *report, const char *key)
 {
-    g_autofree char *prefix =
-        g_strconcat(fleet ? opts_text(report, "source") : "", fleet ? ": " : "", NULL);
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, key), i, item) {
+        text_line(out, "%s: %s", key, json_string_value(item));
+    }
+}
+
+void report_print_unknown(json_t *report)
+{
+    add_list(NULL, report, UNKNOWN);
+}
+
+void report_add_findings(GString *out, json_t *report, const char *prefix)
+{
     g_autofree char *skipped = input_skipped_note(json_object_get(report, "skipped"));
     json_t *item;
     size_t i;
 
+    add_list(out, report, UNKNOWN);
     json_array_foreach (json_object_get(report, "devices"), i, item) {
-        print_device_notes(item, prefix, fleet);
+        add_device_notes(out, item, prefix);
     }
-    if (json_object_get(report, "changes")) {
-        print_move(report, prefix);
+    if (json_is_array(json_object_get(report, "changes"))) {
+        add_move(out, report, prefix);
     }
     json_array_foreach (json_object_get(report, "warnings"), i, item) {
         const char *device = opts_text(item, "device");
 
-        print_line("%swarning: %s%s%s", prefix, device ?: "", device ? ": " : "",
-                   opts_text(item, "message"));
-        print_line("  remedy: %s", opts_text(item, "remedy"));
+        text_line(out, "%swarning: %s%s%s", prefix, device ?: "", device ? ": " : "",
+                  opts_text(item, "message"));
+        text_line(out, "  remedy: %s", opts_text(item, "remedy"));
     }
-    json_array_foreach (json_object_get(report, "unsupported"), i, item) {
-        print_line("unsupported: %s", json_string_value(item));
-    }
+    add_list(out, report, "unsupported");
     if (skipped) {
-        print_line("%snote: %s", prefix, skipped);
+        text_line(out, "%snote: %s", prefix, skipped);
     }
+}
+
+/* ---- One guest ---- */
+
+static void print_heading(json_t *report)
+{
+    const char *name = opts_text(report, "name");
+    unsigned vcpus = report_number(report, "vcpus");
+    g_autofree char *emulator = emulator_text(report);
+    g_autofree char *count = vcpus ? g_strdup_printf("%u", vcpus) : g_strdup(UNKNOWN);
+    g_autofree char *board = g_strdup_printf(", %s board", opts_text(report, "board"));
+
+    text_line(NULL, "%s%smachine %s, %s vCPU%s, about %u file descriptors%s; %s's answer",
+              name ?: "", name ? ": " : "", opts_text(report, "machine") ?: UNKNOWN, count,
+              vcpus == 1 ? "" : "s", report_number(report, "fds"), is_for_qemu(report) ? "" : board,
+              emulator);
 }
 
 void report_print(json_t *report)
 {
-    g_autoptr(json_t) list = json_pack("[O]", report);
-    const char *name = opts_text(report, "name");
-    unsigned vcpus = report_number(report, "vcpus");
-
-    print_line("%s%smachine %s, %u vCPU%s, about %u file descriptors, %s board", name ?: "",
-               name ? ": " : "", opts_text(report, "machine"), vcpus, vcpus == 1 ? "" : "s",
-               report_number(report, "fds"), opts_text(report, "board"));
-    if (json_array_size(json_object_get(report, "devices"))) {
-        print_devices(list, false);
-    } else {
-        puts("It has no virtio disk or controller.");
-    }
-    print_findings(report, false);
-}
-
-void report_print_fleet(json_t *reports)
-{
-    json_t *report;
+    g_autoptr(TextTable) table = text_table_new((const char *const[]){ DEVICE_HEADS, NULL });
+    json_t *devices = json_object_get(report, "devices"), *device;
     size_t i;
 
-    print_devices(reports, true);
-    json_array_foreach (reports, i, report) {
-        print_findings(report, true);
+    print_heading(report);
+    json_array_foreach (devices, i, device) {
+        add_device(table, report, device);
     }
+    if (json_array_size(devices)) {
+        text_table_print(table, stdout);
+    } else {
+        puts(report_is_certain(report) ? "It has no virtio disk or controller."
+                                       : "Its disks are unknown.");
+    }
+    report_add_findings(NULL, report, "");
+}
+
+json_t *report_failure(const char *path, Error *err)
+{
+    json_t *entry =
+        json_pack("{s:o, s:o}", "source", json_text(path), "error", json_text(err->message));
+
+    error_report_err(err);
+    return entry;
+}
+
+/* ---- Many ---- */
+
+Fleet *fleet_new(void)
+{
+    static const char *const heads[] = {
+        "SOURCE", "MACHINE", "VCPUS", DEVICE_HEADS, "ANSWER", NULL
+    };
+    Fleet *fleet = g_new(Fleet, 1);
+
+    *fleet = (Fleet){ text_table_new(heads), g_string_new(NULL) };
+    return fleet;
+}
+
+void fleet_add(Fleet *fleet, json_t *report)
+{
+    g_autofree char *prefix = g_strconcat(opts_text(report, "source"), ": ", NULL);
+    g_autofree char *emulator = emulator_text(report);
+    json_t *devices = json_object_get(report, "devices");
+
+    for (size_t i = 0; i < MAX(json_array_size(devices), 1); i++) {
+        text_table_add(fleet->table, opts_text(report, "source"));
+        text_table_add(fleet->table, opts_text(report, "machine"));
+        add_number(fleet->table, report, "vcpus");
+        add_device(fleet->table, report, json_array_get(devices, i));
+        text_table_add(fleet->table, emulator);
+    }
+    report_add_findings(fleet->findings, report, prefix);
+}
+
+void fleet_print(Fleet *fleet)
+{
+    text_table_print(fleet->table, stdout);
+    fputs(fleet->findings->str, stdout);
+    text_table_free(fleet->table);
+    g_string_free(fleet->findings, true);
+    g_free(fleet);
+}
+
+/* ---- JSON ---- */
+
+static int append_text(const char *text, size_t size, void *out)
+{
+    g_string_append_len(out, text, (gssize)size);
+    return 0;
+}
+
+/* Jansson would call fwrite() for each token. */
+static void dump(const char *before, json_t *value, const char *after)
+{
+    g_autoptr(GString) out = g_string_new(before);
+
+    json_dump_callback(value, append_text, out, JSON_INDENT(2));
+    fputs(g_string_append(out, after)->str, stdout);
 }
 
 void report_print_json(json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
+    dump("", value, "\n");
+}
+
+void json_list_add(JsonList *list, json_t *item)
+{
+    dump(list->count++ ? ",\n" : "[\n", item, "");
+}
+
+void json_list_end(JsonList *list)
+{
+    puts(list->count ? "\n]" : "[]");
 }

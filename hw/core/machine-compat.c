@@ -41,5 +41,14 @@ const CompatProp machine_compat_props[] = {
     { QEMU_VERSION(2, 11), "vhost-user-blk-pci", "vectors", "2" },
 
     { QEMU_VERSION(2, 7), "virtio-pci", "page-per-vq", "on" },
+
+    /* Only the audit has the types from here on. */
+    { QEMU_VERSION(2, 6), "virtio-pci", "disable-modern", "on" },
+    { QEMU_VERSION(2, 6), "virtio-pci", "disable-legacy", "off" },
+
+    { QEMU_VERSION(2, 3), "virtio-blk-pci", "any_layout", "off" },
+
+    { QEMU_VERSION(1, 4), "virtio-blk-pci", "discard_granularity", "0" },
+    { QEMU_VERSION(1, 4), "scsi-hd", "discard_granularity", "0" },
     {},
 };

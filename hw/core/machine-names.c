@@ -15,8 +15,9 @@ static const struct {
 } other_names[] = {
     { "4.0.1", V(4, 0) },
 
-    { "rhel7.0.0", V(1, 5) }, { "rhel7.1.0", V(2, 1) }, { "rhel7.2.0", V(2, 3) },
-    { "rhel7.3.0", V(2, 6) }, { "rhel7.4.0", V(2, 9) }, { "rhel7.5.0", V(2, 10) },
+    /* 7.2.0 and 7.3.0 were made from 2.3 and 2.6, but got the disks of later releases. */
+    { "rhel7.0.0", V(1, 5) }, { "rhel7.1.0", V(2, 1) }, { "rhel7.2.0", V(2, 4) },
+    { "rhel7.3.0", V(2, 8) }, { "rhel7.4.0", V(2, 9) }, { "rhel7.5.0", V(2, 10) },
     { "rhel7.6.0", V(2, 12) }, { "rhel8.0.0", V(3, 1) }, { "rhel8.1.0", V(4, 1) },
     { "rhel8.2.0", V(4, 2) }, { "rhel8.3.0", V(5, 1) }, { "rhel8.4.0", V(5, 2) },
     { "rhel8.5.0", V(6, 0) }, { "rhel8.6.0", V(6, 2) }, { "rhel9.0.0", V(6, 2) },
@@ -110,11 +111,20 @@ unsigned machine_version_parse(const char *text)
     return g_strv_length(parts) < 2 ? 0 : V(numbers[0], numbers[1]);
 }
 
+unsigned machine_ending_release(const char *ending)
+{
+    g_autofree char *base = strip_revision(ending);
+    const char *dot = strchr(base, '.');
+
+    return base_release(base) ?: dot && !strchr(dot + 1, '.') ? machine_version_parse(base) : 0;
+}
+
 static void suggest_type(const char *name, Error **errp)
 {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_auto(GStrv) names = NULL;
     const MachineFamily *family = family_by_prefix(name);
+    unsigned release = family ? machine_ending_release(name + strlen(family->prefix)) : 0;
     unsigned distance;
 
     for (unsigned i = 0; i < machine_types()->len; i++) {
@@ -129,11 +139,12 @@ static void suggest_type(const char *name, Error **errp)
         }
     }
     names = g_strv_builder_end(builder);
+    if (release && release < QEMU_OLDEST) {
+        error_append_hint(errp, "types before 2.7 cannot run here; 'virtlane explain' knows them");
+    }
     error_append_hint(errp, "the nearest is '%s'; -machine help lists them all",
-                      family && (base_release(name + strlen(family->prefix)) ||
-                                 machine_version_parse(name + strlen(family->prefix)))
-                          ? machine_type_guess(name)->name
-                          : nearest_name(name, (const char *const *)names, &distance));
+                      release ? machine_type_guess(name)->name
+                              : nearest_name(name, (const char *const *)names, &distance));
 }
 
 static const MachineType *find_by_rule(const char *name, Error **errp)
@@ -150,7 +161,7 @@ static const MachineType *find_by_rule(const char *name, Error **errp)
     if (!type && family) {
         type = qemu_newest_type(base_release(base + strlen(family->prefix)), family);
     }
-    if (!type) {
+    if (!type && errp) {
         error_set(errp, 0, "there is no machine type '%s'", name);
         suggest_type(base, errp);
     }

@@ -15,11 +15,12 @@ const MachineFamily machine_families[] = {
 };
 
 /* clang-format off */
-static const unsigned qemu_releases[] = {
+const unsigned qemu_releases[] = {
     V(11, 1), V(11, 0), V(10, 2), V(10, 1), V(10, 0), V(9, 2), V(9, 1), V(9, 0),
     V(8, 2), V(8, 1), V(8, 0), V(7, 2), V(7, 1), V(7, 0), V(6, 2), V(6, 1), V(6, 0),
     V(5, 2), V(5, 1), V(5, 0), V(4, 2), V(4, 1), V(4, 0), V(3, 1), V(3, 0),
-    V(2, 12), V(2, 11), V(2, 10), V(2, 9), V(2, 8), V(2, 7),
+    V(2, 12), V(2, 11), V(2, 10), V(2, 9), V(2, 8), V(2, 7), V(2, 6), V(2, 5), V(2, 4),
+    V(2, 3), V(2, 2), V(2, 1), V(2, 0), V(1, 7), V(1, 6), V(1, 5), V(1, 4), 0,
 };
 /* clang-format on */
 
@@ -31,7 +32,7 @@ static const MachineType own_types[] = {
     { "s390-ccw-virtio", &machine_families[FAMILY_S390], "s390x", OWN_VERSION(1, 0) },
 };
 
-static MachineType *qemu_type_new(const MachineFamily *family, unsigned version)
+MachineType *qemu_type_new(const MachineFamily *family, unsigned version)
 {
     MachineType *type = g_new(MachineType, 1);
     char *name =
@@ -53,7 +54,7 @@ const GPtrArray *machine_types(void)
         g_ptr_array_add(types, (MachineType *)&own_types[i]);
     }
     for (const MachineFamily *family = machine_families; family->prefix; family++) {
-        for (size_t i = 0; i < G_N_ELEMENTS(qemu_releases); i++) {
+        for (size_t i = 0; qemu_releases[i] >= QEMU_OLDEST; i++) {
             g_ptr_array_add(types, qemu_type_new(family, qemu_releases[i]));
         }
     }

@@ -37,7 +37,7 @@ typedef enum Section {
     SECTION_NBD_SERVER,
     SECTION_EXPORT,
     SECTION_MONITOR,
-    SECTION_INPUT, /* {"domain": FILE} or {"cmdline": FILE}, not read yet */
+    SECTION_INPUT, /* {"domain": FILE}, {"cmdline": FILE} or {"either": FILE}, not read yet */
     SECTION_COUNT,
 } Section;
 
@@ -46,6 +46,24 @@ typedef struct ConfigEntry {
     char *source;
     bool imported; /* it was written for QEMU, and may use storage that virtlane lacks */
 } ConfigEntry;
+
+typedef enum Emulator {
+    EMULATOR_UNNAMED,
+    EMULATOR_QEMU,
+    EMULATOR_VIRTLANE,
+} Emulator;
+
+/* What the audit has to know of an input, besides its entries. */
+typedef struct InputFacts {
+    bool is_from_input; /* and not from options alone */
+    Emulator emulator;
+    /* What may change queues, and could not be applied: "message", maybe "device" and "driver". */
+    json_t *unknown;
+    json_t *refusals;     /* a list of text: what was applied, though a QEMU may refuse it */
+    json_t *places;       /* by device id: libvirt's "target", "alias" and "line" */
+    json_t *overridden;   /* by device id: the set of the properties that a domain overrides */
+    json_t *confidential; /* the set of the sources whose text no message may quote */
+} InputFacts;
 
 typedef struct Config {
     GPtrArray *entries[SECTION_COUNT];
@@ -57,6 +75,7 @@ typedef struct Config {
     json_t *dropped;
     /* vCPUs that an input adds once the devices are made. */
     unsigned hotplugged_cpus;
+    InputFacts facts;
 } Config;
 
 Config *config_new(void);

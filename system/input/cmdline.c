@@ -5,22 +5,18 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/core/machine-type.h"
-#include "hw/pci/bus.h"
-#include "system/input/import.h"
+#include "system/input/qemu-options.h"
 #include "system/input/words.h"
-#include "system/options/keyval.h"
 #include "system/options/table.h"
+#include "system/qemu-releases.h"
 
-/* The host bridge's, and those of the two PC boards' other functions. */
-#define BOARD_SLOTS (BIT(0) | BIT(1) | BIT(PCI_SLOTS - 1))
+#define SYSTEM_EMULATOR "qemu-system-"
 
 typedef struct Cmdline {
     const Import *import;
-    Config *parsed;      /* by the ordinary handlers of the options */
-    json_t *buses;       /* the names that the devices so far provide */
-    uint32_t slots_used; /* by any device on any bus */
-    bool shared_memory;
+    const Config *parsed;
+    json_t *scsi_buses;    /* the set of those of virtio-scsi so far */
+    const char *interface; /* of a drive that names none */
 } Cmdline;
 
 typedef void TakeFn(Cmdline *cmdline, json_t *opts, const char *source);
@@ -45,78 +41,9 @@ static bool has_any_prefix(const char *text, const char *const *prefixes)
     return *prefixes;
 }
 
-/* Storage, and the bridges that lead to it. Any other device would come without its backend. */
-static bool type_is_imported(const DeviceType *type)
-{
-    return type->category == DEVICE_CATEGORY_STORAGE || type->category == DEVICE_CATEGORY_BRIDGE;
-}
-
-/* Whether a -global for @driver reaches a type that is imported. */
-static bool global_is_imported(const char *driver)
-{
-    for (unsigned i = 0; i < device_types()->len; i++) {
-        const DeviceType *type = device_types()->pdata[i];
-        bool reaches = g_str_equal(type->name, driver);
-
-        for (const PropGroup *group = type->groups; group && group->props; group++) {
-            reaches |= !g_strcmp0(group->owner, driver);
-        }
-        if (reaches && type_is_imported(type)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static void take_machine(Cmdline *cmdline, json_t *opts, const char *source)
 {
     config_add(cmdline->import->config, SECTION_MACHINE, COPY_MEMBERS(opts, "type"), source);
-}
-
-static void take_smp(Cmdline *cmdline, json_t *opts, const char *source)
-{
-    /* Levels that only other boards have would not multiply out. */
-    bool foreign = false;
-
-    for (const char *const *level =
-             (const char *const[]){ "drawers", "books", "clusters", "modules", NULL };
-         *level; level++) {
-        foreign |= g_strcmp0(opts_text(opts, *level) ?: "1", "1") != 0;
-    }
-    config_add(cmdline->import->config, SECTION_SMP,
-               foreign && json_object_get(opts, "cpus") ? COPY_MEMBERS(opts, "cpus", "maxcpus")
-                                                        : json_incref(opts),
-               source);
-}
-
-static void take_global(Cmdline *cmdline, json_t *opts, const char *source)
-{
-    const char *driver = opts_text(opts, "driver") ?: "";
-    const char *property = opts_text(opts, "property") ?: "";
-
-    if (!global_is_imported(driver)) {
-        return;
-    }
-    if (device_check_global(driver, property, json_object_get(opts, "value"), NULL)) {
-        config_add(cmdline->import->config, SECTION_GLOBAL, json_incref(opts), source);
-    } else {
-        import_unsupported(cmdline->import, source, "this setting of %s.%s", driver, property);
-    }
-}
-
-static void take_object(Cmdline *cmdline, json_t *opts, const char *source)
-{
-    const char *type = opts_text(opts, "qom-type") ?: "";
-    json_t *share = json_object_get(opts, "share");
-
-    if (!strcmp(type, "iothread")) {
-        config_add(cmdline->import->config, SECTION_OBJECT, COPY_MEMBERS(opts, "qom-type", "id"),
-                   source);
-    } else if (g_str_has_prefix(type, "memory-backend-")) {
-        cmdline->shared_memory |=
-            share ? opts_is_on(opts, "share")
-                  : !strcmp(type, "memory-backend-memfd") || !strcmp(type, "memory-backend-shm");
-    }
 }
 
 static void take_chardev(Cmdline *cmdline, json_t *opts, const char *source)
@@ -124,15 +51,10 @@ static void take_chardev(Cmdline *cmdline, json_t *opts, const char *source)
     config_add(cmdline->import->config, SECTION_CHARDEV, COPY_MEMBERS(opts, "id"), source);
 }
 
-static void take_blockdev(Cmdline *cmdline, json_t *opts, const char *source)
-{
-    config_add(cmdline->import->config, SECTION_BLOCKDEV, json_incref(opts), source);
-}
-
 /* Its image has no bearing on queues, so null storage stands in for it. */
 static void take_drive(Cmdline *cmdline, json_t *opts, const char *source)
 {
-    const char *interface = opts_text(opts, "if") ?: "ide";
+    const char *interface = opts_text(opts, "if") ?: cmdline->interface;
     bool is_virtio = !strcmp(interface, "virtio");
     json_t *drive;
 
@@ -140,68 +62,44 @@ static void take_drive(Cmdline *cmdline, json_t *opts, const char *source)
         if (strcmp(interface, "pflash") != 0) {
             import_unsupported(cmdline->import, source, "a drive with if=%s", interface);
         }
-        return;
+        /* A -device may take it all the same, as long as the board has not. */
+        if (!opts_text(opts, "id")) {
+            return;
+        }
     }
-    drive = COPY_MEMBERS(opts, "if", "id", "index", "node-name", "readonly", "read-only",
+    drive = COPY_MEMBERS(opts, "id", "index", "node-name", "readonly", "read-only",
                          is_virtio ? "serial" : NULL);
+    opts_set_text(drive, "if", is_virtio ? "virtio" : "none");
     opts_set_text(drive, "driver", "null-co");
     config_add(cmdline->import->config, SECTION_DRIVE, drive, source);
 }
 
-/* The slot of "addr", which is SLOT[.FUNCTION] in hexadecimal, or a devfn as a number. */
-static void note_slot(Cmdline *cmdline, json_t *opts, const char *source)
-{
-    json_t *addr = json_object_get(opts, "addr");
-    uint64_t slot = json_is_string(addr) ? g_ascii_strtoull(json_string_value(addr), NULL, 16)
-                                         : (uint64_t)json_integer_value(addr) >> 3;
-
-    cmdline->slots_used |= BIT(slot % PCI_SLOTS);
-}
-
-/* A bus that comes from -readconfig, as on Proxmox, or from a bridge that virtlane lacks. */
-static void add_missing_bus(Cmdline *cmdline, const char *name, const char *source)
-{
-    json_t *known = json_object_get(cmdline->buses, name);
-    unsigned slot = PCI_SLOTS - 1;
-    bool express = known ? json_is_string(known) : strstr(name, "port") != NULL;
-
-    if (json_is_true(known)) {
-        return;
-    }
-    while (slot && (cmdline->slots_used & BIT(slot))) {
-        slot--;
-    }
-    cmdline->slots_used |= BIT(slot);
-    json_object_set_new_nocheck(cmdline->buses, name, json_true());
-    config_add(cmdline->import->config, SECTION_DEVICE,
-               json_pack("{s:s, s:o, s:o}", "driver", express ? "pcie-root-port" : "pci-bridge",
-                         "id", json_text(name), "addr", json_sprintf("%#x", slot)),
-               source);
-}
-
 static void pass_over_device(Cmdline *cmdline, json_t *opts, const char *source)
 {
-    static const char *const ports[] = { "ioh3420", "xio3130-downstream", NULL };
-    static const char *const storage[] = {
-        "ide-",
-        "scsi-",
-        "nvme",
-        "lsi",
-        "megasas",
-        "mptsas",
-        "pvscsi",
-        "am53",
-        "dc390",
-        "ufs",
-        "usb-storage",
-        "virtio-blk",
-        "vhost-vdpa-device",
-        NULL,
+    /* clang-format off */
+    static const char *const ports[] = {
+        "ioh3420", "xio3130-downstream", "cxl-rp", "cxl-downstream", "pnv-phb-root-port", NULL,
     };
+    static const char *const with_queues[] = {
+        "virtio-blk", "virtio-scsi", "vhost-scsi", "vhost-user-blk", "vhost-user-scsi",
+        "vhost-vdpa-device", NULL,
+    };
+    static const char *const storage[] = {
+        "ide-", "scsi-", "nvme", "lsi", "megasas", "mptsas", "pvscsi", "am53", "dc390", "ufs",
+        "usb-storage", NULL,
+    };
+    /* clang-format on */
     const char *driver = opts_text(opts, "driver") ?: "", *id = opts_text(opts, "id");
+    json_t *port;
 
     if (id && has_any_prefix(driver, ports)) {
-        json_object_set_new_nocheck(cmdline->buses, id, json_string("express"));
+        port = COPY_MEMBERS(opts, "id", "bus", "addr", "multifunction");
+        opts_set_text(port, "driver", "pcie-root-port");
+        import_device(cmdline->import, port, source);
+    } else if (has_any_prefix(driver, with_queues)) {
+        import_unknown_device(cmdline->import, source, id ?: driver, driver);
+    } else if (strchr(driver, '$')) {
+        import_unknown(cmdline->import, source, "its type is a shell variable");
     } else if (has_any_prefix(driver, storage) || json_object_get(opts, "drive")) {
         import_unsupported(cmdline->import, source, "the device type %s", driver);
     } else if (strstr(driver, "-cpu")) {
@@ -209,155 +107,152 @@ static void pass_over_device(Cmdline *cmdline, json_t *opts, const char *source)
     }
 }
 
-static void take_device(Cmdline *cmdline, json_t *opts, const char *source)
+static void note_scsi_bus(Cmdline *cmdline, json_t *opts)
 {
-    const char *driver = opts_text(opts, "driver") ?: "";
-    const char *id = opts_text(opts, "id"), *bus = opts_text(opts, "bus");
-    const DeviceType *type = device_type_resolve(machine_types()->pdata[0], driver, NULL);
+    if (g_str_has_prefix(opts_text(opts, "driver") ?: "", "virtio-scsi")) {
+        g_autofree char *name = g_strconcat(opts_text(opts, "id") ?: "scsi", ".0", NULL);
 
-    if (!type || !type_is_imported(type)) {
-        pass_over_device(cmdline, opts, source);
-        return;
+        json_object_set_new_nocheck(cmdline->scsi_buses, name, json_true());
+        /* For a disk that names no bus. */
+        json_object_set_new(cmdline->scsi_buses, "", json_true());
     }
-    if (type->bus == BUS_SCSI && !json_object_get(cmdline->buses, bus ?: "")) {
-        import_unsupported(cmdline->import, source,
-                           "a disk on a controller other than virtio-scsi");
-        return;
-    }
-    if (type->bus == BUS_PCI && bus) {
-        add_missing_bus(cmdline, bus, source);
-    }
-    if (g_str_has_prefix(driver, "virtio-scsi")) {
-        g_autofree char *name = g_strconcat(id ?: "scsi", ".0", NULL);
-
-        json_object_set_new_nocheck(cmdline->buses, name, json_true());
-        json_object_set_new(cmdline->buses, "", json_true()); /* for a disk that names no bus */
-    } else if (id) {
-        json_object_set_new_nocheck(cmdline->buses, id, json_true());
-    }
-    import_device(cmdline->import, json_copy(opts), source);
 }
 
+static void take_device(Cmdline *cmdline, json_t *opts, const char *source)
+{
+    const DeviceType *type = import_device_type(opts_text(opts, "driver"));
+
+    if (!type) {
+        pass_over_device(cmdline, opts, source);
+    } else if (type->bus == BUS_SCSI &&
+               !json_object_get(cmdline->scsi_buses, opts_text(opts, "bus") ?: "")) {
+        import_unsupported(cmdline->import, source,
+                           "a disk on a controller other than virtio-scsi");
+    } else {
+        note_scsi_bus(cmdline, opts);
+        import_device(cmdline->import, json_copy(opts), source);
+    }
+}
+
+/* With NULL for @take, the entries are taken as they are. */
 static void take_all(Cmdline *cmdline, Section section, TakeFn *take)
 {
     const GPtrArray *entries = cmdline->parsed->entries[section];
+    Config *config = cmdline->import->config;
 
     for (unsigned i = 0; i < entries->len; i++) {
         const ConfigEntry *entry = entries->pdata[i];
         const char *id = opts_text(entry->opts, "id") ?: opts_text(entry->opts, "node-name");
         g_autofree char *source =
-            g_strdup_printf("%s%s%.*s", entry->source, id ? " " : "", QUOTED_NAME_MAX, id ?: "");
+            id && !json_object_get(config->facts.confidential, entry->source)
+                ? g_strdup_printf("%s %.*s", entry->source, QUOTED_NAME_MAX, id)
+                : g_strdup(entry->source);
 
-        take(cmdline, entry->opts, source);
-    }
-}
-
-static void take_name(Cmdline *cmdline, const OptionUse *use)
-{
-    g_autoptr(json_t) opts = keyval_parse_flat(use->arg ?: "", use->option->key, NULL);
-
-    if (opts) {
-        config_add(cmdline->import->config, SECTION_PROCESS,
-                   opts_with_text("name", opts_text(opts, use->option->key)), use->source);
-    }
-}
-
-static bool parse_option(Cmdline *cmdline, const char *word, const char *arg, Error **errp)
-{
-    const Option *option = option_find_in_qemu(word);
-    g_autofree char *source = g_strdup_printf("%s: %s", cmdline->import->file, word);
-    OptionUse use = { cmdline->parsed, option, arg, source };
-
-    switch (option ? option->import : IMPORT_NOTHING) {
-    case IMPORT_NOTHING:
-        return true;
-    case IMPORT_NAME:
-        take_name(cmdline, &use);
-        return true;
-    case IMPORT_UNSUPPORTED:
-        import_unsupported(cmdline->import, source, "%s", option->value);
-        return true;
-    case IMPORT_AS_USUAL:
-    case IMPORT_AS_LIST:
-        break;
-    }
-    cmdline->parsed->has_machine = true;
-    if (!arg || !(option->import == IMPORT_AS_LIST ? option_add_list : option->add)(&use, NULL)) {
-        error_set(errp, 0, "%s: its argument is missing, or is neither KEY=VALUE,... nor JSON",
-                  source);
-        error_append_hint(errp, "copy the command with its quotes, or copy /proc/PID/cmdline");
-        return false;
-    }
-    return true;
-}
-
-static bool parse_words(Cmdline *cmdline, char **words, Error **errp)
-{
-    while (*words) {
-        const char *word = *words++;
-        const Option *option = option_find(word);
-        /* Of an option that virtlane lacks, only the next word tells whether it has an argument. */
-        bool has_arg = *words && (option ? option->arg != NULL : **words != '-');
-
-        if (*word != '-') {
-            import_unsupported(cmdline->import, cmdline->import->file,
-                               "a word that belongs to no option (an IDE disk, to QEMU)");
-        } else if (!parse_option(cmdline, word, has_arg ? *words++ : NULL, errp)) {
-            return false;
+        if (take) {
+            take(cmdline, entry->opts, source);
+        } else {
+            config_add(config, section, json_incref(entry->opts), source);
         }
     }
-    return true;
 }
 
-static void take_sections(Cmdline *cmdline)
+static const char *default_interface(const Config *config)
 {
-    const Import *import = cmdline->import;
+    const MachineFamily *family = qemu_family(config_text(config, SECTION_MACHINE, "type"));
+    const char *board = family ? family->alias : "";
 
-    take_all(cmdline, SECTION_MACHINE, take_machine);
-    take_all(cmdline, SECTION_SMP, take_smp);
-    take_all(cmdline, SECTION_GLOBAL, take_global);
-    take_all(cmdline, SECTION_OBJECT, take_object);
-    take_all(cmdline, SECTION_CHARDEV, take_chardev);
-    take_all(cmdline, SECTION_BLOCKDEV, take_blockdev);
-    take_all(cmdline, SECTION_DRIVE, take_drive);
-    take_all(cmdline, SECTION_DEVICE, note_slot);
-    take_all(cmdline, SECTION_DEVICE, take_device);
-    /* Of the guest's memory, a disk cares only whether a backend can share it. */
-    if (cmdline->shared_memory) {
-        config_add(import->config, SECTION_OBJECT,
-                   json_pack("{s:s, s:s, s:I}", "qom-type", "memory-backend-memfd", "id", "#ram",
-                             "size", (json_int_t)MACHINE_DEFAULT_RAM),
-                   import->file);
-        config_add(import->config, SECTION_MACHINE, opts_with_text("memory-backend", "#ram"),
-                   import->file);
+    if (!strcmp(board, "virt") || family == &machine_families[FAMILY_S390]) {
+        return "virtio";
+    }
+    return strcmp(board, "pseries") ? "ide" : "scsi";
+}
+
+/* QEMU takes it for an image, but more often it is a piece of an argument that lost its quotes. */
+static void take_stray_word(Cmdline *cmdline, const char *source)
+{
+    if (strcmp(cmdline->interface, "virtio") != 0) {
+        import_unsupported(cmdline->import, source,
+                           "a word that belongs to no option (an IDE disk, to QEMU)");
+    } else {
+        import_unknown(cmdline->import, source,
+                       "a word belongs to no option, and QEMU would make a virtio disk of it");
+    }
+}
+
+static void take_sections(const QemuOptions *options)
+{
+    g_autoptr(json_t) scsi_buses = json_object();
+    Cmdline cmdline = { options->import, options->parsed, scsi_buses };
+    const Config *config = options->import->config;
+    const GPtrArray *earlier = config->entries[SECTION_DEVICE];
+
+    for (unsigned i = 0; i < earlier->len; i++) {
+        note_scsi_bus(&cmdline, ((ConfigEntry *)earlier->pdata[i])->opts);
+    }
+    take_all(&cmdline, SECTION_MACHINE, take_machine);
+    cmdline.interface = default_interface(config);
+    if (options->stray_word) {
+        take_stray_word(&cmdline, options->stray_word);
+    }
+    take_all(&cmdline, SECTION_SMP, NULL);
+    take_all(&cmdline, SECTION_GLOBAL, NULL);
+    take_all(&cmdline, SECTION_OBJECT, NULL);
+    take_all(&cmdline, SECTION_CHARDEV, take_chardev);
+    take_all(&cmdline, SECTION_BLOCKDEV, NULL);
+    take_all(&cmdline, SECTION_DRIVE, take_drive);
+    take_all(&cmdline, SECTION_DEVICE, take_device);
+}
+
+bool import_words(const Import *import, const QemuWord *words, Error **errp)
+{
+    QemuOptions options = { import };
+    bool ok = qemu_options_parse(&options, words, errp);
+
+    if (ok) {
+        take_sections(&options);
+    }
+    config_free(options.parsed);
+    return ok;
+}
+
+static void take_program(const Import *import, const char *program)
+{
+    const char *name = strstr(strrchr(program, '/') ?: program, SYSTEM_EMULATOR);
+    const char *type = name ? import_default_machine(name + strlen(SYSTEM_EMULATOR)) : "pc";
+
+    import->config->facts.emulator = EMULATOR_QEMU;
+    if (strcmp(type, "pc") != 0) {
+        config_add(import->config, SECTION_MACHINE, opts_with_text("type", type), import->file);
     }
 }
 
 bool import_cmdline(const Import *import, const GByteArray *bytes, Error **errp)
 {
-    g_autoptr(Config) parsed = config_new();
-    g_autoptr(json_t) buses = json_pack("{s:b, s:b}", "pci.0", true, "pcie.0", true);
-    Cmdline cmdline = { import, parsed, buses, .slots_used = BOARD_SLOTS };
     g_autofree char *program = NULL;
-    g_auto(GStrv) words = command_words(bytes, &program, errp);
+    g_auto(GStrv) texts = command_words(bytes, &program, errp);
+    g_autofree QemuWord *words = NULL;
+    bool describes_guest = program;
 
-    if (!words) {
+    if (!texts) {
         error_prepend(errp, "%s: ", import->file);
         return false;
     }
-    if (!parse_words(&cmdline, words, errp)) {
-        return false;
+    words = g_new0(QemuWord, g_strv_length(texts) + 1);
+    for (size_t i = 0; texts[i]; i++) {
+        const Option *option = describes_guest ? NULL : option_find_in_qemu(texts[i]);
+
+        words[i] = (QemuWord){ texts[i], import->file };
+        describes_guest |=
+            option && option->import != IMPORT_NOTHING && option->import != IMPORT_NAME;
     }
-    if (!program && !parsed->has_machine) {
+    if (!describes_guest) {
         error_set(errp, 0, "%s: this is not a QEMU command line", import->file);
         error_append_hint(errp, "-cmdline takes libvirt's log of a guest, the output of "
                                 "'qm showcmd', or /proc/PID/cmdline");
         return false;
     }
-    if (program && g_str_has_suffix(program, "s390x")) {
-        config_add(import->config, SECTION_MACHINE, opts_with_text("type", "s390-ccw-virtio"),
-                   import->file);
+    if (program) {
+        take_program(import, program);
     }
-    take_sections(&cmdline);
-    return true;
+    return import_words(import, words, errp);
 }

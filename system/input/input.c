@@ -6,7 +6,6 @@
  */
 #include "system/input.h"
 
-#include "hw/core/machine-type.h"
 #include "system/input/import.h"
 
 #include <fcntl.h>
@@ -14,50 +13,9 @@
 #define INPUT_MAX_SIZE (16 * MiB)
 #define READ_SIZE (16 * KiB)
 
-void import_unsupported(const Import *import, const char *source, const char *fmt, ...)
-{
-    g_autofree char *what = NULL, *line = NULL;
-    va_list args;
-
-    va_start(args, fmt);
-    what = g_strdup_vprintf(fmt, args);
-    va_end(args);
-    line = g_strconcat(source, ": ", what, NULL);
-    json_array_append_new(import->config->unsupported, json_text(line));
-}
-
-void import_device(const Import *import, json_t *opts, const char *source)
-{
-    static const char *const names[] = { "driver", "id", "bus", NULL };
-    const DeviceType *type =
-        device_type_resolve(machine_types()->pdata[0], opts_text(opts, "driver"), NULL);
-    const char *name;
-    json_t *value;
-    void *next;
-    g_autoptr(json_t) dropped = json_object();
-
-    json_object_foreach_safe (opts, next, name, value) {
-        const Prop *prop = type ? device_type_find_prop(type, name, NULL) : NULL;
-
-        if (!type || g_strv_contains(names, name)) {
-            continue;
-        }
-        if (!prop) {
-            import_unsupported(import, source, "the property %s", name);
-            json_object_del(opts, name);
-        } else if (prop->kind == PROP_KIND_FIXED && !prop_set(prop, NULL, value, NULL)) {
-            import_unsupported(import, source, "the value of %s (%s)", name, prop->help);
-            json_object_set_new(dropped, name, opts_is_on(opts, name) ? json_true() : NULL);
-            json_object_del(opts, name);
-        }
-    }
-    json_object_set(import->config->dropped, opts_text(opts, "id"), dropped);
-    config_add(import->config, SECTION_DEVICE, opts, source);
-}
-
 const char *input_path(const ConfigEntry *input)
 {
-    return opts_text(input->opts, "domain") ?: opts_text(input->opts, "cmdline");
+    return opts_text(input->opts, "domain") ?: opts_text(input->opts, "cmdline") ?: opts_text(input->opts, "either");
 }
 
 static bool read_all(const char *path, GByteArray *bytes, Error **errp)
@@ -104,23 +62,47 @@ GByteArray *input_read(const char *path, Error **errp)
     return g_steal_pointer(&bytes);
 }
 
+/* Whether its first character is '<', in UTF-8 or UTF-16. */
+static bool looks_like_xml(const GByteArray *bytes)
+{
+    static const char before[] = " \t\r\n\xef\xbb\xbf\xfe\xff"; /* and its NUL */
+    size_t at = 0;
+
+    while (at < bytes->len && memchr(before, bytes->data[at], sizeof(before))) {
+        at++;
+    }
+    return at < bytes->len && bytes->data[at] == '<';
+}
+
+static Config *load(Import import, const GByteArray *bytes, bool is_domain, Error **errp)
+{
+    g_autoptr(Config) config = import_begin(&import);
+
+    if (!(is_domain ? import_domain : import_cmdline)(&import, bytes, errp)) {
+        return NULL;
+    }
+    import_finish(&import);
+    return g_steal_pointer(&config);
+}
+
 Config *input_load(const ConfigEntry *input, const Config *options, bool will_run, Error **errp)
 {
     const char *path = input_path(input);
     g_autoptr(GByteArray) bytes = input_read(path, errp);
-    g_autoptr(Config) config = config_new();
-    Import import = { config, options, input_name(path), will_run };
 
     if (!bytes) {
         return NULL;
     }
-    config->has_machine = config->imported = true;
-    if (!(json_object_get(input->opts, "domain") ? import_domain : import_cmdline)(&import, bytes,
-                                                                                   errp)) {
-        return NULL;
-    }
-    config_append(config, options);
-    return g_steal_pointer(&config);
+    return load((Import){ NULL, options, input_name(path), will_run }, bytes,
+                json_object_get(input->opts, "either") ? looks_like_xml(bytes)
+                                                       : !!json_object_get(input->opts, "domain"),
+                errp);
+}
+
+Config *input_load_domain(const char *path, const GByteArray *bytes, const Config *options,
+                          Error **errp)
+{
+    return load((Import){ NULL, options, input_name(path) }, bytes, true, errp);
 }
 
 char *input_skipped_note(json_t *skipped)

@@ -10,6 +10,7 @@
 #define UTF16BE_BOM "\xfe\xff"
 /* What libvirt's log puts before each command. */
 #define LOG_COMMAND_START "\nLC_ALL="
+#define SPACES " \t\n"
 #define PARTS_MAX 1000000
 /* Linux passes no longer argument to a program. */
 #define WORD_MAX_SIZE (128 * KiB)
@@ -66,6 +67,56 @@ static void append_lines(GString *text, const char *bytes, size_t size)
     }
 }
 
+/* Whether an option is followed by JSON with no quotes around it, which no shell would pass on. */
+static bool is_from_ps(const char *text)
+{
+    for (const char *json = text; (json = strstr(json, " {\"")); json++) {
+        const char *word = json;
+
+        while (g_ascii_isalpha(word[-1])) {
+            word--;
+        }
+        if (word < json && word[-1] == '-') {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Of the JSON object that @text starts with; all of @text if that is cut off. */
+static size_t json_length(const char *text)
+{
+    const char *next = text;
+    bool in_string = false;
+    size_t depth = 0;
+
+    do {
+        in_string ^= *next == '"';
+        depth += in_string ? 0 : (*next == '{') - (*next == '}');
+        next += *next == '\\' && next[1] ? 2 : 1;
+    } while (depth && *next);
+    return next - text;
+}
+
+/* ps quotes nothing, so a quote is text, unless somebody has put a word in quotes since. */
+static char **split_as_ps(const char *text)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+    while (*(text += strspn(text, SPACES))) {
+        const char *close = *text == '\'' || *text == '"' ? strchr(text + 1, *text) : NULL;
+        size_t length = *text == '{' ? json_length(text) : strcspn(text, SPACES);
+        g_autofree char *word =
+            close ? g_strndup(text + 1, close - text - 1) : g_strndup(text, length);
+
+        text = close ? close + 1 : text + length;
+        if (strcmp(word, "\\") != 0) {
+            g_strv_builder_add(builder, word);
+        }
+    }
+    return g_strv_builder_end(builder);
+}
+
 static char **split_as_shell(const char *bytes, size_t size, Error **errp)
 {
     g_autoptr(GString) text = g_string_new("\n");
@@ -76,11 +127,14 @@ static char **split_as_shell(const char *bytes, size_t size, Error **errp)
 
     append_lines(text, bytes + skip, size - skip);
     cut_out_of_log(text);
-    if (text->str[strspn(text->str, " \t\n")] == '<') {
+    if (text->str[strspn(text->str, SPACES)] == '<') {
         error_set(errp, 0, "this is XML, not a command line");
         error_append_hint(errp, "give it to -domain");
-    } else if (check_parts(text->str, text->len, errp) &&
-               !g_shell_parse_argv(text->str, NULL, &words, NULL)) {
+    } else if (!check_parts(text->str, text->len, errp)) {
+        return NULL;
+    } else if (is_from_ps(text->str)) {
+        words = split_as_ps(text->str);
+    } else if (!g_shell_parse_argv(text->str, NULL, &words, NULL)) {
         error_set(errp, 0, "it has no words, or a quote that is never closed");
         error_append_hint(errp, "copy the whole command, or /proc/PID/cmdline");
     }
@@ -106,14 +160,14 @@ static char **split(const GByteArray *bytes, Error **errp)
     return check_parts(text, size, errp) ? split_at_nuls(text, size) : NULL;
 }
 
-static bool is_program(const char *word)
+static bool is_program(const char *word, bool is_first)
 {
     const char *slash = strrchr(word, '/');
     const char *name = slash ? slash + 1 : word;
 
     return !strchr(word, '=') && !strchr(name, '.') &&
            (g_str_has_prefix(name, "qemu-system-") || !strcmp(name, "qemu-kvm") ||
-            (slash && !strcmp(name, "kvm")));
+            ((slash || is_first) && !strcmp(name, "kvm")));
 }
 
 char **command_words(const GByteArray *bytes, char **program, Error **errp)
@@ -128,7 +182,7 @@ char **command_words(const GByteArray *bytes, char **program, Error **errp)
             error_append_hint(errp, "look for a stray quote");
             return NULL;
         }
-        if (!is_program(*word) || (word > words && !strcmp(word[-1], "-name"))) {
+        if (!is_program(*word, word == words) || (word > words && !strcmp(word[-1], "-name"))) {
             continue;
         }
         if (start) {

@@ -9,6 +9,6 @@
 
 /*
  * The words after the program's name, which goes to *@program if there is one. @bytes are shell
- * words, a log of libvirt's, or separated by NULs. No error quotes them.
+ * words, a line of ps, a log of libvirt's, or separated by NULs. No error quotes them.
  */
 char **command_words(const GByteArray *bytes, char **program, Error **errp);

@@ -20,6 +20,19 @@ const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback)
     return alias && g_str_has_prefix(alias, "ua-") ? alias : fallback;
 }
 
+void domain_add_storage_device(Domain *dom, xmlNode *node, json_t *opts)
+{
+    Xml *xml = &dom->xml;
+    const char *id = opts_text(opts, "id");
+
+    import_place(xml->import, id, xml_text(xml, xml_peek(node, "target"), "dev"), id,
+                 node ? xmlGetLineNo(node) : 0);
+    if (dom->elements) {
+        g_hash_table_insert(dom->elements, g_strdup(id), node);
+    }
+    import_device(xml->import, opts, xml_source(xml, node ?: dom->devices ?: xml->root));
+}
+
 static void set_ccw_address(Xml *xml, xmlNode *address, json_t *opts)
 {
     unsigned cssid = xml_number(xml, address, "cssid", 0, UINT8_MAX);
@@ -52,8 +65,8 @@ json_t *domain_virtio_opts(Domain *dom, xmlNode *device, const char *base, const
     };
     Xml *xml = &dom->xml;
     xmlNode *address = xml_child(xml, device, "address");
-    int type =
-        xml_choice(xml, address, "type", address_types, dom->is_s390 ? ADDRESS_CCW : ADDRESS_PCI);
+    int usual = dom->is_s390 ? ADDRESS_CCW : dom->is_mmio ? ADDRESS_MMIO : ADDRESS_PCI;
+    int type = xml_choice(xml, address, "type", address_types, usual);
     const char *form = type == ADDRESS_PCI && model && g_str_has_suffix(model, "-transitional")
                            ? strchr(model, '-')
                            : "";
@@ -105,7 +118,19 @@ void domain_copy_iothreads(Domain *dom, xmlNode *driver, json_t *opts)
     }
 }
 
-/* @node is NULL for one that libvirt adds. Its default model on x86 is an LSI adapter. */
+/* libvirt takes an LSI adapter wherever QEMU has one, and RHEL's, for the audit, has none. */
+static const char *default_scsi_model(const Domain *dom)
+{
+    if (g_str_has_prefix(dom->machine, "pseries")) {
+        return "ibmvscsi";
+    }
+    if (dom->is_s390 || dom->is_loongarch) {
+        return "virtio-scsi";
+    }
+    return strstr(dom->machine, "rhel") && !dom->xml.import->will_run ? "virtio-scsi" : "lsilogic";
+}
+
+/* @node is NULL for one that libvirt adds. */
 static void add_scsi_controller(Domain *dom, xmlNode *node, unsigned index)
 {
     static const XmlRename numbers[] = { { "queues", "num_queues" },
@@ -120,7 +145,7 @@ static void add_scsi_controller(Domain *dom, xmlNode *node, unsigned index)
 
     json_object_set_new(dom->scsi_buses, key, json_null());
     if (!strcmp(model, "auto")) {
-        model = dom->is_x86 ? "lsilogic" : "virtio-scsi";
+        model = default_scsi_model(dom);
     }
     if (!g_str_has_prefix(model, "virtio-")) {
         if (node) {
@@ -130,11 +155,12 @@ static void add_scsi_controller(Domain *dom, xmlNode *node, unsigned index)
         return;
     }
     xml_use(node);
+    dom->has_virtio_scsi = true;
     opts = domain_virtio_opts(dom, node, "virtio-scsi", model, xml_printf(xml, "scsi%u", index));
     xml_copy_numbers(xml, driver, numbers, opts);
     domain_copy_iothreads(dom, driver, opts);
     json_object_set_new(dom->scsi_buses, key, json_sprintf("%s.0", opts_text(opts, "id")));
-    import_device(xml->import, opts, xml_source(xml, node ?: dom->devices));
+    domain_add_storage_device(dom, node, opts);
 }
 
 const char *domain_scsi_bus(Domain *dom, unsigned index)
@@ -177,6 +203,36 @@ static void add_scsi_controllers(Domain *dom)
     }
 }
 
+/*
+ * When it defines a domain, libvirt adds the controllers that SCSI devices of the host lack, with
+ * the model of another. Which those are depends on the addresses that it gives out.
+ */
+static bool may_add_controllers(Domain *dom, xmlNode *hostdev, unsigned devices)
+{
+    Xml *xml = &dom->xml;
+    xmlNode *address = xml_peek(hostdev, "address");
+
+    if (!dom->has_virtio_scsi && strcmp(default_scsi_model(dom), "virtio-scsi") != 0) {
+        return false;
+    }
+    return address ? !json_object_get(dom->scsi_buses, xml_text(xml, address, "controller") ?: "0")
+                   : devices > json_object_size(dom->scsi_buses) * DISKS_PER_CONTROLLER;
+}
+
+static void doubt_implied_controllers(Domain *dom)
+{
+    Xml *xml = &dom->xml;
+    unsigned devices = dom->scsi_disks;
+
+    XML_FOREACH (node, dom->devices, "hostdev") {
+        if (xml_has(xml, node, "type", "scsi") && may_add_controllers(dom, node, ++devices)) {
+            import_unknown(xml->import, xml_source(xml, node),
+                           "libvirt may add a controller for it; 'virsh dumpxml' would show that");
+            return;
+        }
+    }
+}
+
 static void add_hostdevs(Domain *dom)
 {
     Xml *xml = &dom->xml;
@@ -193,6 +249,7 @@ static void add_hostdevs(Domain *dom)
         }
         if (dom->is_s390) {
             xml_unsupported(xml, node, "vhost-scsi on CCW");
+            import_unknown_device(xml->import, xml_source(xml, node), id, "vhost-scsi-ccw");
             continue;
         }
         xml_use(node);
@@ -200,7 +257,7 @@ static void add_hostdevs(Domain *dom)
         xml_text(xml, node, "mode");
         opts = domain_virtio_opts(dom, node, "vhost-scsi", xml_text(xml, node, "model"), id);
         opts_set_text(opts, "wwpn", xml_required(xml, source, "wwpn"));
-        import_device(xml->import, opts, xml_source(xml, node));
+        domain_add_storage_device(dom, node, opts);
     }
 }
 
@@ -315,11 +372,26 @@ static void reserve_implied_controller(Domain *dom)
     }
 }
 
+/* On Arm and RISC-V, one device on virtio-mmio takes those without an address along. */
+static bool defaults_to_mmio(Domain *dom)
+{
+    if (dom->is_x86 || dom->is_s390) {
+        return false;
+    }
+    XML_FOREACH (node, dom->devices, NULL) {
+        if (xml_has(&dom->xml, xml_peek(node, "address"), "type", "virtio-mmio")) {
+            return true;
+        }
+    }
+    return g_str_has_prefix(dom->machine, "vexpress-");
+}
+
 /* libvirt hands out addresses in this order. */
 void domain_add_devices(Domain *dom)
 {
     static const char *const earlier[] = { "filesystem", "interface" };
 
+    dom->is_mmio = defaults_to_mmio(dom);
     for (size_t i = 0; i < G_N_ELEMENTS(earlier); i++) {
         XML_FOREACH (node, dom->devices, earlier[i]) {
             domain_pci_reserve(dom, node);
@@ -331,5 +403,6 @@ void domain_add_devices(Domain *dom)
     reserve_implied_controller(dom);
     domain_add_disks(dom);
     add_hostdevs(dom);
+    doubt_implied_controllers(dom);
     add_console(dom);
 }

@@ -7,8 +7,6 @@
 
 #define LETTERS 26
 #define TARGET_LETTERS_MAX 4
-/* Without an address, libvirt fills each controller as if it were a narrow SCSI bus. */
-#define DISKS_PER_CONTROLLER 7
 
 typedef struct Disk {
     xmlNode *node;
@@ -39,6 +37,9 @@ static Disk read_target(Xml *xml, xmlNode *node)
             disk.bus = disk.bus ?: names[i].bus;
             return disk;
         }
+    }
+    if (disk.bus && strcmp(disk.bus, "virtio") != 0 && strcmp(disk.bus, "scsi") != 0) {
+        return disk;
     }
     xml_fail(xml, target ?: node, "a disk needs a <target> whose dev is a name such as vda or sdb");
     disk.bus = "";
@@ -85,15 +86,16 @@ bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts)
 static void finish_disk(Domain *dom, xmlNode *node, json_t *opts)
 {
     if (domain_disk_opts(dom, node, opts)) {
-        import_device(dom->xml.import, opts, xml_source(&dom->xml, node));
+        domain_add_storage_device(dom, node, opts);
     } else {
         json_decref(opts);
     }
 }
 
 /* Takes @opts. */
-static void finish_vhost_user(Xml *xml, xmlNode *node, json_t *opts)
+static void finish_vhost_user(Domain *dom, xmlNode *node, json_t *opts)
 {
+    Xml *xml = &dom->xml;
     xmlNode *source = xml_child(xml, node, "source");
     xmlNode *reconnect = xml_child(xml, source, "reconnect");
     const char *id = xml_printf(xml, "chr-vu-%s", opts_text(opts, "id"));
@@ -106,7 +108,7 @@ static void finish_vhost_user(Xml *xml, xmlNode *node, json_t *opts)
                       xml_required(xml, source ?: node, "path"), "reconnect-ms",
                       (json_int_t)(xml_flag(xml, reconnect, "enabled") ? timeout * MS_PER_S : 0)));
     opts_set_text(opts, "chardev", id);
-    import_device(xml->import, opts, xml_source(xml, node));
+    domain_add_storage_device(dom, node, opts);
 }
 
 static void add_virtio_disk(Domain *dom, const Disk *disk)
@@ -123,7 +125,7 @@ static void add_virtio_disk(Domain *dom, const Disk *disk)
 
     xml_copy_numbers(xml, driver, numbers, opts);
     if (vhost_user) {
-        finish_vhost_user(xml, node, opts);
+        finish_vhost_user(dom, node, opts);
     } else {
         domain_copy_iothreads(dom, driver, opts);
         finish_disk(dom, node, opts);
@@ -164,6 +166,7 @@ static void add_scsi_disk(Domain *dom, const Disk *disk, const char *refusal)
     const char *id = xml_printf(xml, "scsi%u-%u-%u-%u", controller, channel, target, lun);
     json_t *opts;
 
+    dom->scsi_disks++;
     xml_choice(xml, address, "type", (const char *const[]){ "drive", NULL }, 0);
     if (refusal || !bus) {
         xml_unsupported(xml, node, refusal ?: "a disk on a SCSI controller other than virtio-scsi");

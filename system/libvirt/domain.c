@@ -63,7 +63,8 @@ static void add_machine_type(Domain *dom, xmlNode *type)
 
     dom->is_s390 = !strcmp(arch, "s390x") || (machine && g_str_has_prefix(machine, "s390"));
     dom->is_x86 = !dom->is_s390 && (!strcmp(arch, "x86_64") || !strcmp(arch, "i686"));
-    machine = machine ?: dom->is_s390 ? "s390-ccw-virtio" : "pc";
+    dom->is_loongarch = !strcmp(arch, "loongarch64");
+    dom->machine = machine = machine ?: import_default_machine(arch);
     dom->is_express = strstr(machine, "q35") || g_str_has_prefix(machine, "virt");
     xml_add(xml, type, SECTION_MACHINE, opts_with_text("type", machine));
     if (!dom->is_x86 && !dom->is_s390) {
@@ -136,13 +137,19 @@ static void add_vcpus(Xml *xml, xmlNode *cpu)
     }
     if (vcpu) {
         json_object_set_new(opts, "cpus", json_integer((json_int_t)boot));
+    }
+    if (vcpu && boot != max) {
         json_object_set_new(opts, "maxcpus", json_integer((json_int_t)max));
     }
     if (clusters > 1) {
         xml_unsupported(xml, topology, "a topology with clusters");
-    } else if (topology) {
+    }
+    if (clusters > 1 && !xml->import->will_run) {
+        json_object_set_new(opts, "clusters", json_integer((json_int_t)clusters));
+    }
+    if (topology && (clusters <= 1 || !xml->import->will_run)) {
         xml_copy_numbers(xml, topology, levels, opts);
-    } else if (vcpu) {
+    } else if (vcpu && !topology) {
         json_object_set_new(opts, "sockets", json_integer((json_int_t)max));
     }
     xml_add(xml, vcpu ?: topology, SECTION_SMP, opts);
@@ -280,12 +287,26 @@ void domain_add_iothreads(Xml *xml)
     }
 }
 
-static void translate(Domain *dom)
+/* Any emulator but virtlane is QEMU, or a script that runs it. */
+static void note_emulator(Xml *xml, xmlNode *node)
 {
-    static const char *const hypervisors[] = { "kvm", "qemu", NULL };
+    const char *path = xml_text(xml, node, NULL);
+
+    if (path && *path) {
+        xml->import->config->facts.emulator =
+            strstr(strrchr(path, '/') ?: path, "virtlane") ? EMULATOR_VIRTLANE : EMULATOR_QEMU;
+    }
+}
+
+void domain_translate(Domain *dom)
+{
+    static const char *const hypervisors[] = { "kvm", "qemu", "hvf", NULL };
+    g_autoptr(json_t) scsi_buses = json_object(), throttle_groups = json_object();
     Xml *xml = &dom->xml;
     xmlNode *os = xml_child(xml, xml->root, "os"), *cpu = xml_child(xml, xml->root, "cpu");
 
+    dom->scsi_buses = scsi_buses;
+    dom->throttle_groups = throttle_groups;
     xml_choice(xml, xml->root, "type", hypervisors, 0);
     add_text(xml, xml_child(xml, xml->root, "name"), SECTION_PROCESS, "name");
     add_uuid(xml, xml_child(xml, xml->root, "uuid"));
@@ -297,19 +318,22 @@ static void translate(Domain *dom)
     add_cpu_model(xml, cpu);
     add_lifecycle(xml);
     dom->devices = xml_child(xml, xml->root, "devices");
+    note_emulator(xml, xml_peek(dom->devices, "emulator"));
     domain_pci_init(dom);
     domain_add_devices(dom);
     domain_pci_free(dom);
+    if (!xml->import->will_run && !xml->error) {
+        domain_apply_qemu_elements(dom);
+    }
     xml_list_unused(xml, xml->root);
 }
 
 bool import_domain(const Import *import, const GByteArray *bytes, Error **errp)
 {
-    g_autoptr(json_t) scsi_buses = json_object(), throttle_groups = json_object();
-    Domain dom = { .scsi_buses = scsi_buses, .throttle_groups = throttle_groups };
+    Domain dom = { 0 };
 
     if (xml_open(&dom.xml, import, bytes)) {
-        translate(&dom);
+        domain_translate(&dom);
     }
     return xml_close(&dom.xml, errp);
 }

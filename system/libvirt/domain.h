@@ -7,26 +7,38 @@
 
 #include "system/libvirt/xml.h"
 
+/* Without an address, libvirt fills each controller as if it were a narrow SCSI bus. */
+#define DISKS_PER_CONTROLLER 7
+
 typedef struct PciLayout PciLayout;
 
 typedef struct Domain {
     Xml xml;
     xmlNode *devices;
-    bool is_x86, is_s390;
+    bool is_x86, is_s390, is_loongarch;
     bool is_express; /* its root bus is PCI Express, as on q35 */
+    bool is_mmio;    /* a virtio device without an address gets virtio-mmio */
+    const char *machine;
+    GHashTable *elements; /* NULL, or by id each storage device's; NULL for one that is implied */
     PciLayout *pci;
     json_t *scsi_buses;      /* by controller index: a bus's name, or null if not virtio-scsi */
     json_t *throttle_groups; /* the set of those that are defined */
-    unsigned nodes;          /* block nodes so far */
+    bool has_virtio_scsi;
+    unsigned scsi_disks;
+    unsigned nodes; /* block nodes so far */
 } Domain;
 
 /* ---- domain.c ---- */
 
+/* Of an open .xml. An error goes there. */
+void domain_translate(Domain *dom);
 void domain_add_iothreads(Xml *xml);
 
 /* ---- devices.c ---- */
 
 void domain_add_devices(Domain *dom);
+/* A disk or a controller. Takes @opts. @node is NULL for one that libvirt adds. */
+void domain_add_storage_device(Domain *dom, xmlNode *node, json_t *opts);
 /* The user's "ua-" alias of a device, or else @fallback, which is libvirt's name for it. */
 const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback);
 /*
@@ -52,6 +64,21 @@ bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts);
 
 /* Add the nodes of @disk, and point the device's @opts at them. False if it has to be left out. */
 bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts);
+
+/* ---- qemu-namespace.c ---- */
+
+#define QEMU_NAMESPACE "http://libvirt.org/schemas/domain/qemu/1.0"
+
+/* As xml_is() and xml_next(), in libvirt's namespace for QEMU. */
+bool xml_is_qemu(const xmlNode *node, const char *name);
+xmlNode *xml_next_qemu(xmlNode *node, const char *name);
+#define XML_FOREACH_QEMU(child, parent, name)                                                      \
+    for (xmlNode * (child) = xml_next_qemu((parent)->children, name); (child);                     \
+         (child) = xml_next_qemu((child)->next, name))
+/* By alias, a GPtrArray of the <qemu:device>s in <qemu:override>. */
+GHashTable *domain_index_overrides(Xml *xml);
+/* Apply <qemu:override> and <qemu:commandline> to the devices so far. They stay unused. */
+void domain_apply_qemu_elements(Domain *dom);
 
 /* ---- pci.c ---- */
 

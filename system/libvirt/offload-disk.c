@@ -6,8 +6,8 @@
  */
 #include "block/node.h"
 #include "block/qcow2.h"
-#include "hw/core/machine-type.h"
 #include "system/libvirt/offload-internal.h"
+#include "system/qemu-releases.h"
 
 #define VHOST_USER_QUEUES_MAX 256
 #define VIRTIO_DISKS_MAX 1024
@@ -76,22 +76,40 @@ static const char *alias_of(Xml *xml, xmlNode *disk, const char *name)
     return own && g_str_has_prefix(own, "ua-") ? own : xml_printf(xml, "virtio-disk%u", number - 1);
 }
 
-static bool has_override(Xml *xml, const char *alias)
+/* A vhostuser disk has "vectors" too, which "virtlane retune" sets. */
+static bool overrides_only_vectors(Xml *xml, const xmlNode *device)
 {
-    XML_FOREACH (override, xml->root, NULL) {
-        XML_FOREACH (device, override, NULL) {
-            if (xmlStrEqual(override->name, (const xmlChar *)"override") &&
-                xml_has(xml, device, "alias", alias)) {
-                return true;
+    bool found = false;
+
+    XML_FOREACH_QEMU(frontend, device, "frontend")
+    {
+        XML_FOREACH_QEMU(property, frontend, "property")
+        {
+            if (!xml_has(xml, property, "name", "vectors")) {
+                return false;
             }
+            found = true;
+        }
+    }
+    return found;
+}
+
+static bool has_override(Offload *offload, const char *alias)
+{
+    const GPtrArray *devices = g_hash_table_lookup(offload->overrides, alias);
+
+    for (unsigned i = 0; devices && i < devices->len; i++) {
+        if (!overrides_only_vectors(&offload->dom.xml, devices->pdata[i])) {
+            return true;
         }
     }
     return false;
 }
 
 /* Why QEMU has no vhost-user device to put in the disk's place, or NULL. */
-static const char *device_obstacle(Domain *dom, GHashTable *disks, xmlNode *disk)
+static const char *device_obstacle(Offload *offload, GHashTable *disks, xmlNode *disk)
 {
+    Domain *dom = &offload->dom;
     Xml *xml = &dom->xml;
     const char *bus = domain_disk_bus(dom, disk), *name = offload_disk_name(xml, disk) ?: "";
     const char *device = xml_text(xml, disk, "device") ?: "disk";
@@ -110,7 +128,7 @@ static const char *device_obstacle(Domain *dom, GHashTable *disks, xmlNode *disk
         g_hash_table_lookup(disks, name) != disk) {
         xml_fail(xml, disk, "the target '%s' is not a name such as vda, or is used twice", name);
     }
-    if (has_override(xml, alias_of(xml, disk, name))) {
+    if (has_override(offload, alias_of(xml, disk, name))) {
         return "a <qemu:override> sets properties that a vhostuser disk may not have";
     }
     if (!is_on_pci(xml, disk)) {
@@ -339,7 +357,7 @@ static void note_changes(Offload *offload, xmlNode *disk, json_t *opts)
 static const char *default_queue_size(Xml *xml)
 {
     const char *name = xml_text(xml, os_type(xml), "machine");
-    const MachineType *type = name ? machine_type_find(name, NULL) : NULL;
+    const MachineType *type = qemu_type_find(name, QEMU_NEWEST);
 
     return type && machine_type_is_qemu(type) && type->version <= QEMU_VERSION(4, 2) ? "128"
                                                                                      : "256";
@@ -382,7 +400,7 @@ static const char *move_disk(Offload *offload, GHashTable *disks, xmlNode *disk)
     Xml *xml = &offload->dom.xml;
     const char *name = offload_disk_name(xml, disk), *socket;
     g_autoptr(json_t) opts = opts_with_text("id", name);
-    const char *obstacle = device_obstacle(&offload->dom, disks, disk);
+    const char *obstacle = device_obstacle(offload, disks, disk);
     xmlNode *frontend = g_hash_table_lookup(offload->frontends, name ?: ""), *original;
     json_t *node;
 
@@ -432,8 +450,10 @@ void offload_disks(Offload *offload)
 {
     Xml *xml = &offload->dom.xml;
     g_autoptr(GHashTable) disks = offload_index_disks(&offload->dom);
+    g_autoptr(GHashTable) overrides = domain_index_overrides(xml);
     xmlNode *next;
 
+    offload->overrides = overrides;
     domain_add_iothreads(xml);
     for (xmlNode *disk = xml_peek(offload->dom.devices, "disk"); disk && !xml->error; disk = next) {
         const char *name = offload_disk_name(xml, disk), *obstacle;

@@ -16,6 +16,7 @@ typedef struct Offload {
     const char *socket_dir;
     const char *ceph_key;
     GHashTable *frontends;   /* by name, a copy of the <disk> that an earlier run has put there */
+    GHashTable *overrides;   /* of domain_index_overrides(), while the disks move */
     const char *ceph_secret; /* libvirt's name for the key that the user gave */
     xmlNode *saved;          /* our element in <metadata>, which has the originals */
 } Offload;

@@ -312,10 +312,17 @@ static void read_layout(Domain *dom)
     }
 }
 
+/* Most domains have a dozen spare root ports, and an audit gains nothing from making them. */
+static bool can_wait_for_a_device(Domain *dom, const PciBus *bus)
+{
+    return !dom->xml.import->will_run && bus->model == MODEL_PORT && xml_peek(bus->node, "address");
+}
+
 void domain_pci_init(Domain *dom)
 {
     PciBus *root;
     xmlNode *video = xml_peek(dom->devices, "video");
+    bool has_qemu_elements = xml_next_qemu(dom->xml.root->children, NULL);
     unsigned slot = 1;
 
     dom->pci = g_new0(PciLayout, 1);
@@ -330,7 +337,11 @@ void domain_pci_init(Domain *dom)
         root->functions[slot] |= 1;
     }
     for (unsigned index = 1; index < PCI_BUSES; index++) {
-        if (dom->pci->buses[index].node) {
+        const PciBus *bus = &dom->pci->buses[index];
+
+        if (!has_qemu_elements && can_wait_for_a_device(dom, bus)) {
+            xml_use_all(bus->node);
+        } else if (bus->node) {
             add_bus(dom, index);
         }
     }

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "system/libvirt/xml.h"
+#include "system/libvirt/domain.h"
 
 typedef enum Verdict {
     REMARK,      /* it describes the domain, or asks for what is so anyway */
@@ -119,7 +119,9 @@ static void judge_element(Xml *xml, xmlNode *node)
 {
     const Rule *rule = find_rule(xml, node);
 
-    if (rule->verdict == SKIPPED) {
+    if (xml_is_qemu(node, "override") || xml_is_qemu(node, "commandline")) {
+        xml_unsupported(xml, node, "options for QEMU itself, which only 'explain' applies");
+    } else if (rule->verdict == SKIPPED) {
         xml_skip(xml, node, rule->what ?: xml_printf(xml, "<%s>", node->name));
     } else if (rule->verdict == UNSUPPORTED) {
         xml_unsupported(xml, node, rule->what);

@@ -9,6 +9,8 @@
 #include <libxml/parser.h>
 
 #define PARSE_OPTIONS (XML_PARSE_NONET | XML_PARSE_NOCDATA | XML_PARSE_BIG_LINES)
+/* An audit never changes the tree or writes it out. */
+#define AUDIT_OPTIONS (PARSE_OPTIONS | XML_PARSE_NOBLANKS | XML_PARSE_COMPACT)
 #define STRING_CHUNK_SIZE 4096
 #define MARKUP_MAX 500000
 #define ATTRIBUTES_MAX 256
@@ -83,8 +85,9 @@ static int read_piece(void *opaque, char *piece, int room)
     Xml *xml = reader->parser->_private;
     size_t size = MIN((size_t)room, reader->bytes->len - reader->done);
 
-    for (size_t i = 0; i < size; i++) {
-        piece[i] = (char)reader->bytes->data[reader->done++];
+    memcpy(piece, reader->bytes->data + reader->done, size);
+    reader->done += size;
+    for (size_t i = 0; reader->bytes->len > MARKUP_MAX && i < size; i++) {
         reader->markup += piece[i] == '<' || piece[i] == '=';
     }
     if (reader->markup > MARKUP_MAX) {
@@ -139,7 +142,8 @@ bool xml_open(Xml *xml, const Import *import, const GByteArray *bytes)
         parser->sax->attributeDecl = refuse_attribute_list;
         parser->sax->startElementNs = start_element;
         parser->sax->serror = note_error;
-        xml->doc = xmlCtxtReadIO(parser, read_piece, NULL, &reader, NULL, NULL, PARSE_OPTIONS);
+        xml->doc = xmlCtxtReadIO(parser, read_piece, NULL, &reader, NULL, NULL,
+                                 import->will_run ? PARSE_OPTIONS : AUDIT_OPTIONS);
         xmlFreeParserCtxt(parser);
     }
     xml->root = xmlDocGetRootElement(xml->doc);

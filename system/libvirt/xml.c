@@ -48,7 +48,8 @@ void xml_add(Xml *xml, const xmlNode *node, Section section, json_t *opts)
 
 bool xml_is(const xmlNode *node, const char *name)
 {
-    return !(node->ns && node->ns->prefix) && !strcmp((const char *)node->name, name);
+    return *node->name == (xmlChar)*name && !strcmp((const char *)node->name, name) &&
+           !(node->ns && node->ns->prefix);
 }
 
 xmlNode *xml_next(xmlNode *node, const char *name)
@@ -106,6 +107,9 @@ char *xml_content(Xml *xml, xmlNode *node)
         return NULL;
     }
     xml_use(node);
+    if (node->children && node->children == node->last && xmlNodeIsText(node->children)) {
+        return g_string_chunk_insert(xml->strings, (const char *)node->children->content ?: "");
+    }
     content = xmlNodeGetContent(node);
     text = g_string_chunk_insert(xml->strings, content ? (const char *)content : "");
     xmlFree(content);
@@ -120,7 +124,8 @@ const char *xml_text(Xml *xml, xmlNode *node, const char *name)
     if (node && name) {
         xmlAttr *attr = node->properties;
 
-        while (attr && (attr->ns || strcmp((const char *)attr->name, name) != 0)) {
+        while (attr && (attr->ns || *attr->name != (xmlChar)*name ||
+                        strcmp((const char *)attr->name, name) != 0)) {
             attr = attr->next;
         }
         holder = (xmlNode *)attr;

@@ -24,6 +24,11 @@ Config *config_new(void)
     config->unsupported = json_array();
     config->skipped = json_array();
     config->dropped = json_object();
+    config->facts = (InputFacts){ .unknown = json_array(),
+                                  .refusals = json_array(),
+                                  .places = json_object(),
+                                  .overridden = json_object(),
+                                  .confidential = json_object() };
     return config;
 }
 
@@ -35,6 +40,11 @@ void config_free(Config *config)
     json_decref(config->unsupported);
     json_decref(config->skipped);
     json_decref(config->dropped);
+    json_decref(config->facts.unknown);
+    json_decref(config->facts.refusals);
+    json_decref(config->facts.places);
+    json_decref(config->facts.overridden);
+    json_decref(config->facts.confidential);
     g_free(config);
 }
 

@@ -15,7 +15,6 @@
 /* The whole argument is the value of one parameter. */
 #define VALUE(section_, key_) option_add_value, (section_), (key_)
 #define FLAG(section_, key_) option_add_value, (section_), (key_), "on"
-#define ONLY_QEMU(what) .value = (what), .import = IMPORT_UNSUPPORTED
 
 static const Prop overcommit_props[] = {
     PROP_FIXED("mem-lock", "off", "memory is never locked"),
@@ -77,7 +76,7 @@ const Option option_table[] = {
     { "drive", "file=FILE,format=FMT,if=none|virtio|pflash[,...]", "an image, and maybe its disk",
       option_add_drive, SECTION_DRIVE, .import = IMPORT_AS_USUAL },
     { "cdrom", "FILE", "a CD-ROM drive with that image", option_add_cdrom, SECTION_DRIVE,
-      .value = "an IDE or floppy drive", .import = IMPORT_UNSUPPORTED },
+      .import = IMPORT_IMAGE },
     { "snapshot", NULL, "snapshot=on for every -drive: no image is written",
       FLAG(SECTION_PROCESS, "snapshot") },
     { "blockdev", "DRIVER,node-name=NAME[,...]", "a block node", LIST(SECTION_BLOCKDEV, "driver"),
@@ -155,12 +154,12 @@ const Option option_table[] = {
     { "overcommit", "mem-lock=off", NULL, option_check_fixed, .fixed = overcommit_props },
 
     /* virtlane lacks these, and they may give a guest disks. */
-    { "hda", ONLY_QEMU("an IDE or floppy drive") },
-    { "hdb", ONLY_QEMU("an IDE or floppy drive") },
-    { "hdc", ONLY_QEMU("an IDE or floppy drive") },
-    { "hdd", ONLY_QEMU("an IDE or floppy drive") },
-    { "fda", ONLY_QEMU("an IDE or floppy drive") },
-    { "readconfig", ONLY_QEMU("a configuration file (it is not read)") },
-    { "set", ONLY_QEMU("a change to another option") },
+    { "hda", .import = IMPORT_IMAGE },
+    { "hdb", .import = IMPORT_IMAGE },
+    { "hdc", .import = IMPORT_IMAGE },
+    { "hdd", .import = IMPORT_IMAGE },
+    { "fda", .value = "a floppy drive", .import = IMPORT_UNSUPPORTED },
+    { "readconfig", .import = IMPORT_CONFIG_FILE },
+    { "set", .import = IMPORT_SET },
     {},
 };

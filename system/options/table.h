@@ -22,10 +22,13 @@ typedef struct OptionUse {
 
 /* What -cmdline does with an option that it finds in QEMU's command line. */
 typedef enum OptionImport {
-    IMPORT_NOTHING,     /* it has no bearing on disks */
-    IMPORT_AS_USUAL,    /* parsed by .add */
-    IMPORT_AS_LIST,     /* parsed as a plain list, since .add would refuse what QEMU takes */
-    IMPORT_NAME,        /* only the guest's name */
+    IMPORT_NOTHING,  /* it has no bearing on disks */
+    IMPORT_AS_USUAL, /* parsed by .add */
+    IMPORT_AS_LIST,  /* parsed as a plain list, since .add would refuse what QEMU takes */
+    IMPORT_NAME,     /* only the guest's name */
+    IMPORT_IMAGE,    /* a -drive with the board's default interface */
+    IMPORT_CONFIG_FILE,
+    IMPORT_SET,
     IMPORT_UNSUPPORTED, /* the guest would miss what .value says */
 } OptionImport;
 

@@ -5,10 +5,20 @@ import json
 import random
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
-from lib.explain import disk, domain, explain, explain_domain, queues, warnings
+from lib.explain import (
+    FIRST_DEVICE_LINE,
+    disk,
+    domain,
+    explain,
+    explain_domain,
+    override,
+    queues,
+    warnings,
+)
 from lib.process import refused, run
 
 SECRET = "hunter2"
@@ -49,11 +59,12 @@ def test_a_saved_command_line(tmp_path, form):
     assert report["unsupported"] == report["warnings"] == []
 
 
-def test_a_command_line_as_proxmox_shows_it():
-    report = explain("-cmdline", "-", input="""/usr/bin/kvm -id 100 -name 'db,debug-threads=on' \\
+def test_a_command_line_as_proxmox_shows_it(tmp_path):
+    (tmp_path / "q35.cfg").write_text('[device "pci.3"]\n  driver = "pci-bridge"\n')
+    report = explain("-cmdline", "-", input=f"""/usr/bin/kvm -id 100 -name 'db,debug-threads=on' \\
       -smp '1,sockets=1,cores=4,maxcpus=4' \\
       -device 'kvm64-x86_64-cpu,id=cpu2,socket-id=0,core-id=1,thread-id=0' \\
-      -readconfig /usr/share/qemu-server/pve-q35-4.0.cfg \\
+      -readconfig {tmp_path}/q35.cfg \\
       -device 'virtio-scsi-pci,id=virtioscsi0,bus=pci.3,addr=0x1' \\
       -drive 'file=/dev/pve/vm-100-disk-0,if=none,id=drive-scsi0,detect-zeroes=on' \\
       -device 'scsi-hd,bus=virtioscsi0.0,channel=0,scsi-id=0,lun=0,drive=drive-scsi0,id=scsi0' \\
@@ -64,7 +75,7 @@ def test_a_command_line_as_proxmox_shows_it():
     assert report["devices"][0]["scsi-disks"] == ["scsi0"]
     assert warnings(report) == ["hotplug"]
     assert [line.split(": ")[1] for line in report["unsupported"]] == [
-        "-readconfig", "-device scsihw1", "-device scsi1"]
+        "-device scsihw1", "-device scsi1"]
 
 
 def test_only_what_bears_on_disks_is_imported():
@@ -76,7 +87,7 @@ def test_only_what_bears_on_disks_is_imported():
     assert explain("-cmdline", "-", input=disks + others) == explain("-cmdline", "-", input=disks)
 
 
-@pytest.mark.parametrize("option", ["-hda", "--fda", "-readconfig", "-set"])
+@pytest.mark.parametrize("option", ["-hda", "--fda"])
 def test_an_option_that_only_qemu_has(option):
     line, = explain("-cmdline", "-", input=f"qemu-kvm {option} x -smp 2")["unsupported"]
     assert line.split(": ")[1] == option
@@ -133,14 +144,22 @@ def test_one_bad_file_does_not_stop_the_rest(tmp_path):
     ("pc-q35-5.2", "11.1", "pc-q35-5.2", 100, []),
     ("pc-q35-8.0", "7.2", "pc-q35-8.0", 100, ["missing-machine"]),
     ("virtlane-1.0", "11.1", "virtlane-1.0", 64, ["missing-machine"]),
-    ("pc-i440fx-xenial", None, "pc-i440fx-2.7", 1, ["pinned", "unknown-machine"]),
-    ("pc-q35-vendor3", None, "pc-q35-11.1", 100, ["unknown-machine"]),
+    ("pc-i440fx-xenial", None, "pc-i440fx-2.5", 1, ["pinned"]),
+    ("pc-i440fx-rhel7.0.0", None, "pc-i440fx-1.5", 1, ["pinned"]),
+    ("pc-i440fx-2.3", "9.0", "pc-i440fx-2.3", 1, ["pinned"]),
+    ("pc-i440fx-2.3", "9.1", "pc-i440fx-2.3", 1, ["pinned", "missing-machine"]),
+    ("pc-q35-rhel8.6.0", "11.1", "pc-q35-6.2", 100, ["missing-machine"]),
+    ("virt-4.2", None, "virt-4.2", 1, ["pinned"]),
+    ("virt", "7.2", "virt-7.2", 100, ["unversioned-machine"]),
+    ("pseries-rhel8.3.0", None, "pseries-5.1", 1, ["pinned"]),
 ])
 def test_machine_types(machine, qemu, resolved, count, kinds):
     report = explain_domain(disk(), machine=machine, vcpu="<vcpu>100</vcpu>",
                             options=["--qemu", qemu] if qemu else [])
     assert (report["machine"], queues(report)) == (resolved, {"virtio-disk0": count})
     assert warnings(report) == kinds
+    assert all(machine in warning["message"] for warning in report["warnings"]
+               if warning["kind"].endswith("-machine"))
 
 
 def changes(differences):
@@ -193,6 +212,79 @@ def test_trouble_in_a_diff_is_status_2(tmp_path):
                         ([*good, *good, "--qemu", "7.3"], "--qemu"),
                         ([*good, *good, "--machine", "q36"], "--machine")]:
         assert words in run("explain", "--diff", *args, status=2).stderr
+
+
+def test_types_before_2_7_differ_and_do_not_run(tmp_path):
+    versions = ["2.7", "2.6", "2.4", "2.3", "1.4"]
+    write_domains(tmp_path, **{v: domain(disk(), machine=f"pc-i440fx-{v}") for v in versions})
+    assert [list(changes(explain("--diff", tmp_path / a, tmp_path / b, status=1)["differences"]))
+            for a, b in zip(versions, versions[1:])] == [
+        ["disable-modern"], ["scsi"], ["any_layout"], ["discard_granularity"]]
+    stderr = refused("-accel", "qtest", "-M", "pc-i440fx-2.5")
+    assert "'pc-i440fx-2.5'" in stderr and "before 2.7" in stderr
+
+
+def test_a_file_or_a_folder_needs_no_option(tmp_path):
+    write_domains(tmp_path, **{"b.xml": domain(disk()), "notes.txt": "?", ".hidden.xml": "?"})
+    (tmp_path / "a.cmd").write_bytes(FORMS["utf-16"])
+    (tmp_path / "c.xml").write_bytes(domain(disk()).encode("utf-16"))
+    assert explain(tmp_path / "b.xml") == explain("-domain", tmp_path / "b.xml")
+    assert queues(explain("-", "-smp", "2", input=domain(disk()))) == {"virtio-disk0": 2}
+    assert [r["source"] for r in explain(tmp_path)] == [
+        str(tmp_path / name) for name in ("a.cmd", "b.xml", "c.xml")]
+    (tmp_path / "empty").mkdir()
+    assert "has no file" in explain(tmp_path / "empty", status=1)[0]["error"]
+
+
+def test_json_says_where_each_device_is():
+    report = explain_domain(
+        disk("vdb", more="<alias name='ua-data'/>"), disk("sdc", bus="scsi"),
+        "<controller type='scsi' model='virtio-scsi'/>")
+    controller, data = report["devices"]
+    assert [(d["target"], d["alias"], d["line"] - FIRST_DEVICE_LINE)
+            for d in (data, *controller["luns"], controller)] == [
+        ("vdb", "ua-data", 0), ("sdc", "scsi0-0-0-2", 1), (None, "scsi0", 2)]
+
+
+@pytest.mark.parametrize("machine, driver, kind, settings", [
+    ("pc-q35-5.1", "", "pinned", {"num-queues": 16}),
+    ("pc-i440fx-2.11", "", "pinned", {"num-queues": 16, "vectors": 17}),
+    ("pc-i440fx-2.11", "queues='1'", "pinned", {"num-queues": 16, "vectors": 17}),
+    ("pc-i440fx-2.11", "queues='16'", "few-vectors", {"vectors": 17}),
+    ("pc-q35-7.2", "queues='4'", "few-queues", {"num-queues": 16}),
+    ("pc-q35-7.2", "queues='17'", "more-queues-than-vcpus", {"num-queues": 16}),
+])
+def test_the_fix_of_a_warning_leaves_nothing_to_warn_of(machine, driver, kind, settings):
+    guest = {"machine": machine, "vcpu": "<vcpu>16</vcpu>"}
+    [warning] = explain_domain(disk(driver=driver), **guest)["warnings"]
+    assert (warning["kind"], warning["fix"]["set"]) == (kind, settings)
+    where = {item["element"]: item for item in warning["fix"]["libvirt"]}
+    if "driver" in where:
+        driver = "{name}='{value}'".format(**where.pop("driver"))
+    more = override(**{item["name"]: item["value"] for item in where.values()})
+    report = explain_domain(disk(driver=driver), more=more, **guest)
+    assert (report["warnings"], report["devices"][0]["vectors"]) == ([], 17)
+
+
+def test_a_diff_of_two_folders(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    same = domain(disk())
+    for folder in old, new:
+        folder.mkdir()
+        (folder / "same.xml").write_text(same)
+        (folder / f"{folder.name}-file.xml").write_text(same.replace("test", "renamed"))
+    assert "same virtio disks: 2; different: 0" in run("explain", "--diff", old, new).stdout
+    write_domains(old, **{"db.xml": same, "gone.xml": same.replace("test", "gone")})
+    write_domains(new, **{"db.xml": domain(disk(driver="queues='2'"))})
+    pairs = {Path(pair["a"]["source"]).stem: pair for pair in explain("--diff", old, new, status=1)}
+    assert changes(pairs["db"]["differences"])["num-queues"] == (4, 2)
+    assert pairs["db"]["differences"][-1]["fix"]["set"] == {"num-queues": 4}
+    assert pairs["same"]["differences"] == pairs["old-file"]["differences"] == []
+    assert pairs["gone"]["b"] is pairs["gone"]["differences"] is None
+    (new / "same.xml").write_text("<domain")
+    done = run("explain", "--diff", old, new, status=2)
+    assert "same.xml:1" in done.stderr and "num-queues is 4" in done.stdout
+    assert "gone.xml has no counterpart" in done.stdout and "unknown: 1" in done.stdout
 
 
 RICH = domain(

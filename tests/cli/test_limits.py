@@ -77,7 +77,6 @@ def slow(*values):
     ("-cmdline", lambda n: command("-append " + "x" * n), 128 << 10, "over 128 KiB"),
     ("-cmdline", lambda n: command("-global virtio-blk-pci.num-queues=1 " * n), 1024,
      "1024 -global options"),
-    ("-cmdline", lambda n: command(bridges(n)), 32, "nest at most 32 deep"),
     ("-cmdline", lambda n: command(buses(n)), 256, "256 PCI buses"),
     slow("-cmdline", controllers, 4096, "4096 virtio devices and bridges"),
     slow("-cmdline", luns, 65536, "65536 SCSI disks"),
@@ -95,6 +94,11 @@ def slow(*values):
 def test_at_the_limit_and_past_it(option, make, limit, cause):
     assert queues(explain(option, "-", input=make(limit), **capped()))
     assert cause in refusal("explain", option, "-", input=make(limit + 1))
+
+
+def test_bridges_nest_only_so_deep():
+    assert queues(explain(*BLK, *bridges(32).split(), **capped()))
+    assert "nest at most 32 deep" in refusal("explain", *bridges(33).split())
 
 
 FAR_PAST = {

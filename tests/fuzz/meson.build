@@ -1,6 +1,7 @@
 # Each fuzzer is NAME.c, and the shared files that are listed beside its name.
 guest_file = ['guest-file.c', '../../tools/audit.c', '../../tools/audit-diff.c',
-              '../../tools/report.c']
+              '../../tools/audit-guest.c', '../../tools/report.c', '../../tools/report-fix.c',
+              '../../tools/report-warnings.c']
 guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c']
 fuzzers = {
   'blk': guest,

@@ -40,6 +40,22 @@ def domain(*devices, vcpu="<vcpu>4</vcpu>", machine="pc-q35-7.2", more="",
 
 
 FIRST_DEVICE_LINE = 7
+QEMU_NAMESPACE = "xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'"
+
+
+def override(alias="virtio-disk0", **properties):
+    """A <qemu:override> of numbers and text. None removes a property."""
+    lines = "".join(
+        f"<qemu:property name='{name}' type='remove'/>" if value is None else
+        f"<qemu:property name='{name}' type='{'string' if isinstance(value, str) else 'unsigned'}' "
+        f"value='{value}'/>" for name, value in properties.items())
+    return (f"<qemu:override {QEMU_NAMESPACE}><qemu:device alias='{alias}'>"
+            f"<qemu:frontend>{lines}</qemu:frontend></qemu:device></qemu:override>")
+
+
+def commandline(text):
+    words = "".join(f"<qemu:arg value='{word}'/>" for word in text.split())
+    return f"<qemu:commandline {QEMU_NAMESPACE}>{words}</qemu:commandline>"
 
 
 def explain_domain(*devices, options=(), **settings):

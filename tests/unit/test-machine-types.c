@@ -77,14 +77,16 @@ static void test_names(void)
 static void test_oldest_types(void)
 {
     static const char *const cases[][2] = {
-        { "9.2", "s390-ccw-virtio-2.7" },  { "10.0", "s390-ccw-virtio-2.9" },
-        { "10.1", "s390-ccw-virtio-4.2" }, { "10.0", "pc-q35-2.7" },
+        { "9.2", "s390-ccw-virtio-2.4" },  { "10.0", "s390-ccw-virtio-2.9" },
+        { "10.1", "s390-ccw-virtio-4.2" }, { "10.0", "pc-q35-2.4" },
+        { "8.1", "pc-i440fx-1.4" },        { "8.2", "pc-i440fx-2.0" },
+        { "9.1", "pc-i440fx-2.4" },        { "7.2", "virt-2.6" },
         { "10.1", "pc-q35-4.2" },          { "10.2", "pc-i440fx-5.0" },
         { "11.0", "pc-q35-5.1" },          { "11.1", "pc-q35-5.2" },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        const MachineFamily *family = machine_type_find(cases[i][1], NULL)->family;
+        const MachineFamily *family = qemu_family(cases[i][1]);
 
         g_assert_cmpstr(qemu_oldest_type(qemu_version_parse(cases[i][0], NULL), family)->name, ==,
                         cases[i][1]);

@@ -14,7 +14,7 @@
 #define OWN_VERSION(major, minor) (100000 + QEMU_VERSION(major, minor))
 #define VERSION_MAJOR(version) ((version) / 100)
 #define VERSION_MINOR(version) ((version) % 100)
-#define QEMU_OLDEST QEMU_VERSION(2, 7)
+#define QEMU_OLDEST QEMU_VERSION(2, 7) /* that the machine runs; the audit knows older types */
 #define QEMU_NEWEST QEMU_VERSION(11, 1)
 
 enum {
@@ -48,7 +48,12 @@ typedef struct CompatProp {
 /* From new to old, so that a later line overrides an earlier one. Ends with an empty entry. */
 extern const CompatProp machine_compat_props[];
 
-/* Every MachineType, each family from new to old. The first is the default. */
+/* From new to old. Ends with 0. */
+extern const unsigned qemu_releases[];
+/* QEMU's type of that release, which no list has. */
+MachineType *qemu_type_new(const MachineFamily *family, unsigned version);
+
+/* Every MachineType that can run, each family from new to old. The first is the default. */
 const GPtrArray *machine_types(void);
 /* Every MachineFamily; ends with an empty entry. */
 extern const MachineFamily machine_families[];
@@ -69,6 +74,8 @@ const MachineType *machine_type_by_name(const char *name);
 const MachineType *qemu_newest_type(unsigned version, const MachineFamily *family);
 /* "7.2", or "7.2.22" less its last number; 0 if @text is neither. */
 unsigned machine_version_parse(const char *text);
+/* The release behind the end of a type's name, such as "5.1+pve0" or "xenial"; or 0. */
+unsigned machine_ending_release(const char *ending);
 
 /* Its family, if @name (NULL: none was given) means another type after an upgrade; else NULL. */
 const MachineFamily *machine_alias_family(const char *name);
