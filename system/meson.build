@@ -67,6 +67,7 @@ if libxml2.found()
     'libvirt/devices.c',
     'libvirt/disk.c',
     'libvirt/domain.c',
+    'libvirt/editor.c',
     'libvirt/offload-disk.c',
     'libvirt/offload-identity.c',
     'libvirt/offload-memory.c',
@@ -79,5 +80,6 @@ if libxml2.found()
     'libvirt/xml.c',
     'libvirt/xml-edit.c',
     'libvirt/xml-parse.c',
+    'libvirt/xml-patch.c',
   )
 endif

@@ -25,6 +25,7 @@ static const Command commands[] = {
 #ifdef CONFIG_LIBXML2
     { "hook", hook_main, "guard offloaded domains, as libvirt's hook" },
     { "offload", offload_main, "rewrite a libvirt domain, so that virtlane serves its disks" },
+    { "retune", retune_main, "rewrite libvirt domains, so that each disk has a queue per vCPU" },
 #endif
     { "run", run_main, "boot a disk image, with good defaults" },
     { "serve", serve_main, "serve images to QEMU or libvirt, and print what to paste there" },

@@ -36,5 +36,6 @@ tool_sources += files(
 )
 if libxml2.found()
   tool_sources += files('hook.c', 'offload-units.c', 'offload.c')
+  tool_sources += files('retune-domain.c', 'retune-output.c', 'retune-plan.c', 'retune.c')
 endif
 subdir('bench')

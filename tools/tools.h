@@ -20,6 +20,7 @@ int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 int hook_main(int argc, char **argv);
 int offload_main(int argc, char **argv);
+int retune_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int serve_main(int argc, char **argv);
 int top_main(int argc, char **argv);

@@ -34,6 +34,12 @@ const char *offload_current_image(Xml *xml, xmlNode *disk, const char **format)
     return named;
 }
 
+static xmlNode *driver_of(Xml *xml, xmlNode *disk)
+{
+    return xml_peek(disk, "driver")
+               ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL));
+}
+
 /* @format may be NULL. */
 static void name_image(Xml *xml, xmlNode *disk, const char *path, const char *format)
 {
@@ -42,9 +48,7 @@ static void name_image(Xml *xml, xmlNode *disk, const char *path, const char *fo
     xml_set(disk, "type", is_file ? "file" : "block");
     xml_put(disk, xml_element(xml, "source", is_file ? "file" : "dev", path, NULL));
     if (format) {
-        xml_set(xml_peek(disk, "driver")
-                    ?: xml_append(disk, xml_element(xml, "driver", "name", "qemu", NULL)),
-                "type", format);
+        xml_set(driver_of(xml, disk), "type", format);
     }
     xml_remove(xml_peek(disk, "backingStore")); /* it is read from the image */
     xml_remove(xml_peek(disk, "auth"));
@@ -133,11 +137,15 @@ static void allow_snapshots(Offload *offload, GHashTable *disks)
 
 /* ---- The disks ---- */
 
-/* libvirt has given the disk an address since, or the user another place in the boot order. */
-static xmlNode *restore_disk(xmlNode *place, xmlNode *frontend, const xmlNode *original)
+/* libvirt has given the disk an address since, or the user queues or another place to boot in. */
+static xmlNode *restore_disk(Xml *xml, xmlNode *place, xmlNode *frontend, const xmlNode *original)
 {
     xmlNode *disk = xml_replace(place, xml_copy(original));
+    const char *queues = xml_text(xml, xml_peek(frontend, "driver"), "queues");
 
+    if (queues) {
+        xml_set(driver_of(xml, disk), "queues", queues);
+    }
     for (const char *const *name = offload_guest_elements; *name; name++) {
         if (xml_peek(frontend, *name)) {
             xml_put(disk, xml_copy(xml_peek(frontend, *name)));
@@ -176,7 +184,7 @@ void offload_restore_disks(Offload *offload, bool is_copy)
         }
         frontend = xml_copy(current);
         g_hash_table_insert(offload->frontends, g_strdup(name), frontend);
-        choose_image(offload, restore_disk(current, frontend, original), name, is_copy);
+        choose_image(offload, restore_disk(xml, current, frontend, original), name, is_copy);
     }
     check_images_used(offload);
 }

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from lib.explain import explain, queues
+from lib.explain import commandline, disk, domain, explain, override, queues
 from lib.libvirtd import libvirt_session, needs_libvirtd
+from lib.process import run
 
 pytestmark = [pytest.mark.full, needs_libvirtd]
 
@@ -60,3 +61,59 @@ def test_explain_predicts_what_qemu_reports(session, machine, vcpus, automatic):
         assert queues(explain("--qemu", version, *given)) == actual
         assert explain("--qemu", version, "--diff", *inputs[-1], *given,
                        status=None)["differences"] == []
+
+
+def old_domain(session, more=""):
+    """With a disk that has no <driver>, and a controller that has nothing."""
+    return domain(
+        disk(path=session.home / "a", driver="type='raw'"),
+        f"<disk type='file'><source file='{session.home}/b'/><target dev='vdb'/></disk>",
+        "<controller type='scsi' index='0' model='virtio-scsi'/>",
+        machine="pc-i440fx-2.11", boot="", more=more,
+    ).replace("kvm", "qemu").replace("<name>test", "<name>vm")
+
+
+def test_what_is_handed_to_qemu_is_applied_as_qemu_does(session):
+    more = override(**{"num-queues": 3}) + commandline(
+        "-global virtio-scsi-common.num_queues=2 -global virtio-blk-device.num-queues=5 "
+        "-blockdev null-co,node-name=n -device virtio-blk-pci,id=extra,drive=n,addr=0x10 "
+        "-set device.extra.num-queues=6")
+    (session.home / "new.xml").write_text(old_domain(session, more))
+    session("virsh", "create", "--paused", "new.xml")
+    try:
+        assert actual_queues(session) == queues(explain(session.home / "new.xml")) == {
+            "scsi0": 2, "virtio-disk0": 3, "virtio-disk1": 5, "extra": 6}
+    finally:
+        session("virsh", "destroy", "vm")
+
+
+def test_the_rollout_of_a_retuned_domain_is_as_the_manual_says():
+    def counts(host):
+        return set(actual_queues(host).values())
+
+    def cold_start(host):
+        host("virsh", "destroy", "vm")
+        host("virsh", "start", "--paused", "vm")
+
+    with libvirt_session() as first, libvirt_session() as second:
+        first.define(run("retune", "-", input=old_domain(first)).stdout)  # it is valid
+        first("virsh", "undefine", "vm")
+        old = first.define(old_domain(first))
+        first("virsh", "start", "--paused", "vm")
+        try:
+            first.define(run("retune", "-", input=old).stdout)
+            first("virsh", "reset", "vm")
+            first("virsh", "managedsave", "vm")
+            first("virsh", "start", "--paused", "vm")
+            assert counts(first) == {1}
+            first.migrate(second, "--persistent")
+            assert counts(second) == {1}
+            cold_start(second)
+            assert counts(second) == {4}
+            second.define(old)
+            cold_start(second)
+            assert counts(second) == {1}
+        finally:
+            for host in first, second:
+                if "vm" in host("virsh", "list", "--name").split():
+                    host("virsh", "destroy", "vm")

@@ -1,8 +1,8 @@
 /*
- * Fuzzes libvirt's XML: explaining a domain, translating it to run, and offloading it.
+ * Fuzzes libvirt's XML: explaining a domain, translating it to run, retuning and offloading it.
  *
- * Nothing that a domain names is opened. Most mutations change the tree rather than the bytes, so
- * that they get past the XML parser.
+ * Nothing that a domain names is opened, but for reading a -readconfig. Most mutations change the
+ * tree rather than the bytes, so that they get past the XML parser.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -11,6 +11,7 @@
 #include "system/offload.h"
 #include "system/setup.h"
 #include "tests/fuzz/guest-file.h"
+#include "tools/retune.h"
 
 #define VALUE_MAX 128
 
@@ -23,7 +24,7 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t
 /* Call xml_close() after a failure too. */
 static bool open_bytes(Xml *xml, const void *data, size_t size)
 {
-    static const Import import = { .file = "input" };
+    static const Import import = { .file = "input", .will_run = true }; /* so the tree can change */
 
     return xml_open(xml, &import, &(GByteArray){ (uint8_t *)data, size });
 }
@@ -36,6 +37,19 @@ static void translate_to_run(const ConfigEntry *input, const Config *options)
     bool ok = setup && setup_realize_devices(setup, &err);
 
     check_outcome(ok, err);
+}
+
+/* What it prints can be retuned, and a second run changes nothing. */
+static void retune(const Audit *audit, const void *data, size_t size)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_append(g_byte_array_new(), data, size);
+    g_autoptr(json_t) first = NULL, second = NULL;
+    Error *err = NULL;
+    g_autoptr(GByteArray) once = size ? retune_domain(audit, "input", bytes, &first, &err) : NULL;
+    g_autoptr(GByteArray) twice = once ? retune_domain(audit, "input", once, &second, NULL) : NULL;
+
+    check_outcome(once || !size, err);
+    g_assert(twice == once);
 }
 
 /* Whatever it prints is a domain again. Returns whether the domain has changed. */
@@ -62,6 +76,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     guest_explain(&(ConfigEntry){ file }, no_options);
     translate_to_run(&(ConfigEntry){ file }, no_options);
+    retune(&(Audit){ no_options, .move_to = size % 2 ? "latest" : NULL, .assume_qemu = true }, data,
+           size);
     if (offload(data, size, false, &moved)) {
         g_assert(json_array_size(moved.exports) == moved.sockets->len);
         /* Metadata that were there before may be damaged, which only the way back notices. */

@@ -2,6 +2,7 @@
 guest_file = ['guest-file.c', '../../tools/audit.c', '../../tools/audit-diff.c',
               '../../tools/audit-guest.c', '../../tools/report.c', '../../tools/report-fix.c',
               '../../tools/report-warnings.c']
+retune = ['../../tools/retune-domain.c', '../../tools/retune-plan.c']
 guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c']
 fuzzers = {
   'blk': guest,
@@ -12,7 +13,7 @@ fuzzers = {
   'qcow2': ['peer.c'],
   'vhost-user-export': ['peer.c'],
   'vhost-user-frontend': ['peer.c'],
-  'domain': guest_file,
+  'domain': guest_file + retune,
   'migration': guest,
   'mmio': guest,
   'net': guest,

@@ -54,16 +54,9 @@ POWER_BUTTON = """for e in /dev/input/event*; do
 done"""
 
 
-def define(session, text):
-    """Returns the domain as libvirt keeps it."""
-    (session.home / "vm.xml").write_text(text)
-    session("virsh", "define", "--validate", "vm.xml")
-    return session("virsh", "dumpxml", "--inactive", "vm")
-
-
 def define_original(session, image):
     put_boot_files(session.home, Initramfs(modules=["button", "evdev"], script=POWER_BUTTON))
-    return define(session, DOMAIN.format(home=session.home, image=image, cmdline=KERNEL_ARGUMENTS))
+    return session.define(DOMAIN.format(home=session.home, image=image, cmdline=KERNEL_ARGUMENTS))
 
 
 def announce(result, operation):
@@ -82,7 +75,7 @@ def test_offloaded_domain_survives_suspend_reboot_and_managed_save():
         original = define_original(session, image)
         owner = session.home.stat().st_uid
         result = Offloaded(session.home, original, user=str(owner))
-        assert canonical(undo(define(session, result.text))) == canonical(original)
+        assert canonical(undo(session.define(result.text))) == canonical(original)
         with activated_server(result) as server:
             for path in result.sockets:
                 server.wait_for_socket(path)

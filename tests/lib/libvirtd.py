@@ -10,6 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -66,11 +67,25 @@ class Session:
         request = json.dumps({"execute": command, "arguments": arguments})
         return json.loads(self("virsh", "qemu-monitor-command", "vm", request))["return"]
 
+    def define(self, text):
+        """Returns the domain as libvirt keeps it."""
+        (self.home / "vm.xml").write_text(text)
+        self("virsh", "define", "--validate", "vm.xml")
+        return self("virsh", "dumpxml", "--inactive", "--security-info", "vm")
+
+    def migrate(self, other, *options):
+        """Move the running guest to the session `other`."""
+        self("virsh", "migrate", "--live", "--unsafe", *options, "vm",
+             f"qemu+unix:///session?socket={other.home}/libvirt/libvirt-sock",
+             f"unix://{other.home}/migration")
+
 
 @contextmanager
 def libvirt_session():
+    """Each is a host of its own to libvirt, so a guest can migrate from one to another."""
     with tempfile.TemporaryDirectory(prefix="lv") as home:
         session = Session(home)
+        (session.home / ".config/libvirt/libvirtd.conf").write_text(f'host_uuid = "{uuid4()}"\n')
         with Process(program="libvirtd", **session.popen) as daemon:
             daemon.wait_until((session.home / "libvirt/libvirt-sock").exists, "its socket")
             yield session
@@ -79,14 +94,16 @@ def libvirt_session():
 class LibvirtGuest(Guest):
     """Starts or restores a defined domain, whose serial port listens on HOME/console."""
 
-    def __init__(self, session, name="vm"):
+    def __init__(self, session, name="vm", running=False):
         self.timeout = GUEST_TIMEOUT
         self._session, self.name = session, name
-        session("virsh", "start", "--paused", name)
+        if not running:
+            session("virsh", "start", "--paused", name)
         self._port = socket.socket(socket.AF_UNIX)
         self._port.connect(str(session.home / "console"))
         self.console = Console(SimpleNamespace(stdin=self._port, stdout=self._port))
-        session("virsh", "resume", name)
+        if not running:
+            session("virsh", "resume", name)
 
     def __exit__(self, error_type, error, traceback):
         if error_type:

@@ -1,0 +1,221 @@
+# "virtlane retune": what it changes, what it leaves, and where it writes.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+import json
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from lib.explain import commandline, disk, domain, explain, override, queues, warnings
+from lib.offload import Offloaded, undo
+from lib.process import VIRTLANE, refused, run
+
+SCSI = "<controller type='scsi' index='0' model='virtio-scsi'/>"
+NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
+OLD = "pc-i440fx-2.11"
+
+BEFORE = """<?xml version='1.0'?>
+<!-- <disk> Caf\u00e9: don't > edit -->
+<domain   type='kvm' >
+  <name>vm</name>
+  <description><![CDATA[ <driver/> ]]> &#x41;&amp;</description>
+  <vcpu current='2'>4</vcpu>
+  <os><type machine = 'pc-i440fx-2.11'>hvm</type></os>
+  <devices>
+    <disk type='file'>
+      <driver name='qemu'
+              type='raw' />
+      <source file='/a>b'/><target dev='vda'/>
+    </disk>
+    <disk type='file'><source file='/b'/><target dev='vdb'/></disk>
+    <controller type='scsi' index='0' model='virtio-scsi'/> <!-- for backups -->
+    <controller type='scsi' index='1' model='virtio-scsi'>
+      <driver queues='0'></driver>
+    </controller>
+  </devices>
+</domain>"""
+AFTER = (BEFORE.replace("type='kvm'", f"type='kvm' xmlns:qemu='{NAMESPACE}'")
+         .replace("type='raw'", "type='raw' queues='4'").replace("queues='0'", "queues='4'")
+         .replace("'vdb'/>", "'vdb'/><driver queues='4'/>")
+         .replace("'virtio-scsi'/>",
+                  "'virtio-scsi'>\n      <driver queues='4'/>\n    </controller>")
+         .replace("</devices>", "</devices>\n  <qemu:override>" + "".join(f"""
+    <qemu:device alias='virtio-disk{number}'>
+      <qemu:frontend>
+        <qemu:property name='vectors' type='unsigned' value='5'/>
+      </qemu:frontend>
+    </qemu:device>""" for number in range(2)) + "\n  </qemu:override>"))
+
+
+def retune(xml, *options, status=0):
+    """The new domain, and the table. A second run changes nothing."""
+    done = run("retune", *options, "-", input=xml, status=status)
+    again = run("retune", *options, "-", input=done.stdout, status=status)
+    assert again.stdout == done.stdout and "change: 0 of 1" in again.stderr
+    return done.stdout, done.stderr
+
+
+def outcome(xml, *options):
+    """(queues, vectors) of each device of the retuned domain, under QEMU; and the table."""
+    new, table = retune(xml, *options)
+    report = explain("--qemu", "11.1", "-", input=new)
+    return [(d["num-queues"], d["vectors"]) for d in report["devices"]], table
+
+
+@pytest.mark.parametrize("save", [
+    str.encode,
+    lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
+    lambda text: text.replace("'", '"').encode(),
+    lambda text: text.replace("\n  ", "\n\t").replace("\t    ", "\t\t\t").replace("\t  ", "\t\t")
+                     .replace("\t  ", "\t\t").encode(),
+    lambda text: text.encode("utf-16"),
+    lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    lambda text: text.replace("?>", " encoding='ISO-8859-1'?>").encode("latin-1"),
+    lambda text: text.replace("?>", "?><!DOCTYPE d [<!-- ' --><!ELEMENT a ANY>]>").encode(),
+], ids=["plain", "windows", "quotes", "tabs", "utf-16", "utf-16-be", "latin-1", "doctype"])
+def test_every_other_byte_stays(tmp_path, save):
+    (tmp_path / "vm.xml").write_bytes(save(BEFORE))
+    run("retune", "--out", tmp_path / "new", tmp_path / "vm.xml")
+    assert (tmp_path / "new/vm.xml").read_bytes() == save(AFTER)
+    report = explain(tmp_path / "new/vm.xml")
+    assert (set(queues(report).values()), warnings(report)) == ({4}, [])
+
+
+@pytest.mark.parametrize("devices, settings, wanted, note", [
+    ([disk(), SCSI], {"machine": "pc-q35-5.1"}, [(4, 7), (4, 5)], "1 -> 4"),
+    ([disk()], {"machine": "pc-i440fx-xenial"}, [(4, 5)], "2 -> 5"),
+    ([disk()], {"vcpu": "<vcpu current='2'>8</vcpu>"}, [(8, 9)], "2 -> 8"),
+    ([disk()], {"machine": OLD, "vcpu": "<vcpu>96</vcpu>"}, [(64, 65)], "the soft cap"),
+    ([disk(driver="queues='2'")], {"machine": OLD}, [(2, 3)], "its count was set"),
+    ([disk()], {"machine": OLD, "more": override(serial="a")}, [(4, 5)], "1 -> 4"),
+    ([disk()], {"machine": OLD, "more": override("net0", mq="on")}, [(4, 5)], "1 -> 4"),
+    ([disk()], {"machine": OLD, "more": override(vectors=3)}, [(2, 3)], "its vectors were set"),
+    ([disk(), disk("sda", bus="scsi")], {"machine": "s390-ccw-virtio", "vcpu": "<vcpu>8</vcpu>"},
+     [(4, 0), (4, 0)], "the soft cap"),
+    (["<hostdev type='scsi_host'><source protocol='vhost' wwpn='naa.5001405000000001'/></hostdev>"],
+     {"machine": OLD}, [(4, 7)], "1 -> 4"),
+])
+def test_what_each_disk_gets(devices, settings, wanted, note):
+    got, table = outcome(domain(*devices, **settings))
+    assert got == wanted and note in table
+
+
+@pytest.mark.parametrize("devices, settings, why", [
+    ([disk()], {}, "has a queue for each vCPU"),
+    ([disk()], {"machine": OLD, "vcpu": ""}, "has a queue for each vCPU"),
+    ([disk()], {"machine": "q35", "vcpu": "<vcpu>96</vcpu>"}, "has a queue for each vCPU"),
+    ([disk(driver="queues='1'")], {}, "its count was set"),
+    ([disk()], {"more": commandline("-global virtio-blk-pci.num-queues=1")}, "its count was set"),
+    ([disk()], {"machine": OLD, "more": override(**{"num-queues": None})}, "removes any count"),
+    ([], {"machine": OLD, "more": commandline("-device virtio-scsi")}, "<qemu:commandline>"),
+    ([disk("hda", bus="ide")], {"machine": OLD}, "no virtio disk"),
+    ([disk(more="<address type='virtio-mmio'/>")], {"machine": "virt-4.2"}, "one interrupt"),
+    (["<disk type='vhostuser'><source type='unix' path='/s'/><target dev='vda'/></disk>"],
+     {"machine": OLD}, "backend"),
+])
+def test_why_nothing_changes(devices, settings, why):
+    xml = domain(*devices, **settings)
+    new, table = retune(xml)
+    assert new == xml and why in table
+
+
+@pytest.mark.parametrize("vcpus, disks, count",
+                         [(4, 144, 4), (4, 145, 3), (64, 60, 60), (2, 130, 1)])
+def test_the_disks_share_the_budget_of_vectors(vcpus, disks, count):
+    names = [f"vd{chr(97 + i // 26)}{chr(97 + i % 26)}" for i in range(disks)]
+    got, table = outcome(domain(*map(disk, names), machine=OLD, vcpu=f"<vcpu>{vcpus}</vcpu>"))
+    assert set(got) == {(count, count + 1)} and ("budget" in table) == (count < vcpus)
+
+
+@pytest.mark.parametrize("old, options, new", [
+    (OLD, "--machine latest", "pc-i440fx-11.1"),
+    ("pc-q35-4.2", "--machine latest --qemu 7.2", "pc-q35-7.2"),
+    ("pc", "--machine 8.2", "pc-i440fx-8.2"),
+    ("virt-4.2", "--machine 8.2", "virt-8.2"),
+    ("pc-q35-vendor3", "--machine 8.2", "pc-q35-8.2"),
+    ("pc-q35-rhel8.2.0", "--machine rhel9.4.0", "pc-q35-rhel9.4.0"),
+    ("pc-q35-4.2", "--machine pc-q35-7.2", "pc-q35-7.2"),
+    ("pc-i440fx-7.2", "--machine pc-q35-7.2", "pc-i440fx-7.2"),
+    ("virtlane-1.1", "--machine latest", "virtlane-1.1"),
+    ("virtlane", "--machine 7.2", "virtlane"),
+])
+def test_a_move_keeps_the_family_and_needs_no_count(old, options, new):
+    assert retune(domain(disk(), machine=old), *options.split())[0] == domain(disk(), machine=new)
+
+
+def test_a_move_to_a_type_that_still_pins_sets_the_count():
+    assert outcome(domain(disk(), machine=OLD), "--machine", "5.1")[0] == [(4, 5)]
+
+
+def test_an_unknown_guest_is_left_as_it_is():
+    xml = domain(disk(), machine="pc-q35-vendor3")
+    new, table = retune(xml, status=1)
+    assert new == xml and "unknown" in table
+
+
+def test_retune_and_offload_in_either_order(tmp_path):
+    xml = domain(disk(), machine=OLD)
+    first = Offloaded(tmp_path, retune(xml)[0]).text
+    second = retune(Offloaded(tmp_path, xml).text)[0]
+    for text in first, second, undo(second), Offloaded(tmp_path, second).text:
+        [device] = explain("-", input=text)["devices"]
+        assert (device["num-queues"], device["vectors"]) == (4, 5)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    (tmp_path / "old").mkdir()
+    for name, text in ("a", domain(disk(), machine=OLD)), ("b", "<domain"), ("c", domain(disk())):
+        (tmp_path / f"old/{name}.xml").write_text(text)
+    return tmp_path / "old"
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_a_bad_file_is_named_and_the_others_go_on(fleet, tmp_path):
+    (fleet / "a.xml").chmod(0o600)
+    for _ in range(2):
+        done = run("retune", "--json", "--out", tmp_path / "new", fleet, fleet / "absent", status=1)
+        assert "b.xml:1:" in done.stderr and "absent: cannot read" in done.stderr
+        a, b, c, absent = json.loads(done.stdout)
+        assert a["changed"] and not c["changed"] and b["error"] and absent["error"]
+        assert a["devices"][0]["num-queues"] == {"from": 1, "to": 4}
+        assert sorted(contents(tmp_path / "new")) == ["a.xml", "c.xml"]
+    assert (tmp_path / "new/a.xml").stat().st_mode & 0o777 == 0o600
+
+
+def test_no_input_is_overwritten(fleet, tmp_path):
+    before, other = contents(fleet), tmp_path / "other"
+    other.mkdir()
+    (tmp_path / "link").symlink_to(fleet)
+    (other / "a.xml").symlink_to(fleet / "c.xml")
+    for out, files in (fleet, [fleet]), (tmp_path / "link", [fleet]), (other, [fleet, other]):
+        assert "never overwritten" in run("retune", "--out", out, *files, status=1).stderr
+    assert "has been written for" in run("retune", "--out", tmp_path / "new", fleet / "a.xml",
+                                         other / "a.xml", status=1).stderr
+    with open(fleet / "a.xml", "a") as output:
+        assert subprocess.run([VIRTLANE, "retune", fleet / "a.xml"], stdout=output,
+                              stderr=subprocess.DEVNULL, check=False).returncode == 1
+    run("retune", "--dry-run", "--out", tmp_path / "dry", fleet / "a.xml")
+    assert contents(fleet) == before and not (tmp_path / "dry").exists()
+
+
+def test_a_file_that_finds_no_room_leaves_nothing(fleet, tmp_path):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    done = run("retune", "--out", tmp_path / "new", fleet / "a.xml", status=1, preexec_fn=limit)
+    assert "cannot write" in done.stderr and contents(tmp_path / "new") == {}
+
+
+@pytest.mark.parametrize("args, words", [
+    ("", "give a domain"), ("a b", "--out"), ("--json a", "--json needs"),
+    ("--machine 7.3 a", "--machine"), ("--qemu x a", "--qemu"), ("--out /dev/null/a a", "folder"),
+])
+def test_wrong_options(args, words):
+    assert words in refused("retune", *args.split())

@@ -1,0 +1,158 @@
+/*
+ * Retunes one domain, and audits the result before anybody gets it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/core/queue-plan.h"
+#include "system/input.h"
+#include "system/qemu-releases.h"
+#include "tools/report.h"
+#include "tools/retune.h"
+
+/* The type to move to, or NULL. *@note may say why there is none. */
+static char *choose_machine(const Audit *audit, const Guest *guest, DomainEditor *editor,
+                            const char **note)
+{
+    g_autofree char *target = audit->move_to ? audit_move_target(audit, guest, note) : NULL;
+    const MachineType *type = guest->setup->machine->type;
+    const MachineType *wanted = target ? qemu_type_find(target, QEMU_NEWEST) : NULL;
+
+    if (!target || !g_strcmp0(target, guest->type_name)) {
+        return NULL;
+    }
+    if (!wanted ||
+        wanted->family != (guest->type_is_unknown ? qemu_family(guest->type_name) : type->family)) {
+        *note = "it is of another family, and stays";
+    } else if (domain_editor_machine_is_overridden(editor)) {
+        *note = "<qemu:commandline> names it, so it stays";
+    } else {
+        *note = !guest->type_is_unknown && qemu_name_is_downstream(guest->type_name, type)
+                    ? "check that its distribution's QEMU has the new type"
+                    : NULL;
+        return g_steal_pointer(&target);
+    }
+    return NULL;
+}
+
+static void apply(DomainEditor *editor, const GArray *steps)
+{
+    for (unsigned i = 0; i < steps->len; i++) {
+        const RetuneStep *step = &g_array_index(steps, RetuneStep, i);
+
+        if (step->queues || step->vectors) {
+            domain_editor_set_queues(editor, step->dev->label, step->dev->queues->property,
+                                     step->queues, step->vectors);
+        }
+    }
+}
+
+static json_t *audit_result(const Audit *audit, const char *path, const GByteArray *bytes,
+                            Error **errp)
+{
+    g_autoptr(Config) config = input_load_domain(path, bytes, audit->options, errp);
+    g_autoptr(Guest) guest = config ? audit_realize(audit, config, NULL, errp) : NULL;
+
+    return guest ? report_new(guest) : NULL;
+}
+
+static bool check_result(const char *path, const GArray *steps, json_t *report, Error **errp)
+{
+    for (unsigned i = 0; i < steps->len; i++) {
+        const RetuneStep *step = &g_array_index(steps, RetuneStep, i);
+        json_t *device = json_array_get(json_object_get(report, "devices"), i);
+
+        if ((step->queues && step->queues != report_number(device, "num-queues")) ||
+            (step->vectors && step->vectors != report_number(device, "vectors"))) {
+            return error_setg(errp, "%s: %s: something else in the domain undoes the new setting",
+                              input_name(path), step->dev->label);
+        }
+    }
+    return true;
+}
+
+static json_t *change_of(json_t *before, json_t *after, const char *key)
+{
+    return json_pack("{s:O?, s:O?}", "from", json_object_get(before, key), "to",
+                     json_object_get(after, key));
+}
+
+static json_t *summarize_devices(json_t *before, json_t *after, const GArray *steps)
+{
+    json_t *list = json_array(), *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(before, "devices"), i, device) {
+        json_t *result = json_array_get(json_object_get(after, "devices"), i);
+
+        json_array_append_new(
+            list,
+            json_pack("{s:O, s:O, s:O, s:O, s:o, s:o, s:s?}", "id", json_object_get(device, "id"),
+                      "target", json_object_get(device, "target"), "alias",
+                      json_object_get(device, "alias"), "line", json_object_get(device, "line"),
+                      "num-queues", change_of(device, result, "num-queues"), "vectors",
+                      change_of(device, result, "vectors"), "note",
+                      i < steps->len ? g_array_index(steps, RetuneStep, i).note
+                                     : "its queues are unknown"));
+    }
+    return list;
+}
+
+/* The notes of the devices say all that there is to say about their queues. */
+static json_t *other_warnings(json_t *report)
+{
+    json_t *list = json_array(), *warning;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, "warnings"), i, warning) {
+        if (!json_object_get(json_object_get(warning, "fix"), "set")) {
+            json_array_append(list, warning);
+        }
+    }
+    return list;
+}
+
+static json_t *summarize(const char *path, json_t *before, json_t *after, const GArray *steps,
+                         const char *machine_note)
+{
+    json_t *machine = change_of(before, after, "machine-as-given");
+
+    json_object_set_new(machine, "note", machine_note ? json_string(machine_note) : json_null());
+    return json_pack("{s:o, s:O, s:b, s:o, s:o, s:O, s:o}", "source", json_text(path), "name",
+                     json_object_get(before, "name"), "changed", before != after, "machine",
+                     machine, "devices", summarize_devices(before, after, steps), "unknown",
+                     json_object_get(after, "unknown"), "warnings", other_warnings(after));
+}
+
+GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray *bytes,
+                          json_t **summary, Error **errp)
+{
+    g_autoptr(DomainEditor) editor = domain_editor_new(path, bytes, audit->options, errp);
+    Config *config = editor ? domain_editor_config(editor) : NULL;
+    g_autoptr(Guest) guest = config ? audit_realize(audit, config, NULL, errp) : NULL;
+    const char *machine_note = NULL;
+    g_autofree char *machine = guest ? choose_machine(audit, guest, editor, &machine_note) : NULL;
+    g_autoptr(Guest) moved = machine ? audit_realize(audit, config, machine, errp) : NULL;
+    g_autoptr(json_t) before = NULL, after = NULL;
+    g_autoptr(GByteArray) result = NULL;
+    g_autoptr(GArray) steps = NULL;
+
+    if (!guest || (machine && !moved)) {
+        return NULL;
+    }
+    if (machine) {
+        domain_editor_set_machine(editor, machine);
+    }
+    steps = retune_plan(moved ?: guest, editor);
+    apply(editor, steps);
+    result = domain_editor_finish(editor, errp);
+    if (!result) {
+        return NULL;
+    }
+    before = report_new(guest);
+    after = result == bytes ? json_incref(before) : audit_result(audit, path, result, errp);
+    if (!after || !check_result(path, steps, after, errp)) {
+        return NULL;
+    }
+    *summary = summarize(path, before, after, steps, machine_note);
+    return g_steal_pointer(&result);
+}

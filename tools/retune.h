@@ -1,0 +1,30 @@
+/*
+ * Gives each disk of a libvirt domain a queue and an interrupt for each vCPU.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#pragma once
+
+#include "system/domain-editor.h"
+#include "tools/audit.h"
+
+/* ---- retune-plan.c ---- */
+
+/* What becomes of one device. */
+typedef struct RetuneStep {
+    const Device *dev;
+    unsigned queues, vectors; /* to set; 0 leaves it as it is */
+    const char *note;         /* why it stays, or gets less than it might; or NULL */
+} RetuneStep;
+
+/* A RetuneStep for each device of @guest that has queues. */
+GArray *retune_plan(const Guest *guest, DomainEditor *editor);
+
+/* ---- retune-domain.c ---- */
+
+/*
+ * The domain in the @bytes of @path, retuned. *@summary gets "source", "name", "changed",
+ * "machine", "devices", "unknown" and "warnings".
+ */
+GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray *bytes,
+                          json_t **summary, Error **errp);
