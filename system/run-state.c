@@ -22,6 +22,7 @@ static const char *const state_names[] = {
     [RUN_STATE_FINISH_MIGRATE] = "finish-migrate",
     [RUN_STATE_POSTMIGRATE] = "postmigrate",
     [RUN_STATE_GUEST_PANICKED] = "guest-panicked",
+    [RUN_STATE_WATCHDOG] = "watchdog",
     NULL,
 };
 
@@ -45,6 +46,12 @@ static const char *const panic_actions[] = {
     NULL,
 };
 
+static const char *const watchdog_actions[] = {
+    [WATCHDOG_ACTION_RESET] = "reset",       [WATCHDOG_ACTION_SHUTDOWN] = "shutdown",
+    [WATCHDOG_ACTION_POWEROFF] = "poweroff", [WATCHDOG_ACTION_PAUSE] = "pause",
+    [WATCHDOG_ACTION_NONE] = "none",         NULL,
+};
+
 const Prop vm_action_props[] = {
     PROP(ENUM, "reboot", VmActions, reboot, NULL, "when the machine is reset",
          .choices = reboot_actions),
@@ -52,7 +59,14 @@ const Prop vm_action_props[] = {
          .choices = shutdown_actions),
     PROP(ENUM, "panic", VmActions, panic, NULL, "when the guest reports a panic through pvpanic",
          .choices = panic_actions),
-    PROP_TUNING("watchdog", NULL, "there is no watchdog device"),
+    PROP(ENUM, "watchdog", VmActions, watchdog, NULL, "when the guest's watchdog expires",
+         .choices = watchdog_actions),
+    {},
+};
+
+static const Prop watchdog_members[] = {
+    PROP(ENUM, "action", VmActions, watchdog, NULL, "what follows when the watchdog expires",
+         .choices = watchdog_actions, .required = true),
     {},
 };
 
@@ -76,6 +90,7 @@ static const EventType events[] = {
     { "SHUTDOWN", cause_members, "The machine ends." },
     { "GUEST_PANICKED", panic_members, "The guest's kernel has panicked." },
     { "GUEST_CRASHLOADED", panic_members, "It has panicked, and starts its crash kernel." },
+    { "WATCHDOG", watchdog_members, "The guest's watchdog has expired." },
     {},
 };
 
@@ -276,6 +291,7 @@ static void reset(const char *reason)
     /* Until the vCPUs stopped, the guest could ask again. */
     take_request(RUN_REQUEST_RESET);
     take_request(RUN_REQUEST_PANIC);
+    take_request(RUN_REQUEST_WATCHDOG);
     vm.held_requests = 0;
     machine_reset(vm.machine);
     record_expect_images(NULL); /* a guest that boots can take any disk */
@@ -319,6 +335,39 @@ static void panic(void)
     }
 }
 
+static bool press_power_button(void)
+{
+    if (!machine_notify(vm.machine, MACHINE_EVENT_POWER_BUTTON)) {
+        return false;
+    }
+    event_emit("POWERDOWN", NULL);
+    return true;
+}
+
+static void watchdog_expired(void)
+{
+    const char *action = watchdog_actions[vm.actions.watchdog];
+
+    warn_report("the guest's watchdog has expired; the action is %s", action);
+    event_emit("WATCHDOG", json_pack("{s:s}", "action", action));
+    switch (vm.actions.watchdog) {
+    case WATCHDOG_ACTION_RESET:
+        reset("guest-reset");
+        break;
+    case WATCHDOG_ACTION_SHUTDOWN:
+        press_power_button();
+        break;
+    case WATCHDOG_ACTION_POWEROFF:
+        run_state_quit("guest-shutdown");
+        break;
+    case WATCHDOG_ACTION_PAUSE:
+        vm_stop(RUN_STATE_WATCHDOG);
+        break;
+    case WATCHDOG_ACTION_NONE:
+        break;
+    }
+}
+
 static void handle_requests(Work *work)
 {
     TAKE_TURN(&machine_turn);
@@ -357,6 +406,10 @@ static void handle_requests(Work *work)
     }
     if (take_request(RUN_REQUEST_IO_ERROR)) {
         stop_if_running(RUN_STATE_IO_ERROR);
+    }
+    /* If a pause came first, the watchdog expires again wherever the guest goes on. */
+    if (take_request(RUN_REQUEST_WATCHDOG) && vm.state == RUN_STATE_RUNNING && !vm.exiting) {
+        watchdog_expired();
     }
 }
 
@@ -459,11 +512,8 @@ static json_t *qmp_system_powerdown(void *args, Error **errp)
     if (!check_not_migrating(errp)) {
         return NULL;
     }
-    if (!machine_notify(vm.machine, MACHINE_EVENT_POWER_BUTTON)) {
-        return qmp_ok(error_setg(errp, "this board has no power button; use quit"));
-    }
-    event_emit("POWERDOWN", NULL);
-    return qmp_ok(true);
+    return qmp_ok(press_power_button() ||
+                  error_setg(errp, "this board has no power button; use quit"));
 }
 
 static json_t *qmp_set_action(void *args, Error **errp)
@@ -474,6 +524,15 @@ static json_t *qmp_set_action(void *args, Error **errp)
         return NULL;
     }
     vm.actions = actions;
+    return qmp_ok(true);
+}
+
+static json_t *qmp_watchdog_set_action(void *args, Error **errp)
+{
+    if (!vm_machine(errp)) {
+        return NULL;
+    }
+    vm.actions.watchdog = ((const VmActions *)args)->watchdog;
     return qmp_ok(true);
 }
 
@@ -501,7 +560,9 @@ static const QmpCommand run_state_commands[] = {
       .help = "Reset the devices, and load the kernel again." },
     { "system_powerdown", .run = qmp_system_powerdown, .help = "Press the ACPI power button." },
     { "set-action", vm_action_props, .run = qmp_set_action, .concurrent = true,
-      .help = "Choose what follows when the guest reboots, powers off or panics." },
+      .help = "Choose what follows when the guest reboots, powers off, panics or hangs." },
+    { "watchdog-set-action", watchdog_members, sizeof(VmActions), qmp_watchdog_set_action,
+      .concurrent = true, .help = "The same as set-action with watchdog." },
     {},
 };
 QMP_REGISTER(run_state_commands)

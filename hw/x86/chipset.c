@@ -31,6 +31,9 @@
 #define ICH9_PM_ADDRESS 0xff80
 #define ICH9_PM_CONTROL 0x44
 #define ICH9_PM_ENABLE 0x80
+#define ICH9_RCRB 0xf0
+#define ICH9_RCRB_ADDRESS 0xffffc000
+#define ICH9_RCRB_ENABLE 1
 #define PIIX4_PM_ADDRESS 0xffc0
 #define PIIX4_PM_CONTROL 0x80
 #define PIIX4_PM_ENABLE 0x01
@@ -48,7 +51,8 @@ typedef struct Placement {
 
 typedef struct ChipsetFunction {
     PCIDevice pci;
-    const Placement *ecam, *pm; /* NULL: it places none */
+    const Placement *ecam, *pm, *rcrb; /* NULL: it places none */
+    bool noreboot;
 } ChipsetFunction;
 
 static ChipsetFunction *function_of(Device *dev)
@@ -72,6 +76,9 @@ static void apply(ChipsetFunction *function)
     }
     if (function->pm) {
         acpi_pm_set_port(machine, placed_at(&function->pci, function->pm));
+    }
+    if (function->rcrb) {
+        tco_place(machine, acpi_pm_port(machine), placed_at(&function->pci, function->rcrb));
     }
 }
 
@@ -115,8 +122,10 @@ static bool i440fx_host_realize(Device *dev, Error **errp)
 static bool ich9_lpc_realize(Device *dev, Error **errp)
 {
     static const Placement pm = { PM_BASE, ICH9_PM_CONTROL, ICH9_PM_ADDRESS, ICH9_PM_ENABLE };
+    static const Placement rcrb = { ICH9_RCRB, ICH9_RCRB, ICH9_RCRB_ADDRESS, ICH9_RCRB_ENABLE };
     ChipsetFunction *function = function_of(dev);
 
+    function->rcrb = function->noreboot ? NULL : allow(&function->pci, &rcrb);
     function->pm = allow(&function->pci, &pm);
     pci_set(&function->pci, PM_BASE, 1, PM_BASE_IS_IO);
     pci_allow(&function->pci, PIRQ_A_TO_D, 4, PIRQ_BITS);
@@ -177,7 +186,7 @@ static const Prop sleep_props[] = {
 };
 
 static const Prop tco_props[] = {
-    PROP_TUNING("noreboot", "on", "there is no watchdog"),
+    PROP(BOOL, "noreboot", ChipsetFunction, noreboot, "on", "off gives the guest a watchdog"),
     {},
 };
 
@@ -197,6 +206,11 @@ const DeviceType i440fx_host_type = CHIPSET_TYPE("i440fx-host", i440fx_host_real
 const DeviceType piix3_isa_type = CHIPSET_TYPE("piix3-isa", piix3_isa_realize);
 const DeviceType piix4_pm_type = CHIPSET_TYPE("piix4-pm", piix4_pm_realize, .groups = piix4_groups);
 
+bool chipset_has_watchdog(const Machine *machine)
+{
+    return function_of(board_device(machine, &ich9_lpc_type))->rcrb;
+}
+
 static void place(PCIDevice *pci, const Placement *placement, uint32_t address)
 {
     if (placement) {
@@ -214,6 +228,7 @@ void chipset_configure(const Machine *machine)
         if (dev->type->start == function_start) {
             place(&function_of(dev)->pci, function_of(dev)->ecam, PCI_ECAM_BASE);
             place(&function_of(dev)->pci, function_of(dev)->pm, PC_PM_PORT);
+            place(&function_of(dev)->pci, function_of(dev)->rcrb, PC_RCRB_ADDR);
         }
     }
 }

@@ -26,6 +26,7 @@
 #define PCI_ECAM_BASE UINT64_C(0xe0000000)
 #define PCI_ECAM_SIZE (256 * MiB)
 #define VIRTIO_MMIO_BASE UINT64_C(0xfeb00000)
+#define PC_RCRB_ADDR UINT64_C(0xfed1c000) /* unless firmware puts it elsewhere */
 #define PC_GENERATION_ID_ADDR UINT64_C(0xfeffb000)
 #define FIRMWARE_MAX_SIZE (16 * MiB) /* it ends where the hole does */
 #define HOLE_END (4 * GiB)

@@ -23,5 +23,6 @@ sources += files(
   'serial.c',
   'small-board.c',
   'smbios.c',
+  'tco.c',
   'topology.c',
 )

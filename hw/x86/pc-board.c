@@ -84,6 +84,7 @@ static const BoardPart q35_parts[] = {
     BEFORE_CHIPSET,
     { &q35_host_type, FUNCTION(0, 0, false) },
     { &ich9_lpc_type, FUNCTION(ICH9_SLOT, 0, true) },
+    { &tco_type, .wanted = chipset_has_watchdog },
     { &ich9_ahci_type, FUNCTION(ICH9_SLOT, 2, true), has_sata },
     AFTER_CHIPSET,
     {},

@@ -13,8 +13,10 @@
 extern const DeviceType q35_host_type, ich9_lpc_type;
 extern const DeviceType i440fx_host_type, piix3_isa_type, piix4_pm_type;
 
-/* Do firmware's job: turn ECAM and the ACPI registers on. */
+/* Do firmware's job: turn ECAM, the ACPI registers and the watchdog's on. */
 void chipset_configure(const Machine *machine);
+/* Whether the ICH9, which has been realized, has noreboot=off. */
+bool chipset_has_watchdog(const Machine *machine);
 
 static inline bool x86_has_ecam(const Machine *machine)
 {
@@ -51,6 +53,13 @@ static inline bool x86_is_pc(const Machine *machine)
 {
     return board_device(machine, &acpi_pm_type);
 }
+
+/* ---- tco.c: the watchdog of the ICH9 ---- */
+
+extern const DeviceType tco_type;
+
+/* It follows the ACPI registers and the root complex's. 0 takes either part away. */
+void tco_place(const Machine *machine, uint16_t pm_port, uint32_t rcrb);
 
 /* ---- The others ---- */
 

@@ -19,9 +19,10 @@ typedef enum RunState {
     RUN_STATE_FINISH_MIGRATE,
     RUN_STATE_POSTMIGRATE,
     RUN_STATE_GUEST_PANICKED,
+    RUN_STATE_WATCHDOG,
 } RunState;
 
-/* What follows when the guest reboots, powers off or panics. Each default is the first. */
+/* What follows when the guest reboots, powers off, panics or hangs. Each default is the first. */
 typedef struct VmActions {
     enum {
         REBOOT_ACTION_RESET,
@@ -37,6 +38,13 @@ typedef struct VmActions {
         PANIC_ACTION_PAUSE,
         PANIC_ACTION_NONE,
     } panic;
+    enum {
+        WATCHDOG_ACTION_RESET,
+        WATCHDOG_ACTION_SHUTDOWN,
+        WATCHDOG_ACTION_POWEROFF,
+        WATCHDOG_ACTION_PAUSE,
+        WATCHDOG_ACTION_NONE,
+    } watchdog;
 } VmActions;
 
 /* Of -action and set-action. They leave alone what is not given. */

@@ -128,7 +128,7 @@ static void handover_state(VmHandover *handover, StateIO *s)
     /* The index is what is saved. */
     static const RunState states[] = {
         RUN_STATE_PRELAUNCH,      RUN_STATE_RUNNING,  RUN_STATE_PAUSED,         RUN_STATE_IO_ERROR,
-        RUN_STATE_INTERNAL_ERROR, RUN_STATE_SHUTDOWN, RUN_STATE_GUEST_PANICKED,
+        RUN_STATE_INTERNAL_ERROR, RUN_STATE_SHUTDOWN, RUN_STATE_GUEST_PANICKED, RUN_STATE_WATCHDOG,
     };
     uint8_t index = 0;
 

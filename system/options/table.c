@@ -51,7 +51,7 @@ const Option option_table[] = {
     { "no-reboot", NULL, "exit when the guest resets", FLAG(SECTION_PROCESS, "no-reboot") },
     { "no-shutdown", NULL, "pause when the guest powers off",
       FLAG(SECTION_PROCESS, "no-shutdown") },
-    { "action", "reboot=,shutdown=,panic=", "what follows when the guest does that",
+    { "action", "reboot=,shutdown=,panic=,watchdog=", "what follows when the guest does that",
       option_add_action, SECTION_ACTION },
     { "watchdog-action", "ACTION", NULL, option_add_action, SECTION_ACTION, "watchdog" },
 

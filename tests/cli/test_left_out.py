@@ -17,8 +17,3 @@ def test_an_empty_usb_controller_gets_a_note(option):
 
 def test_a_usb_device_is_refused():
     assert "usb-tablet is a USB device" in refused("-device", "qemu-xhci", "-device", "usb-tablet")
-
-
-@pytest.mark.parametrize("option", ["-action watchdog=reset", "-watchdog-action reset"])
-def test_a_watchdog_action_gets_a_note(option):
-    assert "watchdog has no effect" in run("explain", *option.split()).stderr

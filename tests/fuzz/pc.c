@@ -1,5 +1,5 @@
 /*
- * Fuzzes the PC boards: the chipset, fw_cfg, flash, the RTC and ACPI's registers.
+ * Fuzzes the PC boards: the chipset, fw_cfg, flash, the RTC, ACPI's registers and the watchdog.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -9,7 +9,8 @@
 
 static GuestMachine machines[] = {
     { "-M q35" FLASH " -smp 2 -boot order=cd,once=d -device pcie-root-port,id=port,chassis=1"
-      " -device virtio-blk-pci,bus=port,drive=d0,bootindex=1,iothread=io0",
+      " -device virtio-blk-pci,bus=port,drive=d0,bootindex=1,iothread=io0"
+      " -global ICH9-LPC.noreboot=off",
       "-device virtio-blk-pci,drive=d1,bootindex=0,iothread=io0" },
     { "-M pc" FLASH " -smbios type=11,value=a -device pci-bridge,chassis_nr=1",
       "-device virtio-blk-pci,drive=d1,iothread=io0" },

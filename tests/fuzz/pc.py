@@ -36,6 +36,10 @@ def seeds():
                dma(pc.KEY_DIRECTORY, pc.DMA_SKIP, 9), port(pc.FW_CFG_DATA, 1), guest.RESET)
         yield (machine, chipset, port(pc.PM + 2, 2, 0x100), guest.POWER_BUTTON, port(pc.PM, 2, 256),
                port(pc.PM + 8, 4), guest.plug(0), port(pc.PM + 0x20, 2, 0xffff), port(0xcf9, 1, 6))
+        yield (machine, chipset, config(function, 0xf0, pc.RCRB | 1), port(pc.TCO_INITIAL, 2, 2),
+               mmio(pc.RCRB + pc.GCS, 4, pc.GCS_NO_REBOOT), port(pc.TCO_RELOAD, 2, 1),
+               port(pc.TCO_CONTROL, 2, 0), guest.SAVE_AND_LOAD, port(pc.TCO_STATUS1, 4, 0xffff),
+               port(pc.TCO_RELOAD, 4), guest.RESET)
         yield (machine, cmos(0xb, 0x82), *(cmos(index, 0x12) for index in (*range(11), 0x32)),
                cmos(0xb, 0x74), guest.WAIT, *map(cmos, range(14)), guest.SAVE_AND_LOAD)
         for storage in 0, guest.FAILS, guest.DELAYS:

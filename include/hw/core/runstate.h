@@ -15,6 +15,7 @@ typedef enum RunRequest {
     RUN_REQUEST_QUIT,           /* the user asked, on the console */
     RUN_REQUEST_PANIC,          /* the guest's kernel has panicked */
     RUN_REQUEST_CRASH_LOADED,   /* the same, but a crash kernel takes over */
+    RUN_REQUEST_WATCHDOG,       /* the guest has not served its watchdog */
 } RunRequest;
 
 /* Context: start-up. The hook runs on the requesting thread, and must not block. */
