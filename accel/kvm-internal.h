@@ -97,7 +97,7 @@ void kvm_msi_route_del(Machine *machine, int route);
 int kvm_set_irqfd(Machine *machine, int route, int fd, bool assign);
 
 /* kvm-pic-pit.c */
-bool kvm_pic_pit_reset(Machine *machine, Error **errp);
+bool kvm_pic_pit_reset(Machine *machine, bool catch_up, Error **errp);
 void kvm_pic_pit_state(Machine *machine, StateIO *s);
 
 /* kvm-memory.c */

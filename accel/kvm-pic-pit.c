@@ -48,10 +48,11 @@ void kvm_pic_pit_state(Machine *machine, StateIO *s)
     both_state(machine->accel_state, s);
 }
 
-bool kvm_pic_pit_reset(Machine *machine, Error **errp)
+bool kvm_pic_pit_reset(Machine *machine, bool catch_up, Error **errp)
 {
     /* Guests calibrate their clocks through the speaker's port. */
     struct kvm_pit_config config = { .flags = KVM_PIT_SPEAKER_DUMMY };
+    struct kvm_reinject_control discard = { .pit_reinject = false };
     Kvm *kvm = machine->accel_state;
     StateIO s = { .loading = true, .data = kvm->pic_pit_reset_state };
 
@@ -61,6 +62,8 @@ bool kvm_pic_pit_reset(Machine *machine, Error **errp)
         return state_ok(&s);
     }
     kvm->pic_pit_reset_state = g_byte_array_new();
-    return kvm_call(kvm->vm_fd, KVM_CREATE_PIT2, &config, errp) && kvm_irq_connect_pic(kvm, errp) &&
+    return kvm_call(kvm->vm_fd, KVM_CREATE_PIT2, &config, errp) &&
+           (catch_up || kvm_call(kvm->vm_fd, KVM_REINJECT_CONTROL, &discard, errp)) &&
+           kvm_irq_connect_pic(kvm, errp) &&
            state_save(both_state, kvm, kvm->pic_pit_reset_state, errp);
 }

@@ -12,6 +12,14 @@
 
 /* ---- The PIC, the PIT and the reset register ---- */
 
+typedef struct Legacy {
+    RegisterPart part;
+    enum {
+        LOST_TICKS_DELAY,
+        LOST_TICKS_DISCARD
+    } lost_ticks;
+} Legacy;
+
 static uint64_t reset_read(IoRegion *region, uint64_t offset, unsigned size)
 {
     return 0;
@@ -33,9 +41,10 @@ static bool legacy_start(Device *dev, Error **errp)
 static void legacy_reset(Device *dev)
 {
     const AccelOps *accel = dev->machine->accel;
+    bool catch_up = container_of(dev, Legacy, part.dev)->lost_ticks == LOST_TICKS_DELAY;
     Error *err = NULL;
 
-    if (accel->pic_pit_reset && !accel->pic_pit_reset(dev->machine, &err)) {
+    if (accel->pic_pit_reset && !accel->pic_pit_reset(dev->machine, catch_up, &err)) {
         error_report_err(err);
         runstate_request(RUN_REQUEST_INTERNAL_ERROR);
     }
@@ -48,15 +57,22 @@ static void legacy_state(Device *dev, StateIO *s)
     }
 }
 
+static const char *const tick_policies[] = {
+    [LOST_TICKS_DELAY] = "delay",
+    [LOST_TICKS_DISCARD] = "discard",
+    NULL,
+};
+
 static const Prop pit_props[] = {
-    PROP_FIXED("lost_tick_policy", "delay", "KVM makes up for the ticks that a guest misses"),
+    PROP(ENUM, "lost_tick_policy", Legacy, lost_ticks, "delay",
+         "what becomes of the ticks that a guest misses", .choices = tick_policies),
     {},
 };
 
 const DeviceType pc_legacy_type = {
     .name = "pic-pit",
     .groups = (const PropGroup[]){ { "kvm-pit", pit_props }, {} },
-    .size = sizeof(RegisterPart),
+    .size = sizeof(Legacy),
     .start = legacy_start,
     .stop = register_part_unmap,
     .reset = legacy_reset,

@@ -12,7 +12,7 @@ from lib.guest.kernel import get_kernel
 def test_linux_starts_the_watchdog_and_lets_it_expire():
     initramfs = Initramfs(kernel=get_kernel("host"), modules=["lpc_ich", "iTCO_wdt"])
     with VirtlaneGuest("-M", "q35", "-bios", "bios-256k.bin", "-global", "ICH9-LPC.noreboot=off",
-                       "-watchdog-action", "pause",
+                       "-global", "kvm-pit.lost_tick_policy=discard", "-watchdog-action", "pause",
                        smp=1, boot="bzimage", initramfs=initramfs) as guest:
         assert guest.run("cd /sys/class/watchdog/watchdog0; cat identity state").split() == [
             "iTCO_wdt", "inactive"]

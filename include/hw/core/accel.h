@@ -67,7 +67,10 @@ typedef struct AccelOps {
     /* vCPUs, interrupt controllers and clocks. While paused. */
     void (*state)(Machine *machine, StateIO *s);
 
-    /* A PC's PIC and PIT, which exist from their first reset on. NULL without CPUs. */
-    bool (*pic_pit_reset)(Machine *machine, Error **errp);
+    /*
+     * A PC's PIC and PIT, which exist from their first reset on. NULL without CPUs. With @catch_up
+     * the guest gets the ticks that it has missed.
+     */
+    bool (*pic_pit_reset)(Machine *machine, bool catch_up, Error **errp);
     void (*pic_pit_state)(Machine *machine, StateIO *s);
 } AccelOps;
