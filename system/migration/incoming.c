@@ -56,10 +56,9 @@ static bool adopt_config(Machine *machine, json_t *config, Error **errp)
     }
     own = sections_describe(machine);
     record_expect_images(json_object_get(config, "images"));
-    return sections_compare(config, own, errp) &&
-           (!accel->check_features ||
+    return (!accel->check_features ||
             accel->check_features(machine, json_object_get(config, "cpu"), errp)) &&
-           record_check_images(errp);
+           sections_compare(config, own, errp) && record_check_images(errp);
 }
 
 /* Parsed, a value takes a hundred times its size. */
