@@ -20,6 +20,10 @@ _SCRATCH_BYTES = 16 << 30
 _MEMORY_MIB = 8192  # only what is touched costs anything
 _PASSED_VARIABLES = re.compile(r"PATH|HOME|LANG|VIRTLANE.*|.*SAN_OPTIONS|G_SLICE|G_DEBUG")
 _SILENCE_TIMEOUT = 900
+_CPU = "qemu64,+svm,+npt,cx16=off"
+# x86-64-v3, and AES. Without XSAVEOPT, TCG does not let a kernel turn XSAVE on.
+_RICH_CPU = ("qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt,+abm,+avx,+avx2,+bmi1,+bmi2,+f16c,"
+             "+fma,+movbe,+xsave,+xsaveopt,+aes")
 _WRITABLE = os.environ.get("VIRTLANE_WRITABLE")
 
 
@@ -66,7 +70,8 @@ def _writable_options():
 class EmulatedHost(Guest):
     """Runs one command as root, in the current directory. Only /run and /dev/shm are writable."""
 
-    def __init__(self, argv, recent_kernel=False, variables=None):
+    def __init__(self, argv, recent_kernel=False, rich_cpu=False, variables=None):
+        self._cpu = _RICH_CPU if rich_cpu else _CPU
         self.program = _outer_qemu()
         # The cache cannot be filled from inside.
         get_kernel("guest")
@@ -95,7 +100,7 @@ class EmulatedHost(Guest):
 
     def _machine_options(self, memory_mib):
         return ["-M", "q35,sata=off,smbus=off", "-m", f"{memory_mib}M", "-accel", "tcg",
-                "-cpu", "qemu64,+svm,+npt,cx16=off"]
+                "-cpu", self._cpu]
 
     def lines(self):
         """Yield what the command prints. When it ends, `status` has its exit status."""

@@ -19,10 +19,12 @@ _REPORT_MARK = "@@report "
 
 
 def _host_for(item):
-    """Which emulated host a test needs: "stock", "recent", or "" for none."""
+    """Which emulated host a test needs: "stock", "recent", "rich", or "" for none."""
     if marker := item.get_closest_marker("emulated_host"):
         return "recent" if marker.kwargs.get("recent_kernel") else "stock"
-    return "stock" if item.get_closest_marker("kvm") and not kvm_works() else ""
+    if (marker := item.get_closest_marker("kvm")) and not kvm_works():
+        return "rich" if marker.kwargs.get("rich_cpu") else "stock"
+    return ""
 
 
 class _Inside:
@@ -61,6 +63,7 @@ class _Outside:
                 "-p", "no:cacheprovider", f"--tb={self._config.getoption('tbstyle')}",
                 *(f"{self._config.rootpath}/{item.nodeid}" for item in self._remaining)]
         self._host = EmulatedHost(argv, recent_kernel=_host_for(first) == "recent",
+                                  rich_cpu=_host_for(first) == "rich",
                                   variables={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
 
     def _stop_host(self):
