@@ -8,8 +8,7 @@
 #include "util/props.h"
 
 #define MAX_FEATURE_MSRS 256
-#define MSR_ARCH_CAPABILITIES 0x10a
-#define MSR_PERF_CAPABILITIES 0x345
+#define FEATURES_KEY "features"
 #define MSR_AMD_DE_CFG 0xc0011029
 /* RSBA and RRSBA. The other bits say that a flaw is absent, or that a remedy is there. */
 #define ARCH_CAPABILITIES_FLAWS (BIT(2) | BIT(19))
@@ -38,7 +37,7 @@ bool kvm_features_init(Kvm *kvm, Error **errp)
     for (unsigned i = 0; i < list->nmsrs; i++) {
         uint64_t value;
 
-        if (kvm_read_msr(&kvm->vcpus[0], list->indices[i], &value)) {
+        if (kvm_read_msr(kvm->vcpus[0].fd, list->indices[i], &value)) {
             g_array_append_val(kvm->features,
                                ((struct kvm_msr_entry){ list->indices[i], .data = value }));
         }
@@ -89,7 +88,7 @@ bool kvm_adopt_feature_msr(Kvm *kvm, uint32_t index, uint64_t value, Error **err
 json_t *kvm_list_features(Machine *machine)
 {
     const Kvm *kvm = machine->accel_state;
-    json_t *features = json_object();
+    json_t *features = json_pack("{so}", FEATURES_KEY, cpuid_list_features(machine->cpu));
 
     for (size_t i = 0; i < G_N_ELEMENTS(promises); i++) {
         const struct kvm_msr_entry *entry = find_in(kvm->guest_features, promises[i].index);
@@ -102,6 +101,9 @@ json_t *kvm_list_features(Machine *machine)
 
 bool kvm_check_features(Machine *machine, json_t *features, Error **errp)
 {
+    if (!cpuid_check_features(machine->cpu, json_object_get(features, FEATURES_KEY), errp)) {
+        return false;
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(promises); i++) {
         const char *text = json_string_value(json_object_get(features, promises[i].name));
 

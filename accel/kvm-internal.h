@@ -5,10 +5,9 @@
  */
 #pragma once
 
-#include "hw/x86/x86.h"
+#include "guest-cpuid.h"
 #include "util/main-loop.h"
 
-#include <linux/kvm.h>
 #include <sys/ioctl.h>
 
 /*
@@ -16,6 +15,9 @@
  * vhost devices need routes: the others interrupt with KVM_SIGNAL_MSI.
  */
 #define KVM_MAX_ROUTES 1024
+
+#define MSR_ARCH_CAPABILITIES 0x10a
+#define MSR_PERF_CAPABILITIES 0x345
 
 typedef struct Kvm Kvm;
 
@@ -25,6 +27,7 @@ typedef struct KvmVcpu {
     int fd;
     struct kvm_run *run;
     pthread_t thread;
+    pid_t tid; /* 0 until the thread has run */
     bool has_thread;
     bool stuck; /* it has asked for the machine to stop, and cannot run before that */
 } KvmVcpu;
@@ -34,10 +37,10 @@ struct Kvm {
     int fd, vm_fd;
     unsigned fds_reserved;
     MemoryListener listener;
-    struct kvm_cpuid2 *cpuid; /* less what differs from vCPU to vCPU */
-    GArray *msrs;             /* the indices of those that are saved */
-    GArray *features;         /* kvm_msr_entry: the feature MSRs, as a new guest has them here */
-    GArray *guest_features;   /* and as this one has them */
+    Cpuid cpuid;            /* less what differs from vCPU to vCPU */
+    GArray *msrs;           /* the indices of those that are saved */
+    GArray *features;       /* kvm_msr_entry: the feature MSRs, as a new guest has them here */
+    GArray *guest_features; /* and as this one has them */
 
     KvmVcpu *vcpus;
     unsigned num_vcpus;
@@ -72,6 +75,9 @@ static inline int kvm_extension(const Kvm *kvm, long capability)
 }
 
 /* kvm-cpuid.c */
+/* Before all else. @fd is /dev/kvm. */
+bool kvm_cpuid_probe(int fd, Error **errp);
+const X86Host *kvm_host_cpu(void);
 bool kvm_cpuid_init(Kvm *kvm, Error **errp);
 bool kvm_cpuid_set(const KvmVcpu *vcpu, Error **errp);
 void kvm_describe(Machine *machine, json_t *abi);
@@ -104,7 +110,8 @@ void kvm_pic_pit_state(Machine *machine, StateIO *s);
 bool kvm_memory_init(Kvm *kvm, Error **errp);
 
 /* kvm-state.c */
-bool kvm_read_msr(const KvmVcpu *vcpu, uint32_t index, uint64_t *value);
+/* Of a vCPU; or with /dev/kvm as @fd, the features that KVM supports. 0 if it fails. */
+bool kvm_read_msr(int fd, uint32_t index, uint64_t *value);
 bool kvm_state_init(Kvm *kvm, Error **errp);
 void kvm_state(Machine *machine, StateIO *s);
 void kvm_reset(Machine *machine);
@@ -115,5 +122,6 @@ void kvm_clock_resume(Kvm *kvm);
 bool kvm_vcpus_start(Kvm *kvm, Error **errp);
 /* However far they came. Releases the BQL while it waits. */
 void kvm_vcpus_stop(Kvm *kvm);
+pid_t kvm_cpu_thread(Machine *machine, unsigned index);
 void kvm_set_running(Machine *machine, bool running);
 void kvm_set_throttle(Machine *machine, unsigned percent);

@@ -14,10 +14,18 @@
 #define MAX_SAVED_MSRS 4096
 #define MSRS_PER_CALL 255
 
+#define MSR_TSC 0x10
+#define MSR_FEATURE_CONTROL 0x3a
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
+#define MSR_AMD_TSC_RATIO 0xc0000104
 #define MISC_ENABLE_FAST_STRINGS BIT(0)
 #define MTRR_ON_AND_WRITE_BACK 0x806
+
+/* KVM takes a rate this near to the host's for the same. */
+#define TSC_TOLERANCE_PPM 250
+#define MILLION 1000000
+#define HZ_PER_KHZ 1000
 
 #define SEGMENT_CODE 0xb
 #define SEGMENT_DATA 0x3
@@ -47,8 +55,8 @@ typedef struct MsrBatch {
 } MsrBatch;
 
 /* KVM stops at the first MSR that it refuses. Returns how many came before that one. */
-static unsigned msrs_access(const KvmVcpu *vcpu, unsigned long request,
-                            struct kvm_msr_entry *entries, unsigned count)
+static unsigned msrs_access(int fd, unsigned long request, struct kvm_msr_entry *entries,
+                            unsigned count)
 {
     unsigned done = 0;
 
@@ -57,7 +65,7 @@ static unsigned msrs_access(const KvmVcpu *vcpu, unsigned long request,
         int ret;
 
         memcpy(batch.entries, entries + done, batch.count * sizeof(*entries));
-        ret = ioctl(vcpu->fd, request, &batch);
+        ret = ioctl(fd, request, &batch);
         memcpy(entries + done, batch.entries, batch.count * sizeof(*entries));
         done += MAX(ret, 0);
         if (ret != (int)batch.count) {
@@ -67,10 +75,10 @@ static unsigned msrs_access(const KvmVcpu *vcpu, unsigned long request,
     return done;
 }
 
-bool kvm_read_msr(const KvmVcpu *vcpu, uint32_t index, uint64_t *value)
+bool kvm_read_msr(int fd, uint32_t index, uint64_t *value)
 {
     struct kvm_msr_entry entry = { .index = index };
-    bool ok = msrs_access(vcpu, KVM_GET_MSRS, &entry, 1);
+    bool ok = msrs_access(fd, KVM_GET_MSRS, &entry, 1);
 
     *value = entry.data;
     return ok;
@@ -83,7 +91,12 @@ static void msr_keep_if_readable(Kvm *kvm, uint32_t index)
             return;
         }
     }
-    if (kvm_read_msr(&kvm->vcpus[0], index, &(uint64_t){ 0 })) {
+    /* They serve nested virtualization, but are not zero; the other vendor's KVM refuses that. */
+    if (!x86_cpu_is_host(kvm->machine->cpu) &&
+        (index == MSR_FEATURE_CONTROL || index == MSR_AMD_TSC_RATIO)) {
+        return;
+    }
+    if (kvm_read_msr(kvm->vcpus[0].fd, index, &(uint64_t){ 0 })) {
         g_array_append_val(kvm->msrs, index);
     }
 }
@@ -113,11 +126,11 @@ static bool msrs_list(Kvm *kvm, Error **errp)
 static void msrs_load(const KvmVcpu *vcpu, struct kvm_msr_entry *entries, unsigned count,
                       StateIO *s)
 {
-    for (unsigned i = 0; (i += msrs_access(vcpu, KVM_SET_MSRS, entries + i, count - i)) < count;
+    for (unsigned i = 0; (i += msrs_access(vcpu->fd, KVM_SET_MSRS, entries + i, count - i)) < count;
          i++) {
         struct kvm_msr_entry current = { .index = entries[i].index };
 
-        msrs_access(vcpu, KVM_GET_MSRS, &current, 1);
+        msrs_access(vcpu->fd, KVM_GET_MSRS, &current, 1);
         if (current.data != entries[i].data) {
             state_fail(s, "vCPU %u: KVM refuses 0x%llx for MSR 0x%x", vcpu->index, entries[i].data,
                        entries[i].index);
@@ -136,7 +149,7 @@ static GArray *msrs_read(const KvmVcpu *vcpu, StateIO *s)
     for (unsigned i = 0; i < indices->len; i++) {
         entries[i].index = g_array_index(indices, uint32_t, i);
     }
-    got = s->loading ? msrs->len : msrs_access(vcpu, KVM_GET_MSRS, entries, msrs->len);
+    got = s->loading ? msrs->len : msrs_access(vcpu->fd, KVM_GET_MSRS, entries, msrs->len);
     if (got < msrs->len) {
         state_fail(s, "vCPU %u: cannot read MSR 0x%x", vcpu->index, entries[got].index);
     }
@@ -272,6 +285,24 @@ void kvm_clock_resume(Kvm *kvm)
     }
 }
 
+static void vcpu_set_tsc_rate(const KvmVcpu *vcpu, uint64_t hz, StateIO *s)
+{
+    int64_t khz = (int64_t)(hz / HZ_PER_KHZ), host_khz = ioctl(vcpu->fd, KVM_GET_TSC_KHZ, 0);
+    bool same = ABS(khz - host_khz) * MILLION <= host_khz * TSC_TOLERANCE_PPM;
+
+    /* Without scaling KVM takes a higher rate too, and lets the TSC jump to catch up. */
+    if ((!same && !kvm_extension(vcpu->kvm, KVM_CAP_TSC_CONTROL)) ||
+        ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)khz) < 0) {
+        state_fail(s,
+                   "-cpu: tsc-frequency=%" PRIu64
+                   ": this host cannot scale its TSC, which runs at %" PRId64 " Hz",
+                   hz, host_khz * HZ_PER_KHZ);
+        return;
+    }
+    /* Its offset was meant for the old rate. */
+    msrs_load(vcpu, &(struct kvm_msr_entry){ .index = MSR_TSC }, 1, s);
+}
+
 static void clocks_state(Kvm *kvm, StateIO *s)
 {
     int host_khz = ioctl(kvm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
@@ -308,6 +339,25 @@ void kvm_state(Machine *machine, StateIO *s)
     ioapic_state(kvm, s);
 }
 
+/* KVM gives a new vCPU the host's feature MSRs. */
+static void vcpu_apply_cpu(const KvmVcpu *vcpu, StateIO *s)
+{
+    const X86Cpu *cpu = vcpu->kvm->machine->cpu;
+    bool is_host = x86_cpu_is_host(cpu);
+    struct kvm_msr_entry arch = { MSR_ARCH_CAPABILITIES,
+                                  .data = vcpu->kvm->cpuid.arch_capabilities };
+
+    if (!is_host || x86_features_any(x86_features_or(cpu->on, cpu->off))) {
+        msrs_load(vcpu, &arch, 1, s);
+    }
+    if (!is_host && !x86_features_have(cpu->features, "pdcm")) {
+        msrs_load(vcpu, &(struct kvm_msr_entry){ .index = MSR_PERF_CAPABILITIES }, 1, s);
+    }
+    if (cpu->tsc_hz) {
+        vcpu_set_tsc_rate(vcpu, cpu->tsc_hz, s);
+    }
+}
+
 /* What firmware would have done. */
 static void vcpu_set_defaults(const KvmVcpu *vcpu, StateIO *s)
 {
@@ -316,7 +366,7 @@ static void vcpu_set_defaults(const KvmVcpu *vcpu, StateIO *s)
         { .index = MSR_MTRR_DEFAULT_TYPE, .data = MTRR_ON_AND_WRITE_BACK },
     };
 
-    msrs_access(vcpu, KVM_GET_MSRS, msrs, 1);
+    msrs_access(vcpu->fd, KVM_GET_MSRS, msrs, 1);
     msrs[0].data |= MISC_ENABLE_FAST_STRINGS;
     msrs_load(vcpu, msrs, G_N_ELEMENTS(msrs), s);
 }
@@ -326,11 +376,13 @@ bool kvm_state_init(Kvm *kvm, Error **errp)
 {
     StateIO s = { .version = UINT32_MAX };
 
-    if (!msrs_list(kvm, errp) || !kvm_features_init(kvm, errp)) {
-        return false;
-    }
     for (unsigned i = 0; i < kvm->num_vcpus; i++) {
+        vcpu_apply_cpu(&kvm->vcpus[i], &s);
         vcpu_set_defaults(&kvm->vcpus[i], &s);
+    }
+    if (!state_ok(&s) || !msrs_list(kvm, &s.error) || !kvm_features_init(kvm, &s.error)) {
+        error_propagate(errp, s.error);
+        return false;
     }
     s.data = kvm->reset_state = g_byte_array_new();
     kvm_state(kvm->machine, &s);

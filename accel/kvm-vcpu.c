@@ -122,6 +122,8 @@ static void *vcpu_thread(void *opaque)
     pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
 
     bql_lock();
+    vcpu->tid = gettid();
+    pthread_cond_broadcast(&kvm->paused);
     while (!kvm->quitting) {
         if (!kvm->running || kvm->resting || vcpu->stuck) {
             bql_wait(&kvm->resumed);
@@ -135,6 +137,16 @@ static void *vcpu_thread(void *opaque)
     }
     bql_unlock();
     return NULL;
+}
+
+pid_t kvm_cpu_thread(Machine *machine, unsigned index)
+{
+    Kvm *kvm = machine->accel_state;
+
+    while (!kvm->vcpus[index].tid) {
+        bql_wait(&kvm->paused);
+    }
+    return kvm->vcpus[index].tid;
 }
 
 static void vcpus_kick(Kvm *kvm)

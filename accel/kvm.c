@@ -13,7 +13,6 @@
 #define KVM_DEVICE "/dev/kvm"
 #define CPUID_VMX BIT(5) /* leaf 1, ECX */
 #define CPUID_SVM BIT(2) /* leaf 0x80000001, ECX */
-#define CPUID_AMD_FEATURES 0x80000001
 #define KVM_OWN_FDS 2
 
 static bool cpu_has(unsigned leaf, uint32_t ecx_bit)
@@ -43,7 +42,7 @@ static bool kvm_probe(Machine *machine, Error **errp)
     AUTO_CLOSE int fd = -1;
 
     /* Some hosts have a /dev/kvm all the same. It takes a stock kernel, which then hangs. */
-    if (!cpu_has(1, CPUID_VMX) && !cpu_has(CPUID_AMD_FEATURES, CPUID_SVM)) {
+    if (!cpu_has(1, CPUID_VMX) && !cpu_has(LEAF_AMD_FEATURES, CPUID_SVM)) {
         error_set(
             errp, 0,
             "KVM is not available: this host has no hardware virtualization behind " KVM_DEVICE
@@ -54,7 +53,7 @@ static bool kvm_probe(Machine *machine, Error **errp)
         return false;
     }
     fd = kvm_open(errp);
-    return fd >= 0;
+    return fd >= 0 && kvm_cpuid_probe(fd, errp);
 }
 
 static bool kvm_check_extensions(const Kvm *kvm, Error **errp)
@@ -93,7 +92,7 @@ static bool kvm_configure_vm(const Kvm *kvm, Error **errp)
         .args = { KVM_PMU_CAP_DISABLE },
     };
 
-    if (!kvm->machine->cpu_pmu && (kvm_extension(kvm, no_pmu.cap) & KVM_PMU_CAP_DISABLE) &&
+    if (!kvm->machine->cpu->pmu && (kvm_extension(kvm, no_pmu.cap) & KVM_PMU_CAP_DISABLE) &&
         !kvm_call(kvm->vm_fd, KVM_ENABLE_CAP, &no_pmu, errp)) {
         return false;
     }
@@ -133,7 +132,6 @@ static void kvm_stop(Machine *machine)
     g_clear_pointer(&kvm->features, g_array_unref);
     g_clear_pointer(&kvm->guest_features, g_array_unref);
     g_free(kvm->routing);
-    g_free(kvm->cpuid);
     g_clear_pointer(&machine->accel_state, g_free);
 }
 
@@ -180,6 +178,8 @@ const AccelOps kvm_accel = {
     .msi_route_update = kvm_msi_route_update,
     .msi_route_del = kvm_msi_route_del,
     .set_irqfd = kvm_set_irqfd,
+    .host_cpu = kvm_host_cpu,
+    .cpu_thread = kvm_cpu_thread,
     .describe = kvm_describe,
     .list_features = kvm_list_features,
     .check_features = kvm_check_features,

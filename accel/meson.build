@@ -1,4 +1,9 @@
 sources += files(
+  'cpuid-compare.c',
+  'cpuid-model.c',
+  'cpuid-table.c',
+  'cpuid-topology.c',
+  'cpuid.c',
   'kvm-cpuid.c',
   'kvm-features.c',
   'kvm-irq.c',

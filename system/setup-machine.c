@@ -63,29 +63,6 @@ static bool choose_accel(Setup *setup, Error **errp)
     return config_blame(setup->config, SECTION_MACHINE, "accel", errp);
 }
 
-static bool setup_cpu(Setup *setup, Error **errp)
-{
-    typedef struct CpuOptions {
-        unsigned model;
-        bool pmu;
-    } CpuOptions;
-    static const char *const models[] = { "host", "max", NULL };
-    static const Prop props[] = {
-        PROP(ENUM, "model", CpuOptions, model, NULL, "the CPU", .choices = models),
-        PROP(BOOL, "pmu", CpuOptions, pmu, "on", "performance counters"),
-        PROP_FIXED("migratable", "on", "the guest gets only what can migrate"),
-        {},
-    };
-    CpuOptions cpu = { 0 };
-
-    if (!config_merge(setup->config, SECTION_CPU, props, &cpu, errp)) {
-        return false;
-    }
-    /* As in QEMU, whose default CPU has no counters. */
-    setup->machine->cpu_pmu = cpu.pmu && config_last(setup->config, SECTION_CPU, NULL);
-    return true;
-}
-
 /* 0 if there is no -m. */
 static bool parse_ram_size(const Config *config, uint64_t *size, Error **errp)
 {

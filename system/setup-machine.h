@@ -16,6 +16,10 @@ bool setup_no_machine(Setup *setup, Error **errp);
 /* Complete the topology that SECTION_SMP gives. It may have @limit vCPUs. */
 bool setup_smp(const Config *config, CpuTopology *smp, unsigned limit, Error **errp);
 
+/* ---- setup-cpu.c ---- */
+
+bool setup_cpu(Setup *setup, Error **errp);
+
 /* ---- setup-firmware.c ---- */
 
 /* If @opts has if=pflash, turn it into a plain drive, and store its unit; else store -1. */

@@ -78,6 +78,7 @@ void machine_free(Machine *machine)
     json_decref(machine->drives);
     json_decref(machine->netdevs);
     json_decref(machine->incoming_queues);
+    g_free(machine->cpu);
     g_free(machine->name);
     g_free(machine->uuid);
     g_free(machine->kernel);

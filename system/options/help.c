@@ -5,10 +5,12 @@
  */
 #include "export/export.h"
 #include "hw/core/machine-type.h"
+#include "hw/x86/cpu.h"
 #include "system/options/table.h"
 #include "system/setup.h"
 
 #define NAME_WIDTH 36
+#define LINE_WIDTH 80
 
 static void print_entry(const char *name, const char *help)
 {
@@ -61,8 +63,22 @@ bool help_accels(const char *topic, Error **errp)
 
 bool help_cpus(const char *topic, Error **errp)
 {
-    print_entry("host", "all that KVM offers of the host's CPU");
-    print_entry("max", "the same");
+    g_auto(GStrv) features = x86_features_list(x86_features_all());
+    size_t column = 0;
+
+    for (const X86Model *model = x86_models; model->name; model++) {
+        print_entry(model->name, model->help);
+    }
+    puts("\nOptions:");
+    props_print_help(x86_cpu_props, stdout);
+    puts("\nFeatures:");
+    for (char **name = features; *name; name++) {
+        column += printf(" %s", *name);
+        if (!name[1] || column + strlen(name[1]) >= LINE_WIDTH) {
+            putchar('\n');
+            column = 0;
+        }
+    }
     return true;
 }
 

@@ -59,6 +59,7 @@ bool option_add_list(const OptionUse *use, Error **errp);
 bool option_add_value(const OptionUse *use, Error **errp);
 bool option_add_machine(const OptionUse *use, Error **errp);
 bool option_add_accel(const OptionUse *use, Error **errp);
+bool option_add_cpu(const OptionUse *use, Error **errp);
 bool option_add_name(const OptionUse *use, Error **errp);
 bool option_add_msg(const OptionUse *use, Error **errp);
 bool option_add_global(const OptionUse *use, Error **errp);

@@ -78,7 +78,7 @@ def test_smp(smp, cpus, max_cpus):
     ("-M pc-q35-2.6", "-M pc-q35-2.6", ["'pc-q35-2.7'"]),
     ("-M q35,smm=on -smp 2", "-M q35,smm=on", ["smm=off"]),
     ("-accel tcg", "-accel tcg", ["kvm"]),
-    ("-cpu Skylake-Server", "-cpu Skylake-Server", ["host, max"]),
+    ("-cpu Skylake-Server", "-cpu Skylake-Server", ["host, max, qemu64"]),
     ("-vga std", "-vga std", ["display"]),
     ("-monitor stdio", "-monitor stdio", ["-qmp"]),
     ("-mon chardev=c,mode=control", "-mon chardev=c", ["-chardev"]),

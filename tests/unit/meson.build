@@ -1,6 +1,7 @@
 unit_tests = [
   'address-space',
   'bits',
+  'cpuid',
   'dirty-log',
   'histogram',
   'iobus',

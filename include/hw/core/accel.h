@@ -11,6 +11,9 @@
 #include "hw/core/state.h"
 
 typedef struct Machine Machine;
+/* See hw/x86/cpu.h. */
+typedef struct X86Cpu X86Cpu;
+typedef struct X86Host X86Host;
 
 typedef struct MsiMessage {
     uint64_t addr;
@@ -55,11 +58,16 @@ typedef struct AccelOps {
     void (*msi_route_del)(Machine *machine, int route);
     int (*set_irqfd)(Machine *machine, int route, int fd, bool assign);
 
+    /* What a guest's CPU can have here, once the probe has succeeded. NULL without CPUs. */
+    const X86Host *(*host_cpu)(void);
+    /* The id of a vCPU's thread. May release the BQL. NULL without CPUs. */
+    pid_t (*cpu_thread)(Machine *machine, unsigned index);
+
     /* Migration; NULL without CPUs. */
 
     /* Add what the guest sees of its CPUs, which both sides of a migration have to agree on. */
     void (*describe)(Machine *machine, json_t *abi);
-    /* What else the guest relies on. A destination has to have as much, and may have more. */
+    /* What else the guest relies on. A destination names what it lacks of that. */
     json_t *(*list_features)(Machine *machine);
     bool (*check_features)(Machine *machine, json_t *features, Error **errp);
     /* Keep the vCPUs out of the guest for @percent of the time, which is less than 100. */

@@ -47,7 +47,7 @@ struct Machine {
 
     char *name, *uuid; /* may be NULL */
     CpuTopology smp;
-    bool cpu_pmu;
+    X86Cpu *cpu;
     MemoryBlock ram;                 /* which the board splits around its holes */
     char *kernel, *initrd, *cmdline; /* may be NULL */
     FirmwareConf firmware;
