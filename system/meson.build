@@ -36,6 +36,7 @@ sources += files(
   'qmp/balloon.c',
   'qmp/block.c',
   'qmp/chardev.c',
+  'qmp/cpu.c',
   'qmp/device.c',
   'qmp/export.c',
   'qmp/fds.c',

@@ -5,6 +5,7 @@
  */
 #include "accel/accel.h"
 #include "hw/core/machine-type.h"
+#include "hw/x86/cpu.h"
 #include "system/options/table.h"
 #include "system/qmp.h"
 #include "system/vm.h"
@@ -41,10 +42,12 @@ static const char *alias_of(const MachineType *type)
 
 static json_t *describe_machine(const MachineType *type)
 {
-    return json_pack("{ss ss* so* si sb sb sb sb ss}", "name", type->name, "alias", alias_of(type),
-                     "is-default", type == machine_types()->pdata[0] ? json_true() : NULL,
-                     "cpu-max", MACHINE_MAX_CPUS, "hotpluggable-cpus", false, "numa-mem-supported",
-                     false, "deprecated", false, "acpi", true, "default-ram-id", "pc.ram");
+    return json_pack("{ss ss* so* si sb sb sb sb ss ss}", "name", type->name, "alias",
+                     alias_of(type), "is-default",
+                     type == machine_types()->pdata[0] ? json_true() : NULL, "cpu-max",
+                     MACHINE_MAX_CPUS, "hotpluggable-cpus", false, "numa-mem-supported", false,
+                     "deprecated", false, "acpi", true, "default-ram-id", "pc.ram",
+                     "default-cpu-type", X86_BASE_MODEL X86_CPU_TYPE_SUFFIX);
 }
 
 /* query-target says x86, and a manager would offer any other type as one of that. */
@@ -114,6 +117,7 @@ static const PropType machine_type = PROP_TYPE(
     MEMBER_OPT(BOOL, "is-default", "it is the newest"), MEMBER(UINT, "cpu-max", "the most vCPUs"),
     MEMBER(BOOL, "hotpluggable-cpus", "false"), MEMBER(BOOL, "numa-mem-supported", "false"),
     MEMBER(BOOL, "deprecated", "false"), MEMBER(BOOL, "acpi", "true"),
+    MEMBER(STRING, "default-cpu-type", "the CPU for a manager to give where its user names none"),
     MEMBER(STRING, "default-ram-id", "a name for its memory backend"));
 static const PropType target_type = PROP_TYPE("TargetInfo", MEMBER(STRING, "arch", "the guest's"));
 static const PropType kvm_type =

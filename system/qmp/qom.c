@@ -7,6 +7,7 @@
 #include "hw/misc/virtio-balloon.h"
 #include "system/qmp.h"
 #include "system/qmp/balloon.h"
+#include "system/qmp/cpu.h"
 #include "system/qmp/device.h"
 #include "system/vm.h"
 
@@ -63,6 +64,17 @@ static bool add_properties(json_t *list, const char *path, Error **errp)
     return true;
 }
 
+/* Only the features that it has, since libvirt reads each that is listed at every start. */
+static void add_cpu_properties(json_t *list, const X86Cpu *cpu)
+{
+    g_auto(GStrv) features = x86_features_list(cpu->features);
+
+    add_entry(list, CPU_UNAVAILABLE_PROPERTY, "strList");
+    for (char **name = features; *name; name++) {
+        add_entry(list, *name, "bool");
+    }
+}
+
 typedef struct QomListArgs {
     char *path;
 } QomListArgs;
@@ -87,6 +99,8 @@ static json_t *qmp_qom_list(void *opaque, Error **errp)
         add_child(list, "peripheral-anon", CONTAINER);
     } else if (!strcmp(folder, DEVICE_PATH_NAMED) || !strcmp(folder, DEVICE_PATH_ANONYMOUS)) {
         add_devices(list, !strcmp(folder, DEVICE_PATH_NAMED));
+    } else if (qmp_find_cpu(path)) {
+        add_cpu_properties(list, qmp_find_cpu(path));
     } else if (!add_properties(list, path, errp)) {
         return NULL;
     }
@@ -106,8 +120,13 @@ static const Prop qom_get_args[] = {
 static json_t *qmp_qom_get(void *opaque, Error **errp)
 {
     const QomGetArgs *args = opaque;
-    Device *dev = find_realized(args->path, errp);
+    const X86Cpu *cpu = qmp_find_cpu(args->path);
+    Device *dev;
 
+    if (cpu) {
+        return qmp_cpu_get(cpu, args->property, errp);
+    }
+    dev = find_realized(args->path, errp);
     if (!dev) {
         return NULL;
     }
@@ -171,7 +190,8 @@ static json_t *qmp_qom_set(void *opaque, Error **errp)
 static const QmpCommand qom_commands[] = {
     { "qom-list", qom_list_args, sizeof(QomListArgs), qmp_qom_list, .concurrent = true,
       .returns = QMP_LIST(qmp_property_type),
-      .help = "List the devices below /machine/peripheral, or the properties of one." },
+      .help =
+          "List the devices below /machine/peripheral, or the properties of one or of a vCPU." },
     { "qom-get", qom_get_args, sizeof(QomGetArgs), .run = qmp_qom_get,
       .returns = QMP_VALUE(ANY, .required = true),
       .help = "Read a device's property. An automatic count reads as its result." },

@@ -7,6 +7,7 @@
 #include "system/options/table.h"
 #include "system/options/usb.h"
 #include "system/qmp.h"
+#include "system/qmp/cpu.h"
 #include "system/qmp/device.h"
 #include "system/setup.h"
 
@@ -49,6 +50,11 @@ static json_t *qmp_qom_list_types(void *args, Error **errp)
     }
     for (unsigned i = 0; i < object_types()->len; i++) {
         add_name(set, ((const ObjectType *)object_types()->pdata[i])->name);
+    }
+    for (const X86Model *model = x86_models; model->name; model++) {
+        g_autofree char *type = g_strconcat(model->name, X86_CPU_TYPE_SUFFIX, NULL);
+
+        add_name(set, type);
     }
     json_object_foreach (set, name, entry) {
         json_array_append(list, entry);
@@ -122,6 +128,11 @@ static json_t *qmp_qom_list_properties(void *opaque, Error **errp)
         describe_props(list, machine_option_props, sizeof(MachineOptions));
         return list;
     }
+    if (g_str_has_suffix(args->type, X86_CPU_TYPE_SUFFIX)) {
+        list = json_pack("[{ss ss}]", "name", CPU_UNAVAILABLE_PROPERTY, "type", "strList");
+        describe_props(list, x86_cpu_props, sizeof(X86Cpu));
+        return list;
+    }
     if (!type) {
         return qmp_device_list_properties(opaque, errp);
     }
@@ -142,10 +153,11 @@ static const PropType type_info_type =
 static const QmpCommand type_commands[] = {
     { "qom-list-types", .run = qmp_qom_list_types, .concurrent = true,
       .returns = QMP_LIST(type_info_type),
-      .help = "List the names that -device, -global and -object take on x86." },
+      .help =
+          "List the names that -device, -global and -object take on x86, and the CPUs' types." },
     { "qom-list-properties", list_properties_args, sizeof(ListPropertiesArgs),
       .run = qmp_qom_list_properties, .concurrent = true, .returns = QMP_LIST(qmp_property_type),
-      .help = "List the properties of a type of object or device, or of TYPE-machine." },
+      .help = "List the properties of a type of object, device or CPU, or of TYPE-machine." },
     { "device-list-properties", list_properties_args, sizeof(ListPropertiesArgs),
       .run = qmp_device_list_properties, .concurrent = true, .returns = QMP_LIST(qmp_property_type),
       .help = "List a device type's properties." },
