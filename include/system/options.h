@@ -19,5 +19,10 @@ OptionsResult options_parse(Config *config, char *const *words, Error **errp);
 /* Whether the option @word, with its dashes, is followed by an argument. */
 bool options_takes_argument(const char *word);
 
+/* The name of every option, without a dash. Free only the list, which ends with NULL. */
+const char **options_names(void);
+/* The same for what -device takes besides the device types: spellings, and what is left out. */
+const char **options_other_devices(void);
+
 /* Every option, with a line of help. */
 void options_print_help(FILE *out);

@@ -3,10 +3,14 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "system/options.h"
 #include "system/options/keyval.h"
 #include "system/options/table.h"
 #include "system/options/usb.h"
 #include "util/chardev.h"
+
+/* The serial port is a part of the board, so this device is another way to write -serial. */
+#define SERIAL_DEVICE "isa-serial"
 
 static bool add_opts(const OptionUse *use, json_t *opts)
 {
@@ -182,7 +186,7 @@ static bool add_isa_serial(const OptionUse *use, json_t *opts, Error **errp)
         char *chardev, *id;
     } IsaSerial;
     static const Prop props[] = {
-        PROP_FIXED("driver", OPTION_SERIAL_DEVICE, "the type of the device"),
+        PROP_FIXED("driver", SERIAL_DEVICE, "the type of the device"),
         PROP(STRING, "chardev", IsaSerial, chardev, NULL, "where it leads", .required = true),
         PROP(STRING, "id", IsaSerial, id, NULL, "its name"),
         PROP_FIXED("index", "0", "there is one serial port"),
@@ -196,11 +200,21 @@ static bool add_isa_serial(const OptionUse *use, json_t *opts, Error **errp)
     return ok;
 }
 
+const char **options_other_devices(void)
+{
+    size_t count = g_strv_length((char **)option_usb_controllers);
+    const char **names = g_new0(const char *, count + 2);
+
+    memcpy(names, option_usb_controllers, count * sizeof(*names));
+    names[count] = SERIAL_DEVICE;
+    return names;
+}
+
 bool option_add_device(const OptionUse *use, Error **errp)
 {
     g_autoptr(json_t) opts = parse_arg(use, errp);
 
-    if (!g_strcmp0(opts_text(opts, "driver"), OPTION_SERIAL_DEVICE)) {
+    if (!g_strcmp0(opts_text(opts, "driver"), SERIAL_DEVICE)) {
         return add_isa_serial(use, opts, errp);
     }
     if (option_is_usb_device(opts)) {

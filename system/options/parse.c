@@ -32,6 +32,19 @@ const Option *option_find(const char *word)
     return option && option->add ? option : NULL;
 }
 
+const char **options_names(void)
+{
+    GPtrArray *names = g_ptr_array_new();
+
+    for (const Option *option = option_table; option->name || option->help; option++) {
+        if (option->add) {
+            g_ptr_array_add(names, (char *)option->name);
+        }
+    }
+    g_ptr_array_add(names, NULL);
+    return (const char **)g_ptr_array_free(names, false);
+}
+
 bool options_takes_argument(const char *word)
 {
     const Option *option = option_find(word);
@@ -66,6 +79,7 @@ static char *option_source(const char *word, const char *arg)
 static void refuse_word(const char *word, Error **errp)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_autofree const char **known = options_names();
     int dashes = (int)(strip_dashes(word) - word);
 
     if (!dashes) {
@@ -73,10 +87,8 @@ static void refuse_word(const char *word, Error **errp)
         error_append_hint(errp, "an image is given as -drive file=%s,format=raw,if=virtio", word);
         return;
     }
-    for (const Option *option = option_table; option->name || option->help; option++) {
-        if (option->add) {
-            g_ptr_array_add(names, g_strdup_printf("%.*s%s", dashes, word, option->name));
-        }
+    for (const char **name = known; *name; name++) {
+        g_ptr_array_add(names, g_strdup_printf("%.*s%s", dashes, word, *name));
     }
     g_ptr_array_add(names, NULL);
     error_set(errp, 0, "%s: there is no such option", word);

@@ -7,9 +7,6 @@
 
 #include "system/config.h"
 
-/* The serial port is a part of the board, so this device is another way to write -serial. */
-#define OPTION_SERIAL_DEVICE "isa-serial"
-
 typedef struct Option Option;
 
 /* One option as it was given. */

@@ -6,7 +6,7 @@
 #include "accel/accel.h"
 #include "hw/core/machine-type.h"
 #include "hw/x86/cpu.h"
-#include "system/options/table.h"
+#include "system/options.h"
 #include "system/qmp.h"
 #include "system/vm.h"
 #include "util/iothread.h"
@@ -37,7 +37,7 @@ static const char *alias_of(const MachineType *type)
     if (type == machine_types()->pdata[0]) {
         return "virtlane";
     }
-    return strcmp(type->name, type->family->own_type) ? NULL : type->family->alias;
+    return g_str_equal(type->name, type->family->own_type) ? type->family->alias : NULL;
 }
 
 static json_t *describe_machine(const MachineType *type)
@@ -88,12 +88,12 @@ static const Prop option_args[] = {
 static json_t *qmp_query_options(void *opaque, Error **errp)
 {
     const OptionArgs *args = opaque;
+    g_autofree const char **names = options_names();
     g_autoptr(json_t) list = json_array();
 
-    for (const Option *option = option_table; option->name || option->help; option++) {
-        if (option->add && (!args->option || !strcmp(args->option, option->name))) {
-            json_array_append_new(list,
-                                  json_pack("{ss s[]}", "option", option->name, "parameters"));
+    for (const char **name = names; *name; name++) {
+        if (!args->option || g_str_equal(args->option, *name)) {
+            json_array_append_new(list, json_pack("{ss s[]}", "option", *name, "parameters"));
         }
     }
     if (!json_array_size(list)) {

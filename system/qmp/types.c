@@ -4,8 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/machine-type.h"
-#include "system/options/table.h"
-#include "system/options/usb.h"
+#include "system/options.h"
 #include "system/qmp.h"
 #include "system/qmp/cpu.h"
 #include "system/qmp/device.h"
@@ -36,6 +35,7 @@ static void add_device_type(json_t *set, const DeviceType *type)
 static json_t *qmp_qom_list_types(void *args, Error **errp)
 {
     g_autoptr(json_t) set = json_object();
+    g_autofree const char **others = options_other_devices();
     json_t *list = json_array(), *entry;
     const char *name;
 
@@ -44,9 +44,8 @@ static json_t *qmp_qom_list_types(void *args, Error **errp)
             add_device_type(set, device_types()->pdata[i]);
         }
     }
-    add_name(set, OPTION_SERIAL_DEVICE);
-    for (const char *const *usb = option_usb_controllers; *usb; usb++) {
-        add_name(set, *usb);
+    for (const char **other = others; *other; other++) {
+        add_name(set, *other);
     }
     for (unsigned i = 0; i < object_types()->len; i++) {
         add_name(set, ((const ObjectType *)object_types()->pdata[i])->name);
