@@ -55,11 +55,25 @@ static json_t *audit_result(const Audit *audit, const char *path, const GByteArr
     return guest ? report_new(guest) : NULL;
 }
 
+/* By their ids: a controller that libvirt would have added changes its place once it is written. */
+static json_t *index_devices(json_t *report)
+{
+    json_t *index = json_object(), *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, "devices"), i, device) {
+        json_object_set(index, opts_text(device, "id"), device);
+    }
+    return index;
+}
+
 static bool check_result(const char *path, const GArray *steps, json_t *report, Error **errp)
 {
+    g_autoptr(json_t) results = index_devices(report);
+
     for (unsigned i = 0; i < steps->len; i++) {
         const RetuneStep *step = &g_array_index(steps, RetuneStep, i);
-        json_t *device = json_array_get(json_object_get(report, "devices"), i);
+        json_t *device = json_object_get(results, step->dev->label);
 
         if ((step->queues && step->queues != report_number(device, "num-queues")) ||
             (step->vectors && step->vectors != report_number(device, "vectors"))) {
@@ -78,11 +92,12 @@ static json_t *change_of(json_t *before, json_t *after, const char *key)
 
 static json_t *summarize_devices(json_t *before, json_t *after, const GArray *steps)
 {
+    g_autoptr(json_t) results = index_devices(after);
     json_t *list = json_array(), *device;
     size_t i;
 
     json_array_foreach (json_object_get(before, "devices"), i, device) {
-        json_t *result = json_array_get(json_object_get(after, "devices"), i);
+        json_t *result = json_object_get(results, opts_text(device, "id"));
 
         json_array_append_new(
             list,

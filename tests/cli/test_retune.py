@@ -149,6 +149,13 @@ def test_a_move_to_a_type_that_still_pins_sets_the_count():
     assert outcome(domain(disk(), machine=OLD), "--machine", "5.1")[0] == [(4, 5)]
 
 
+def test_a_controller_that_libvirt_would_add_is_written_out():
+    xml = domain(disk(driver="queues='2'"), disk("sda", bus="scsi"), machine="pc-q35-rhel8.2.0")
+    [summary] = json.loads(run("retune", "--dry-run", "--json", "-", input=xml).stdout)
+    assert {d["id"]: (d["num-queues"]["to"], d["vectors"]["to"]) for d in summary["devices"]} == {
+        "virtio-disk0": (2, 3), "scsi0": (4, 7)}
+
+
 def test_an_unknown_guest_is_left_as_it_is():
     xml = domain(disk(), machine="pc-q35-vendor3")
     new, table = retune(xml, status=1)
