@@ -157,7 +157,7 @@ GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray
     if (machine) {
         domain_editor_set_machine(editor, machine);
     }
-    steps = retune_plan(moved ?: guest, editor);
+    steps = retune_plan(guest, moved ?: guest, editor);
     apply(editor, steps);
     result = domain_editor_finish(editor, errp);
     if (!result) {

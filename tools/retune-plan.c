@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/queue-goal.h"
+#include "tools/report.h"
 #include "tools/retune.h"
 
 /*
@@ -26,14 +27,17 @@ static unsigned ceiling_of(const Device *dev)
     return is_set_by_user(dev, "vectors") ? vectors - MIN(vectors, overhead) : UINT_MAX;
 }
 
-/* What the device should get if there were no budget. */
-static RetuneStep wish(const Guest *guest, DomainEditor *editor, const Device *dev)
+/*
+ * What the device should get if there were no budget. It @had so many queues on its old machine
+ * type. Those that a new type adds have to keep to the limits too.
+ */
+static RetuneStep wish(const Guest *guest, DomainEditor *editor, const Device *dev, unsigned had)
 {
     const QueuePlan *plan = dev->queues;
     const char *obstacle = domain_editor_obstacle(editor, dev->label);
     unsigned goal = goal_queues(dev), queues = MIN(goal, ceiling_of(dev));
     bool lacks_vectors = goal_lacks_vectors(dev, plan->count);
-    RetuneStep step = { dev };
+    RetuneStep step = { dev, .least = plan->count };
 
     if (!guest_knows(guest, dev)) {
         step.note = "its queues are unknown";
@@ -47,29 +51,43 @@ static RetuneStep wish(const Guest *guest, DomainEditor *editor, const Device *d
         } else if (lacks_vectors) {
             step.vectors = goal_vectors(dev, plan->count);
         }
-    } else if (plan->count >= goal && !lacks_vectors) {
+    } else if (plan->count >= goal && !lacks_vectors && (obstacle || plan->count <= had)) {
         step.note = plan->count < dev->machine->smp.max_cpus ? "it has reached the soft cap"
                                                              : "it has a queue for each vCPU";
     } else if (obstacle) {
         step.note = obstacle;
-    } else if (queues < goal) {
-        step.note = "its vectors were set, and are too few for a queue for each vCPU";
-        step.queues = queues > plan->count ? queues : 0;
     } else {
-        step.note = goal < dev->machine->smp.max_cpus ? "the soft cap" : NULL;
-        step.queues = goal;
+        step.least = MIN(had, plan->count);
+        if (domain_editor_has_other_backend(editor, dev->label)) {
+            step.note =
+                "QEMU does not start with more queues than the vhost-user backend has; set both";
+        } else if (queues < goal) {
+            step.note = "its vectors were set, and are too few for a queue for each vCPU";
+            step.queues = queues;
+        } else {
+            step.note = goal < dev->machine->smp.max_cpus ? "the soft cap" : NULL;
+            step.queues = goal;
+        }
     }
     return step;
 }
 
-/* The vectors of the device, if no disk gets more than @level queues. */
+/* The queues of the device, if no disk gets more than @level. */
+static unsigned queues_at(const RetuneStep *step, unsigned level)
+{
+    return MAX(MIN(step->queues, level), step->least);
+}
+
+/* Its vectors then. */
 static unsigned cost(const RetuneStep *step, unsigned level)
 {
-    const QueuePlan *plan = step->dev->queues;
-    unsigned queues = MIN(step->queues, level);
+    const Device *dev = step->dev;
+    unsigned queues = queues_at(step, level);
 
-    return MAX(MAX(plan->vectors, step->vectors),
-               queues > plan->count ? goal_vectors(step->dev, queues) : 0);
+    if (queues == dev->queues->count) {
+        return MAX(dev->queues->vectors, step->vectors);
+    }
+    return MAX(goal_vectors_are_set(dev) ? dev->queues->vectors : 0, goal_vectors(dev, queues));
 }
 
 static unsigned total_cost(const GArray *steps, unsigned level)
@@ -111,19 +129,36 @@ static void fit_queues(GArray *steps, unsigned budget)
     }
     for (unsigned i = 0; i < steps->len; i++) {
         RetuneStep *step = &g_array_index(steps, RetuneStep, i);
+        unsigned queues = queues_at(step, level);
 
-        if (step->queues > level) {
-            step->queues = level > step->dev->queues->count ? level : 0;
+        if (step->queues > queues) {
             step->note = "the guest's budget of vectors allows no more";
         }
-        if (goal_lacks_vectors(step->dev, step->queues)) {
+        step->queues = queues == step->dev->queues->count ? 0 : queues;
+        if (goal_lacks_vectors(step->dev, step->queues) && !is_set_by_user(step->dev, "vectors")) {
             step->vectors = goal_vectors(step->dev, step->queues);
         }
     }
 }
 
-GArray *retune_plan(const Guest *guest, DomainEditor *editor)
+/* The counts that are known, by label. */
+static json_t *index_counts(const Guest *guest)
 {
+    json_t *counts = json_object();
+
+    for (unsigned i = 0; i < guest->devices->len; i++) {
+        const Device *dev = guest->devices->pdata[i];
+
+        if (dev->queues && guest_knows_count(guest, dev)) {
+            json_object_set_new(counts, dev->label, json_integer(dev->queues->count));
+        }
+    }
+    return counts;
+}
+
+GArray *retune_plan(const Guest *old, const Guest *guest, DomainEditor *editor)
+{
+    g_autoptr(json_t) old_counts = index_counts(old);
     GArray *steps = g_array_new(false, false, sizeof(RetuneStep));
     unsigned budget =
         MIN(guest->setup->machine->smp.max_cpus * VECTORS_PER_VCPU, VECTORS_PER_GUEST);
@@ -132,7 +167,7 @@ GArray *retune_plan(const Guest *guest, DomainEditor *editor)
         const Device *dev = guest->devices->pdata[i];
 
         if (dev->queues) {
-            RetuneStep step = wish(guest, editor, dev);
+            RetuneStep step = wish(guest, editor, dev, report_number(old_counts, dev->label) ?: 1);
 
             g_array_append_val(steps, step);
         }

@@ -14,11 +14,12 @@
 typedef struct RetuneStep {
     const Device *dev;
     unsigned queues, vectors; /* to set; 0 leaves it as it is */
+    unsigned least;           /* the queues that it keeps, whatever the limits */
     const char *note;         /* why it stays, or gets less than it might; or NULL */
 } RetuneStep;
 
-/* A RetuneStep for each device of @guest that has queues. */
-GArray *retune_plan(const Guest *guest, DomainEditor *editor);
+/* A RetuneStep for each device of @guest that has queues. @old is on its old machine type. */
+GArray *retune_plan(const Guest *old, const Guest *guest, DomainEditor *editor);
 
 /* ---- retune-domain.c ---- */
 

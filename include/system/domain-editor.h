@@ -24,7 +24,9 @@ Config *domain_editor_config(DomainEditor *editor);
 bool domain_editor_has(DomainEditor *editor, const char *id);
 /* Whether <qemu:commandline> names another machine type over that of <os>. */
 bool domain_editor_machine_is_overridden(DomainEditor *editor);
-/* Why the queues of the device @id have to stay as they are, or NULL. */
+/* Whether @id is a vhost-user disk that virtlane does not serve. */
+bool domain_editor_has_other_backend(DomainEditor *editor, const char *id);
+/* Why the queues of the device @id cannot be set, or NULL. */
 const char *domain_editor_obstacle(DomainEditor *editor, const char *id);
 
 /* Each of these once at most. @count_property is the device's name for its count of queues. */

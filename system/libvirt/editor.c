@@ -89,18 +89,21 @@ bool domain_editor_machine_is_overridden(DomainEditor *editor)
     return types > 1;
 }
 
-const char *domain_editor_obstacle(DomainEditor *editor, const char *id)
+bool domain_editor_has_other_backend(DomainEditor *editor, const char *id)
 {
     Xml *xml = &editor->dom.xml;
     xmlNode *node = g_hash_table_lookup(editor->dom.elements, id);
+
+    return xml_has(xml, node, "type", "vhostuser") &&
+           !g_hash_table_contains(editor->offloaded, offload_disk_name(xml, node));
+}
+
+const char *domain_editor_obstacle(DomainEditor *editor, const char *id)
+{
     json_t *overridden = json_object_get(editor->import.config->facts.overridden, id);
 
     if (!domain_editor_has(editor, id)) {
         return "<qemu:commandline> makes it; set its queues there";
-    }
-    if (xml_has(xml, node, "type", "vhostuser") &&
-        !g_hash_table_contains(editor->offloaded, offload_disk_name(xml, node))) {
-        return "QEMU does not start with more queues than the vhost-user backend has; set both";
     }
     /* A count that an override sets is the user's, and needs no obstacle. */
     return json_object_get(overridden, "num-queues") || json_object_get(overridden, "num_queues")

@@ -15,6 +15,7 @@ from lib.process import VIRTLANE, refused, run
 SCSI = "<controller type='scsi' index='0' model='virtio-scsi'/>"
 NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 OLD = "pc-i440fx-2.11"
+VHOST_USER = "<disk type='vhostuser'><source type='unix' path='/s'/><target dev='vda'/></disk>"
 
 BEFORE = """<?xml version='1.0'?>
 <!-- <disk> Caf\u00e9: don't > edit -->
@@ -112,8 +113,7 @@ def test_what_each_disk_gets(devices, settings, wanted, note):
     ([], {"machine": OLD, "more": commandline("-device virtio-scsi")}, "<qemu:commandline>"),
     ([disk("hda", bus="ide")], {"machine": OLD}, "no virtio disk"),
     ([disk(more="<address type='virtio-mmio'/>")], {"machine": "virt-4.2"}, "one interrupt"),
-    (["<disk type='vhostuser'><source type='unix' path='/s'/><target dev='vda'/></disk>"],
-     {"machine": OLD}, "backend"),
+    ([VHOST_USER], {"machine": OLD}, "backend"),
 ])
 def test_why_nothing_changes(devices, settings, why):
     xml = domain(*devices, **settings)
@@ -121,11 +121,13 @@ def test_why_nothing_changes(devices, settings, why):
     assert new == xml and why in table
 
 
+@pytest.mark.parametrize("options", [(), ("--machine", "7.2")], ids=["stay", "move"])
 @pytest.mark.parametrize("vcpus, disks, count",
                          [(4, 144, 4), (4, 145, 3), (64, 60, 60), (2, 130, 1)])
-def test_the_disks_share_the_budget_of_vectors(vcpus, disks, count):
+def test_the_disks_share_the_budget_of_vectors(vcpus, disks, count, options):
     names = [f"vd{chr(97 + i // 26)}{chr(97 + i % 26)}" for i in range(disks)]
-    got, table = outcome(domain(*map(disk, names), machine=OLD, vcpu=f"<vcpu>{vcpus}</vcpu>"))
+    got, table = outcome(domain(*map(disk, names), machine=OLD, vcpu=f"<vcpu>{vcpus}</vcpu>"),
+                         *options)
     assert set(got) == {(count, count + 1)} and ("budget" in table) == (count < vcpus)
 
 
@@ -154,6 +156,17 @@ def test_a_controller_that_libvirt_would_add_is_written_out():
     [summary] = json.loads(run("retune", "--dry-run", "--json", "-", input=xml).stdout)
     assert {d["id"]: (d["num-queues"]["to"], d["vectors"]["to"]) for d in summary["devices"]} == {
         "virtio-disk0": (2, 3), "scsi0": (4, 7)}
+
+
+@pytest.mark.parametrize("device, settings, wanted, note", [
+    (disk(), {"machine": OLD, "vcpu": "<vcpu>96</vcpu>"}, (64, 65), "the soft cap"),
+    (disk(), {"machine": "pc-q35-6.2", "vcpu": "<vcpu>96</vcpu>"}, (96, 97), "for each vCPU"),
+    (disk(), {"machine": OLD, "more": override(vectors=3)}, (2, 3), "its vectors were set"),
+    (VHOST_USER, {"machine": OLD}, (1, 2), "backend"),
+])
+def test_the_queues_that_a_move_adds_keep_to_the_limits(device, settings, wanted, note):
+    got, table = outcome(domain(device, **settings), "--machine", "7.2")
+    assert got == [wanted] and note in table
 
 
 def test_an_unknown_guest_is_left_as_it_is():
