@@ -41,6 +41,14 @@ static const struct {
     { "pseries", 0, V(2, 1) },
 };
 
+/* Names that look like types, but which no QEMU has. */
+/* clang-format off */
+static const char *const never_made[] = {
+    "pc-i440fx-rhel8.*", "pc-i440fx-rhel9.*", "pc-i440fx-rhel10.2.*", "pc-i440fx-4.0.1",
+    "s390-ccw-virtio-4.0.1", "pseries-4.0.1", "virt-4.0.1", "*-0*", NULL,
+};
+/* clang-format on */
+
 static bool is_release(unsigned version)
 {
     const unsigned *release = qemu_releases;
@@ -158,6 +166,13 @@ const MachineType *qemu_oldest_type(unsigned version, const MachineFamily *famil
     return qemu_family_type(family, *release);
 }
 
+const MachineType *qemu_nearest_type(unsigned version, const MachineType *type)
+{
+    unsigned oldest = qemu_oldest_type(version, type->family)->version;
+
+    return qemu_family_type(type->family, CLAMP(type->version, oldest, version));
+}
+
 bool qemu_check_move(const char *wish, Error **errp)
 {
     if (!strcmp(wish, LATEST) || is_release(machine_ending_release(wish)) ||
@@ -169,11 +184,22 @@ bool qemu_check_move(const char *wish, Error **errp)
     return false;
 }
 
+static bool was_never_made(const char *name)
+{
+    const char *const *pattern = never_made;
+
+    while (*pattern && !g_pattern_match_simple(*pattern, name)) {
+        pattern++;
+    }
+    return *pattern;
+}
+
 char *qemu_move_target(const char *wish, const char *name, unsigned version)
 {
     const MachineFamily *family = qemu_family(name);
     bool latest = !strcmp(wish, LATEST);
     unsigned wanted = latest ? version : machine_ending_release(wish);
+    g_autofree char *target = NULL;
 
     if (!wanted) {
         return g_strdup(wish);
@@ -181,6 +207,7 @@ char *qemu_move_target(const char *wish, const char *name, unsigned version)
     if (!family || !family->prefix || wanted < qemu_oldest_type(QEMU_OLDEST, family)->version) {
         return NULL;
     }
-    return latest ? g_strdup(qemu_family_type(family, version)->name)
-                  : g_strconcat(family->prefix, wish, NULL);
+    target = latest ? g_strdup(qemu_family_type(family, version)->name)
+                    : g_strconcat(family->prefix, wish, NULL);
+    return was_never_made(target) ? NULL : g_steal_pointer(&target);
 }

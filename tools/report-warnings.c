@@ -225,9 +225,7 @@ static void warn_unknown(json_t *list, const Guest *guest)
 static void warn_if_missing(json_t *list, const Guest *guest)
 {
     const MachineType *type = guest->setup->machine->type;
-    const MachineType *oldest = qemu_oldest_type(guest->qemu, type->family);
-    const MachineType *nearest =
-        qemu_family_type(type->family, CLAMP(type->version, oldest->version, guest->qemu));
+    const MachineType *nearest = qemu_nearest_type(guest->qemu, type);
     bool downstream = qemu_name_is_downstream(guest->type_name, type);
 
     if (nearest != type || downstream) {

@@ -9,6 +9,12 @@
 #include "tools/report.h"
 #include "tools/retune.h"
 
+/* Whether the release alone decides if a QEMU has @type under this @name. */
+static bool is_upstream(const char *name, const MachineType *type)
+{
+    return !qemu_name_is_unversioned(name) && !qemu_name_is_downstream(name, type);
+}
+
 /* The type to move to, or NULL. *@note may say why there is none. */
 static char *choose_machine(const Audit *audit, const Guest *guest, DomainEditor *editor,
                             const char **note)
@@ -25,8 +31,12 @@ static char *choose_machine(const Audit *audit, const Guest *guest, DomainEditor
         *note = "it is of another family, and stays";
     } else if (domain_editor_machine_is_overridden(editor)) {
         *note = "<qemu:commandline> names it, so it stays";
+    } else if (audit->qemu && is_upstream(target, wanted) &&
+               qemu_nearest_type(audit->qemu, wanted) != wanted) {
+        *note = "the release of --qemu does not have the new type, so it stays";
     } else {
-        *note = !guest->type_is_unknown && qemu_name_is_downstream(guest->type_name, type)
+        *note = qemu_name_is_downstream(target, wanted) ||
+                        (!guest->type_is_unknown && qemu_name_is_downstream(guest->type_name, type))
                     ? "check that its distribution's QEMU has the new type"
                     : NULL;
         return g_steal_pointer(&target);

@@ -26,6 +26,8 @@ const MachineType *qemu_type_find(const char *name, unsigned version);
 const MachineType *qemu_family_type(const MachineFamily *family, unsigned version);
 /* The oldest type of @family that the release still has. */
 const MachineType *qemu_oldest_type(unsigned version, const MachineFamily *family);
+/* @type if the release has it, or else the nearest of its family that it has. */
+const MachineType *qemu_nearest_type(unsigned version, const MachineType *type);
 
 /* Fail unless @wish is "latest", a version such as "7.2" or "rhel9.4.0", or a type. */
 bool qemu_check_move(const char *wish, Error **errp);

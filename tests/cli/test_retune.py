@@ -140,6 +140,10 @@ def test_the_disks_share_the_budget_of_vectors(vcpus, disks, count, options):
     ("pc-q35-rhel8.2.0", "--machine rhel9.4.0", "pc-q35-rhel9.4.0"),
     ("pc-q35-4.2", "--machine pc-q35-7.2", "pc-q35-7.2"),
     ("pc-i440fx-7.2", "--machine pc-q35-7.2", "pc-i440fx-7.2"),
+    ("pc-q35-7.2", "--machine 9.0 --qemu 7.2", "pc-q35-7.2"),
+    ("pc-q35-7.2", "--machine 4.2 --qemu 11.1", "pc-q35-7.2"),
+    ("pc-i440fx-7.2", "--machine 4.0.1", "pc-i440fx-7.2"),
+    ("pc-q35-7.2", "--machine 08.2", "pc-q35-7.2"),
     ("virtlane-1.1", "--machine latest", "virtlane-1.1"),
     ("virtlane", "--machine 7.2", "virtlane"),
 ])
@@ -167,6 +171,15 @@ def test_a_controller_that_libvirt_would_add_is_written_out():
 def test_the_queues_that_a_move_adds_keep_to_the_limits(device, settings, wanted, note):
     got, table = outcome(domain(device, **settings), "--machine", "7.2")
     assert got == [wanted] and note in table
+
+
+def test_a_guest_whose_family_lacks_the_type_stays_and_gets_its_queues():
+    new, table = retune(domain(disk(), machine="pc-i440fx-rhel7.6.0"), "--machine", "rhel9.4.0")
+    assert "pc-i440fx-rhel7.6.0" in new and "queues='4'" in new and "has no type" in table
+
+
+def test_a_move_to_a_type_of_a_distribution_has_a_note():
+    assert "its distribution's QEMU" in retune(domain(disk(), machine=OLD), "--machine", "jammy")[1]
 
 
 def test_an_unknown_guest_is_left_as_it_is():
