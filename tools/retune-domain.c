@@ -136,6 +136,17 @@ static json_t *other_warnings(json_t *report)
     return list;
 }
 
+static void warn_of_live_xml(json_t *summary)
+{
+    json_array_append_new(
+        json_object_get(summary, "warnings"),
+        json_pack("{s:s, s:n, s:s, s:s, s:{}}", "kind", "live-xml", "device", "message",
+                  "this is a running guest's XML; to define it undoes the changes that wait for "
+                  "its next start",
+                  "remedy", "retune the output of 'virsh dumpxml --inactive --security-info'",
+                  "fix"));
+}
+
 static json_t *summarize(const char *path, json_t *before, json_t *after, const GArray *steps,
                          const char *machine_note)
 {
@@ -179,5 +190,8 @@ GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray
         return NULL;
     }
     *summary = summarize(path, before, after, steps, machine_note);
+    if (result != bytes && domain_editor_is_live(editor)) {
+        warn_of_live_xml(*summary);
+    }
     return g_steal_pointer(&result);
 }

@@ -20,6 +20,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DomainEditor, domain_editor_free)
 
 /* What input_load_domain() would give. It belongs to the editor, and no change reaches it. */
 Config *domain_editor_config(DomainEditor *editor);
+/* Whether it was dumped from a running guest. */
+bool domain_editor_is_live(DomainEditor *editor);
 /* Whether the device @id is one of the domain's own, which can be changed. */
 bool domain_editor_has(DomainEditor *editor, const char *id);
 /* Whether <qemu:commandline> names another machine type over that of <os>. */

@@ -9,6 +9,7 @@
 #include "system/libvirt/xml-patch.h"
 
 #define USUAL_PREFIX "qemu"
+#define NOT_RUNNING "-1"
 
 struct DomainEditor {
     Import import;
@@ -32,6 +33,20 @@ static GHashTable *index_offloaded(Xml *xml)
     return targets;
 }
 
+/* The domain in a snapshot or a status file describes hardware that the guest's memory relies on.
+ */
+static bool check_unwrapped(Xml *xml)
+{
+    const xmlNode *top = xmlDocGetRootElement(xml->doc);
+
+    if (top != xml->root) {
+        xml_fail(xml, top, "it records a state of the guest, and has to stay as it is");
+        error_append_hint(&xml->error,
+                          "take the definition: virsh dumpxml --inactive --security-info");
+    }
+    return !xml->error;
+}
+
 DomainEditor *domain_editor_new(const char *path, const GByteArray *bytes, const Config *options,
                                 Error **errp)
 {
@@ -43,7 +58,7 @@ DomainEditor *domain_editor_new(const char *path, const GByteArray *bytes, const
     editor->dom.elements = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     editor->new_devices = g_string_new(NULL);
     import_begin(&editor->import);
-    if (xml_open(xml, &editor->import, bytes)) {
+    if (xml_open(xml, &editor->import, bytes) && check_unwrapped(xml)) {
         domain_translate(&editor->dom);
     }
     if (xml->error) {
@@ -71,6 +86,13 @@ void domain_editor_free(DomainEditor *editor)
 Config *domain_editor_config(DomainEditor *editor)
 {
     return editor->import.config;
+}
+
+bool domain_editor_is_live(DomainEditor *editor)
+{
+    Xml *xml = &editor->dom.xml;
+
+    return strcmp(xml_text(xml, xml->root, "id") ?: NOT_RUNNING, NOT_RUNNING) != 0;
 }
 
 bool domain_editor_has(DomainEditor *editor, const char *id)

@@ -182,6 +182,19 @@ def test_a_move_to_a_type_of_a_distribution_has_a_note():
     assert "its distribution's QEMU" in retune(domain(disk(), machine=OLD), "--machine", "jammy")[1]
 
 
+@pytest.mark.parametrize("wrapper", ["domainsnapshot", "domaincheckpoint", "domstatus"])
+def test_a_record_of_a_guests_state_is_refused(wrapper):
+    done = run("retune", "-", input=f"<{wrapper}>{domain(disk(), machine=OLD)}</{wrapper}>",
+               status=1)
+    assert not done.stdout and f"<{wrapper}>" in done.stderr and "--inactive" in done.stderr
+
+
+@pytest.mark.parametrize("attribute, warned", [("id='7'", True), ("id='-1'", False), ("", False)])
+def test_the_xml_of_a_running_guest_gets_a_warning(attribute, warned):
+    xml = domain(disk(), machine=OLD).replace("'kvm'", f"'kvm' {attribute}")
+    assert ("--inactive" in retune(xml)[1]) == warned
+
+
 def test_an_unknown_guest_is_left_as_it_is():
     xml = domain(disk(), machine="pc-q35-vendor3")
     new, table = retune(xml, status=1)
