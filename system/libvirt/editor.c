@@ -33,8 +33,7 @@ static GHashTable *index_offloaded(Xml *xml)
     return targets;
 }
 
-/* The domain in a snapshot or a status file describes hardware that the guest's memory relies on.
- */
+/* A snapshot or a status file describes the hardware that the guest's memory relies on. */
 static bool check_unwrapped(Xml *xml)
 {
     const xmlNode *top = xmlDocGetRootElement(xml->doc);
@@ -155,6 +154,37 @@ void domain_editor_set_machine(DomainEditor *editor, const char *name)
     }
 }
 
+/* libxml2 leaves a prefix in an element's name if nothing declares it. */
+static const xmlNode *find_undeclared(const xmlNode *parent, const char *start)
+{
+    XML_FOREACH (node, parent, NULL) {
+        const xmlNode *found =
+            g_str_has_prefix((const char *)node->name, start) ? node : find_undeclared(node, start);
+
+        if (found) {
+            return found;
+        }
+    }
+    return NULL;
+}
+
+/* libvirt ignores elements whose prefix is not declared, and none of them may come to life. */
+static void declare_prefix(DomainEditor *editor)
+{
+    Xml *xml = &editor->dom.xml;
+    const char *attribute = xml_printf(xml, "xmlns:%s", editor->prefix);
+    const xmlNode *ignored = find_undeclared(xml->root, xml_printf(xml, "%s:", editor->prefix));
+
+    if (ignored && !xml->error) {
+        xml_fail(xml, ignored,
+                 "libvirt ignores it, but would not with the %s that the new settings need",
+                 attribute);
+        error_append_hint(&xml->error, "remove it, or add %s='" QEMU_NAMESPACE "' to <domain>",
+                          attribute);
+    }
+    xml_patch_set(editor->patch, xml->root, attribute, QEMU_NAMESPACE);
+}
+
 /* The prefix that the root has for QEMU's namespace, or else one that it is given now. */
 static const char *qemu_prefix(DomainEditor *editor)
 {
@@ -172,8 +202,7 @@ static const char *qemu_prefix(DomainEditor *editor)
     for (unsigned n = 2; xmlSearchNs(xml->doc, xml->root, (const xmlChar *)editor->prefix); n++) {
         editor->prefix = xml_printf(xml, USUAL_PREFIX "%u", n);
     }
-    xml_patch_set(editor->patch, xml->root, xml_printf(xml, "xmlns:%s", editor->prefix),
-                  QEMU_NAMESPACE);
+    declare_prefix(editor);
     return editor->prefix;
 }
 

@@ -195,6 +195,13 @@ def test_the_xml_of_a_running_guest_gets_a_warning(attribute, warned):
     assert ("--inactive" in retune(xml)[1]) == warned
 
 
+def test_options_that_libvirt_ignores_do_not_come_to_life():
+    more = "<qemu:commandline><qemu:arg value='-snapshot'/></qemu:commandline>"
+    assert "<qemu:commandline>: libvirt ignores" in refused(
+        "retune", "-", input=domain(disk(), machine=OLD, more=more))
+    assert outcome(domain(disk(), machine="pc-q35-5.1", more=more))[0] == [(4, 5)]
+
+
 def test_an_unknown_guest_is_left_as_it_is():
     xml = domain(disk(), machine="pc-q35-vendor3")
     new, table = retune(xml, status=1)
