@@ -8,6 +8,7 @@
 
 #define SCSI_CONTROLLERS_MAX 1024
 #define ALIAS_MAX 1024
+#define ALIAS_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-"
 
 const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback)
 {
@@ -17,7 +18,10 @@ const char *domain_device_id(Domain *dom, xmlNode *device, const char *fallback)
         xml_fail(&dom->xml, device, "its alias is over %d bytes", ALIAS_MAX);
         return fallback;
     }
-    return alias && g_str_has_prefix(alias, "ua-") ? alias : fallback;
+    /* libvirt drops any other in silence. */
+    return alias && g_str_has_prefix(alias, "ua-") && !alias[strspn(alias, ALIAS_CHARACTERS)]
+               ? alias
+               : fallback;
 }
 
 void domain_add_storage_device(Domain *dom, xmlNode *node, json_t *opts)
@@ -233,14 +237,25 @@ static void doubt_implied_controllers(Domain *dom)
     }
 }
 
+/* libvirt numbers the NICs that are passed through first, and no device that has a user's alias. */
+static unsigned first_hostdev_index(Domain *dom)
+{
+    unsigned index = 0;
+
+    XML_FOREACH (node, dom->devices, "interface") {
+        index += xml_has(&dom->xml, node, "type", "hostdev") && !domain_device_id(dom, node, NULL);
+    }
+    return index;
+}
+
 static void add_hostdevs(Domain *dom)
 {
     Xml *xml = &dom->xml;
-    unsigned index = 0;
+    unsigned index = first_hostdev_index(dom);
 
     XML_FOREACH (node, dom->devices, "hostdev") {
         xmlNode *source = xml_peek(node, "source");
-        const char *id = xml_printf(xml, "hostdev%u", index++);
+        const char *id = domain_device_id(dom, node, NULL) ?: xml_printf(xml, "hostdev%u", index++);
         json_t *opts;
 
         if (!xml_has(xml, node, "type", "scsi_host") ||

@@ -18,6 +18,7 @@ struct DomainEditor {
     XmlPatch *patch;       /* from the first change on */
     GHashTable *overrides; /* of domain_index_overrides() */
     GHashTable *offloaded; /* the set of the targets of the disks that virtlane serves */
+    bool has_network;      /* an <interface> names one of libvirt's */
     const char *prefix;    /* of QEMU's namespace, once that is needed */
     GString *new_devices;  /* the lines of the <qemu:device>s that there is none for yet */
 };
@@ -67,6 +68,9 @@ DomainEditor *domain_editor_new(const char *path, const GByteArray *bytes, const
     import_finish(&editor->import);
     editor->overrides = domain_index_overrides(xml);
     editor->offloaded = index_offloaded(xml);
+    XML_FOREACH (node, editor->dom.devices, "interface") {
+        editor->has_network |= xml_has(xml, node, "type", "network");
+    }
     return g_steal_pointer(&editor);
 }
 
@@ -119,12 +123,24 @@ bool domain_editor_has_other_backend(DomainEditor *editor, const char *id)
            !g_hash_table_contains(editor->offloaded, offload_disk_name(xml, node));
 }
 
+/* A network may be a pool of host devices. Its NIC then takes the first alias of a <hostdev>. */
+static bool has_uncertain_alias(DomainEditor *editor, const char *id)
+{
+    xmlNode *node = g_hash_table_lookup(editor->dom.elements, id);
+
+    return editor->has_network && node && xml_is(node, "hostdev") &&
+           !domain_device_id(&editor->dom, node, NULL);
+}
+
 const char *domain_editor_obstacle(DomainEditor *editor, const char *id)
 {
     json_t *overridden = json_object_get(editor->import.config->facts.overridden, id);
 
     if (!domain_editor_has(editor, id)) {
         return "<qemu:commandline> makes it; set its queues there";
+    }
+    if (has_uncertain_alias(editor, id)) {
+        return "its alias depends on the host's networks; give it <alias name='ua-NAME'/> first";
     }
     /* A count that an override sets is the user's, and needs no obstacle. */
     return json_object_get(overridden, "num-queues") || json_object_get(overridden, "num_queues")

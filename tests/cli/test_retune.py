@@ -50,6 +50,11 @@ AFTER = (BEFORE.replace("type='kvm'", f"type='kvm' xmlns:qemu='{NAMESPACE}'")
     </qemu:device>""" for number in range(2)) + "\n  </qemu:override>"))
 
 
+def vhost_scsi(more=""):
+    return ("<hostdev type='scsi_host'><source protocol='vhost' wwpn='naa.5001405000000001'/>"
+            f"{more}</hostdev>")
+
+
 def retune(xml, *options, status=0):
     """The new domain, and the table. A second run changes nothing."""
     done = run("retune", *options, "-", input=xml, status=status)
@@ -95,8 +100,7 @@ def test_every_other_byte_stays(tmp_path, save):
     ([disk()], {"machine": OLD, "more": override(vectors=3)}, [(2, 3)], "its vectors were set"),
     ([disk(), disk("sda", bus="scsi")], {"machine": "s390-ccw-virtio", "vcpu": "<vcpu>8</vcpu>"},
      [(4, 0), (4, 0)], "the soft cap"),
-    (["<hostdev type='scsi_host'><source protocol='vhost' wwpn='naa.5001405000000001'/></hostdev>"],
-     {"machine": OLD}, [(4, 7)], "1 -> 4"),
+    ([vhost_scsi()], {"machine": OLD}, [(4, 7)], "1 -> 4"),
 ])
 def test_what_each_disk_gets(devices, settings, wanted, note):
     got, table = outcome(domain(*devices, **settings))
@@ -114,6 +118,7 @@ def test_what_each_disk_gets(devices, settings, wanted, note):
     ([disk("hda", bus="ide")], {"machine": OLD}, "no virtio disk"),
     ([disk(more="<address type='virtio-mmio'/>")], {"machine": "virt-4.2"}, "one interrupt"),
     ([VHOST_USER], {"machine": OLD}, "backend"),
+    ([vhost_scsi(), "<interface type='network'/>"], {"machine": OLD}, "ua-NAME"),
 ])
 def test_why_nothing_changes(devices, settings, why):
     xml = domain(*devices, **settings)
@@ -200,6 +205,17 @@ def test_options_that_libvirt_ignores_do_not_come_to_life():
     assert "<qemu:commandline>: libvirt ignores" in refused(
         "retune", "-", input=domain(disk(), machine=OLD, more=more))
     assert outcome(domain(disk(), machine="pc-q35-5.1", more=more))[0] == [(4, 5)]
+
+
+@pytest.mark.parametrize("devices, alias", [
+    ([disk(more="<alias name='ua-Data_1'/>")], "ua-Data_1"),
+    ([disk(more="<alias name='ua-data.1'/>")], "virtio-disk0"),
+    ([vhost_scsi(), "<interface type='hostdev'/>"], "hostdev1"),
+    (["<hostdev type='pci'><alias name='ua-gpu'/></hostdev>", vhost_scsi()], "hostdev0"),
+    ([vhost_scsi("<alias name='ua-hba'/>"), "<interface type='network'/>"], "ua-hba"),
+])
+def test_an_override_names_the_alias_that_libvirt_gives(devices, alias):
+    assert f"<qemu:device alias='{alias}'>" in retune(domain(*devices, machine=OLD))[0]
 
 
 def test_an_unknown_guest_is_left_as_it_is():
