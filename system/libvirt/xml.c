@@ -149,6 +149,22 @@ const char *xml_required(Xml *xml, xmlNode *node, const char *name)
     return text ?: "";
 }
 
+/* To libvirt, a leading zero means octal only in a place on a bus such as PCI. */
+static bool may_be_octal(Xml *xml, xmlNode *node)
+{
+    return xml_is(node, "address") ? !xml_has(xml, node, "type", "drive")
+                                   : xml_is(node, "target") && xml_is(node->parent, "controller");
+}
+
+static const char *digits_of(Xml *xml, xmlNode *node, const char *text)
+{
+    text += strspn(text, " ");
+    while (*text == '0' && g_ascii_isdigit(text[1]) && !may_be_octal(xml, node)) {
+        text++;
+    }
+    return text;
+}
+
 uint64_t xml_number(Xml *xml, xmlNode *node, const char *name, uint64_t absent, uint64_t max)
 {
     const char *text = xml_text(xml, node, name);
@@ -157,7 +173,7 @@ uint64_t xml_number(Xml *xml, xmlNode *node, const char *name, uint64_t absent, 
     if (!text) {
         return absent;
     }
-    if (!parse_uint(text + strspn(text, " "), &value) || value > max) {
+    if (!parse_uint(digits_of(xml, node, text), &value) || value > max) {
         xml_fail(xml, node, "%s must be a whole number up to %" PRIu64 ", not '%s'", name ?: "it",
                  max, text);
         return absent;

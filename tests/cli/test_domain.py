@@ -32,6 +32,8 @@ def vcpus(*states):
 @pytest.mark.parametrize("vcpu, count, kinds", [
     ("", 1, []),
     ("<vcpu placement='static'>\n6\n</vcpu>", 6, []),
+    ("<vcpu>010</vcpu>", 10, []),
+    ("<vcpu>08</vcpu>", 8, []),
     ("<vcpu>260</vcpu>", 260, ["descriptors"]),
     ("<vcpu current='2'>8</vcpu>", 2, ["hotplug"]),
     ("<cpu><topology sockets='2' dies='1' clusters='1' cores='3' threads='1'/></cpu>", 6, []),
