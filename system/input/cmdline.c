@@ -58,6 +58,9 @@ static void take_drive(Cmdline *cmdline, json_t *opts, const char *source)
     bool is_virtio = !strcmp(interface, "virtio");
     json_t *drive;
 
+    if (strchr(interface, '$')) {
+        import_unknown(cmdline->import, source, "its interface is a shell variable");
+    }
     if (!is_virtio && strcmp(interface, "none") != 0) {
         if (strcmp(interface, "pflash") != 0) {
             import_unsupported(cmdline->import, source, "a drive with if=%s", interface);

@@ -82,7 +82,9 @@ static void resolve(Config *config, const ConfigEntry *entry)
             applied = true;
         }
     }
-    if (!applied && !entry->imported) {
+    if (entry->imported && (strchr(driver, '$') || strchr(property, '$'))) {
+        import_unknown(&(Import){ config }, entry->source, "its name has a shell variable");
+    } else if (!applied && !entry->imported) {
         config_add(config, SECTION_GLOBAL, json_incref(entry->opts), entry->source);
     } else if (!applied && is_for_disks) {
         refuse(config, entry, property);

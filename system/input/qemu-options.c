@@ -222,6 +222,11 @@ static char *take_argument(const QemuWord **words)
     return g_string_free(arg, false);
 }
 
+static bool is_shell_expansion(const QemuWord *word)
+{
+    return *word->text == '$' || *word->text == '`';
+}
+
 static bool parse_words(QemuOptions *options, const QemuWord *words, Error **errp)
 {
     while (words->text) {
@@ -229,7 +234,7 @@ static bool parse_words(QemuOptions *options, const QemuWord *words, Error **err
         const Option *option = option_find(word->text);
         g_autofree char *arg = NULL;
 
-        if (*word->text == '$' || *word->text == '`') {
+        if (is_shell_expansion(word)) {
             import_unknown(options->import, word->source,
                            "a shell variable or command stands among the options");
             continue;
@@ -239,7 +244,8 @@ static bool parse_words(QemuOptions *options, const QemuWord *words, Error **err
             continue;
         }
         /* Of an option that virtlane lacks, only the next word tells whether it has an argument. */
-        if (words->text && (option ? option->arg != NULL : *words->text != '-')) {
+        if (words->text &&
+            (option ? option->arg != NULL : *words->text != '-' && !is_shell_expansion(words))) {
             arg = take_argument(&words);
         }
         if (!parse_option(options, word, arg, errp)) {
