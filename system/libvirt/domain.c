@@ -322,7 +322,7 @@ void domain_translate(Domain *dom)
     domain_pci_init(dom);
     domain_add_devices(dom);
     domain_pci_free(dom);
-    if (!xml->import->will_run && !xml->error) {
+    if (!xml->error) {
         domain_apply_qemu_elements(dom);
     }
     xml_list_unused(xml, xml->root);

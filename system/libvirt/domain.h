@@ -77,7 +77,10 @@ xmlNode *xml_next_qemu(xmlNode *node, const char *name);
          (child) = xml_next_qemu((child)->next, name))
 /* By alias, a GPtrArray of the <qemu:device>s in <qemu:override>. */
 GHashTable *domain_index_overrides(Xml *xml);
-/* Apply <qemu:override> and <qemu:commandline> to the devices so far. They stay unused. */
+/*
+ * Apply <qemu:override> and <qemu:commandline> to the devices so far. Only an override of queues
+ * and vectors counts as used, and a guest that will run gets no other.
+ */
 void domain_apply_qemu_elements(Domain *dom);
 
 /* ---- pci.c ---- */

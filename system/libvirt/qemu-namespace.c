@@ -91,6 +91,26 @@ static void override_device(Xml *xml, json_t *opts, const xmlNode *device)
     }
 }
 
+/* Whether the <qemu:override> is one such as retune writes. */
+static bool sets_only_queues(Xml *xml, const xmlNode *override)
+{
+    static const char *const names[] = { "num-queues", "num_queues", "vectors", NULL };
+
+    XML_FOREACH_QEMU(device, override, "device")
+    {
+        XML_FOREACH_QEMU(frontend, device, "frontend")
+        {
+            XML_FOREACH_QEMU(property, frontend, "property")
+            {
+                if (!g_strv_contains(names, xml_text(xml, property, "name") ?: "")) {
+                    return false;
+                }
+            }
+        }
+    }
+    return true;
+}
+
 /* As in libvirt, an alias that no device has is passed over. */
 static void apply_overrides(Xml *xml)
 {
@@ -98,6 +118,11 @@ static void apply_overrides(Xml *xml)
 
     XML_FOREACH_QEMU(override, xml->root, "override")
     {
+        if (sets_only_queues(xml, override)) {
+            xml_use_all(override);
+        } else if (xml->import->will_run) {
+            continue;
+        }
         devices = devices ?: import_index(xml->import->config, SECTION_DEVICE);
         XML_FOREACH_QEMU(device, override, "device")
         {
@@ -132,5 +157,7 @@ static void apply_arguments(Xml *xml)
 void domain_apply_qemu_elements(Domain *dom)
 {
     apply_overrides(&dom->xml);
-    apply_arguments(&dom->xml);
+    if (!dom->xml.import->will_run) {
+        apply_arguments(&dom->xml);
+    }
 }

@@ -11,6 +11,9 @@ import pytest
 from lib.explain import commandline, disk, domain, explain, override, queues, warnings
 from lib.offload import Offloaded, undo
 from lib.process import VIRTLANE, refused, run
+from lib.qtest import Machine
+from lib.storage import new_image
+from lib.x86 import pvh_elf
 
 SCSI = "<controller type='scsi' index='0' model='virtio-scsi'/>"
 NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
@@ -216,6 +219,17 @@ def test_options_that_libvirt_ignores_do_not_come_to_life():
 ])
 def test_an_override_names_the_alias_that_libvirt_gives(devices, alias):
     assert f"<qemu:device alias='{alias}'>" in retune(domain(*devices, machine=OLD))[0]
+
+
+def test_virtlane_runs_what_retune_has_written(tmp_path):
+    (tmp_path / "kernel").write_bytes(pvh_elf())
+    xml = domain(disk(path=new_image(tmp_path / "disk.raw")), machine=OLD,
+                 boot=f"<kernel>{tmp_path}/kernel</kernel>")
+    (tmp_path / "new.xml").write_text(retune(xml)[0])
+    with Machine("-domain", tmp_path / "new.xml") as vm:
+        assert vm.qmp.command("qom-get", path="virtio-disk0", property="vectors") == 5
+    other = retune(xml.replace("</devices>", "</devices>" + override(serial="a")))[0]
+    assert "<qemu:override>" in refused("-accel", "qtest", "-domain", "-", input=other)
 
 
 def test_an_unknown_guest_is_left_as_it_is():
