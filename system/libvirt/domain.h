@@ -77,6 +77,8 @@ xmlNode *xml_next_qemu(xmlNode *node, const char *name);
          (child) = xml_next_qemu((child)->next, name))
 /* By alias, a GPtrArray of the <qemu:device>s in <qemu:override>. */
 GHashTable *domain_index_overrides(Xml *xml);
+/* Whether what the domain hands to QEMU could put a device on a bus that its others do not use. */
+bool domain_may_name_any_bus(Xml *xml);
 /*
  * Apply <qemu:override> and <qemu:commandline> to the devices so far. Only an override of queues
  * and vectors counts as used, and a guest that will run gets no other.

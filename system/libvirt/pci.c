@@ -322,7 +322,7 @@ void domain_pci_init(Domain *dom)
 {
     PciBus *root;
     xmlNode *video = xml_peek(dom->devices, "video");
-    bool has_qemu_elements = xml_next_qemu(dom->xml.root->children, NULL);
+    bool needs_all_buses = domain_may_name_any_bus(&dom->xml);
     unsigned slot = 1;
 
     dom->pci = g_new0(PciLayout, 1);
@@ -339,7 +339,7 @@ void domain_pci_init(Domain *dom)
     for (unsigned index = 1; index < PCI_BUSES; index++) {
         const PciBus *bus = &dom->pci->buses[index];
 
-        if (!has_qemu_elements && can_wait_for_a_device(dom, bus)) {
+        if (!needs_all_buses && can_wait_for_a_device(dom, bus)) {
             xml_use_all(bus->node);
         } else if (bus->node) {
             add_bus(dom, index);

@@ -111,6 +111,17 @@ static bool sets_only_queues(Xml *xml, const xmlNode *override)
     return true;
 }
 
+bool domain_may_name_any_bus(Xml *xml)
+{
+    XML_FOREACH_QEMU(node, xml->root, NULL)
+    {
+        if (xml_is_qemu(node, "commandline") || !sets_only_queues(xml, node)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* As in libvirt, an alias that no device has is passed over. */
 static void apply_overrides(Xml *xml)
 {

@@ -139,6 +139,14 @@ def test_a_diff_sees_an_override(tmp_path):
     assert "num-queues is 4 in" in text and "num-queues in <qemu:override>" in text
 
 
+def test_an_override_can_move_a_disk_to_a_spare_port():
+    ports = [f"<controller type='pci' index='{i}' model='pcie-root-port'>"
+             f"<address type='pci' bus='0' slot='{i + 1}'/></controller>" for i in (1, 2)]
+    report = explain_domain(*ports, disk(more="<address type='pci' bus='0' slot='9'/>"),
+                            more=override(bus="pci.2", addr="0x0"))
+    assert report["devices"][0]["mode"] == "modern"
+
+
 def test_the_fix_for_an_override_is_in_the_override():
     [warning] = explain_domain(disk(), more=override(**{"num-queues": 1}))["warnings"]
     assert warning["fix"]["libvirt"] == [
