@@ -8,6 +8,7 @@
 #include "system/input.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 struct RetuneOutput {
@@ -119,6 +120,20 @@ static int replace_file(const char *folder, const char *path, const GByteArray *
     return code;
 }
 
+/* Ctrl-C takes effect afterwards, or the temporary file would stay. */
+static int replace_file_undisturbed(const char *folder, const char *path, const GByteArray *bytes,
+                                    mode_t mode)
+{
+    sigset_t all, before;
+    int code;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    code = replace_file(folder, path, bytes, mode);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
+}
+
 bool retune_output_write(RetuneOutput *output, const char *input, const GByteArray *domain,
                          Error **errp)
 {
@@ -136,8 +151,9 @@ bool retune_output_write(RetuneOutput *output, const char *input, const GByteArr
         return false;
     }
     /* A domain can hold passwords. */
-    code = replace_file(output->folder, path, domain,
-                        stat_input(input, &st) ? st.st_mode & DEFFILEMODE : S_IRUSR | S_IWUSR);
+    code = replace_file_undisturbed(output->folder, path, domain,
+                                    stat_input(input, &st) ? st.st_mode & DEFFILEMODE
+                                                           : S_IRUSR | S_IWUSR);
     if (code) {
         return error_setg_errno(errp, code, "%s: cannot write '%s'", input, path);
     }

@@ -296,6 +296,16 @@ def test_a_file_that_finds_no_room_leaves_nothing(fleet, tmp_path):
     assert "cannot write" in done.stderr and contents(tmp_path / "new") == {}
 
 
+def test_a_signal_in_the_middle_of_a_file_leaves_nothing(fleet, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    done = subprocess.run([VIRTLANE, "retune", "--out", tmp_path / "new", fleet / "a.xml"],
+                          capture_output=True, preexec_fn=limit, check=False)
+    assert done.returncode == -signal.SIGXFSZ and contents(tmp_path / "new") == {}
+
+
 @pytest.mark.parametrize("args, words", [
     ("", "give a domain"), ("a b", "--out"), ("--json a", "--json needs"),
     ("--machine 7.3 a", "--machine"), ("--qemu x a", "--qemu"), ("--out /dev/null/a a", "folder"),
