@@ -134,11 +134,26 @@ static int replace_file_undisturbed(const char *folder, const char *path, const 
     return code;
 }
 
+/* To replace a file is costly, since ext4 then writes the new one out at once. */
+static bool is_there_already(const char *path, const GByteArray *bytes, mode_t mode)
+{
+    g_autoptr(GByteArray) old = NULL;
+    struct stat st;
+
+    if (lstat(path, &st) < 0 || !S_ISREG(st.st_mode) || st.st_size != bytes->len ||
+        (st.st_mode & ALLPERMS & ~mode)) {
+        return false;
+    }
+    old = input_read(path, NULL);
+    return old && old->len == bytes->len && !memcmp(old->data, bytes->data, bytes->len);
+}
+
 bool retune_output_write(RetuneOutput *output, const char *input, const GByteArray *domain,
                          Error **errp)
 {
     g_autofree char *name = NULL, *path = NULL;
     struct stat st;
+    mode_t mode;
     int code;
 
     if (!output->folder) {
@@ -151,9 +166,10 @@ bool retune_output_write(RetuneOutput *output, const char *input, const GByteArr
         return false;
     }
     /* A domain can hold passwords. */
-    code = replace_file_undisturbed(output->folder, path, domain,
-                                    stat_input(input, &st) ? st.st_mode & DEFFILEMODE
-                                                           : S_IRUSR | S_IWUSR);
+    mode = stat_input(input, &st) ? st.st_mode & DEFFILEMODE : S_IRUSR | S_IWUSR;
+    code = is_there_already(path, domain, mode)
+               ? 0
+               : replace_file_undisturbed(output->folder, path, domain, mode);
     if (code) {
         return error_setg_errno(errp, code, "%s: cannot write '%s'", input, path);
     }

@@ -271,6 +271,22 @@ def test_a_bad_file_is_named_and_the_others_go_on(fleet, tmp_path):
     assert (tmp_path / "new/a.xml").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_second_run_writes_only_what_is_not_right(fleet, tmp_path):
+    def inode_after_a_run():
+        run("retune", "--out", tmp_path / "new", fleet / "a.xml")
+        return new.stat().st_ino
+
+    new = tmp_path / "new/a.xml"
+    (fleet / "a.xml").chmod(0o600)
+    first, text = inode_after_a_run(), new.read_text()
+    assert inode_after_a_run() == first
+    new.chmod(0o644)
+    assert inode_after_a_run() != first and new.stat().st_mode & 0o777 == 0o600
+    new.write_text(text.replace("queues='4'", "queues='2'"))
+    inode_after_a_run()
+    assert new.read_text() == text
+
+
 def test_no_input_is_overwritten(fleet, tmp_path):
     before, other = contents(fleet), tmp_path / "other"
     other.mkdir()
