@@ -10,6 +10,20 @@
 #include "system/qemu-releases.h"
 #include "tools/report.h"
 
+bool audit_configure(Audit *audit, const char *qemu, const char *machine, Error **errp)
+{
+    if (qemu && !(audit->qemu = qemu_version_parse(qemu, errp))) {
+        error_prepend(errp, "--qemu: ");
+        return false;
+    }
+    if (machine && !qemu_check_move(machine, errp)) {
+        error_prepend(errp, "--machine: ");
+        return false;
+    }
+    audit->move_to = machine;
+    return true;
+}
+
 static bool prefers_qemu(const Audit *audit, const Config *config)
 {
     return audit->qemu || config->facts.emulator == EMULATOR_QEMU ||

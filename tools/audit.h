@@ -14,6 +14,9 @@ typedef struct Audit {
     bool assume_qemu;      /* for a guest that names no emulator, as libvirt does */
 } Audit;
 
+/* Set .qemu and .move_to from the values of --qemu and --machine. Either may be NULL. */
+bool audit_configure(Audit *audit, const char *qemu, const char *machine, Error **errp);
+
 /* The guest of @config on the machine type @name, or with NULL on its own. */
 Guest *audit_realize(const Audit *audit, Config *config, const char *name, Error **errp);
 /* The type that .move_to means for @guest. Else NULL, and *@why_not may say why it stays. */

@@ -5,7 +5,6 @@
  */
 #include "system/input.h"
 #include "system/options.h"
-#include "system/qemu-releases.h"
 #include "tools/explain-diff.h"
 #include "tools/guest-files.h"
 #include "tools/report.h"
@@ -100,24 +99,19 @@ static void split_arguments(Request *request, char **argv)
 static OptionsResult prepare(const Request *request, Config *options, Audit *audit, Error **errp)
 {
     OptionsResult result = options_parse(options, (char **)request->words->pdata, errp);
+    bool has_inputs = options->entries[SECTION_INPUT]->len;
 
     if (result != OPTIONS_OK) {
         return result;
     }
-    if (request->qemu && !(audit->qemu = qemu_version_parse(request->qemu, errp))) {
-        error_prepend(errp, "--qemu: ");
+    if (!audit_configure(audit, request->qemu, has_inputs ? request->machine : NULL, errp)) {
         return OPTIONS_ERROR;
     }
-    if (request->machine && !options->entries[SECTION_INPUT]->len) {
+    if (request->machine && !has_inputs) {
         /* There is no guest to move, so it is QEMU's -machine, with two dashes. */
         return options_parse(
             options, (char *[]){ (char *)"--machine", (char *)request->machine, NULL }, errp);
     }
-    if (request->machine && !qemu_check_move(request->machine, errp)) {
-        error_prepend(errp, "--machine: ");
-        return OPTIONS_ERROR;
-    }
-    audit->move_to = request->machine;
     return OPTIONS_OK;
 }
 

@@ -36,6 +36,7 @@ tool_sources += files(
 )
 if libxml2.found()
   tool_sources += files('hook.c', 'offload-units.c', 'offload.c')
-  tool_sources += files('retune-domain.c', 'retune-output.c', 'retune-plan.c', 'retune.c')
+  tool_sources += files('retune-domain.c', 'retune-output.c', 'retune-plan.c')
+  tool_sources += files('retune-table.c', 'retune.c')
 endif
 subdir('bench')

@@ -1,16 +1,14 @@
 /*
- * "virtlane retune": the options, and the table of what changes.
+ * "virtlane retune": its options, and the run over a fleet.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/retune.h"
 
 #include "system/input.h"
-#include "system/qemu-releases.h"
 #include "tools/guest-files.h"
 #include "tools/report.h"
 #include "tools/retune-output.h"
-#include "tools/text-table.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 
@@ -65,20 +63,6 @@ static bool parse_options(RetuneOptions *o, int argc, char **argv, Error **errp)
            error_setg(errp, "retune: --json needs --out or --dry-run, or the domain is printed");
 }
 
-static bool prepare_audit(const RetuneOptions *options, Audit *audit, Error **errp)
-{
-    if (options->qemu && !(audit->qemu = qemu_version_parse(options->qemu, errp))) {
-        error_prepend(errp, "--qemu: ");
-        return false;
-    }
-    if (options->machine && !qemu_check_move(options->machine, errp)) {
-        error_prepend(errp, "--machine: ");
-        return false;
-    }
-    audit->move_to = options->machine;
-    return true;
-}
-
 /* False if a folder could not be read. The others go on. */
 static bool find_files(const RetuneOptions *options, Config *files)
 {
@@ -96,91 +80,6 @@ static bool find_files(const RetuneOptions *options, Config *files)
     return ok;
 }
 
-/* ---- The table ---- */
-
-typedef struct Summaries {
-    bool json;
-    JsonList list;
-    TextTable *table;
-    GString *findings;
-    unsigned changed;
-} Summaries;
-
-static char *value_text(json_t *value)
-{
-    if (json_is_integer(value)) {
-        return g_strdup_printf("%d", (int)json_integer_value(value));
-    }
-    return g_strdup(json_string_value(value) ?: "unknown");
-}
-
-/* "4", or "1 -> 4". */
-static void add_change(TextTable *table, json_t *change)
-{
-    g_autofree char *from = value_text(json_object_get(change, "from"));
-    g_autofree char *to = value_text(json_object_get(change, "to"));
-    g_autofree char *both = g_strconcat(from, " -> ", to, NULL);
-
-    text_table_add(table, !change ? NULL : strcmp(from, to) ? both : to);
-}
-
-/* @device is NULL for a guest that has none. */
-static void add_row(TextTable *table, json_t *summary, json_t *device)
-{
-    const char *why_none = opts_text(summary, "error")  ? "it has failed"
-                           : report_is_certain(summary) ? "it has no virtio disk or SCSI controller"
-                                                        : "its disks are unknown";
-
-    text_table_add(table, opts_text(summary, "source"));
-    add_change(table, json_object_get(summary, "machine"));
-    text_table_add(table, opts_text(device, "id"));
-    text_table_add(table, opts_text(device, "target"));
-    add_change(table, json_object_get(device, "num-queues"));
-    add_change(table, json_object_get(device, "vectors"));
-    text_table_add(table, device ? opts_text(device, "note") ?: "" : why_none);
-}
-
-static void add_findings(GString *out, json_t *summary)
-{
-    const char *source = opts_text(summary, "source");
-    const char *note = opts_text(json_object_get(summary, "machine"), "note");
-    g_autofree char *prefix = g_strconcat(source, ": ", NULL);
-
-    if (note) {
-        text_line(out, "%s: note: the machine type: %s", source, note);
-    }
-    report_add_findings(out, summary, prefix);
-}
-
-static void add_summary(Summaries *summaries, json_t *summary)
-{
-    json_t *devices = json_object_get(summary, "devices");
-
-    summaries->changed += opts_is_on(summary, "changed");
-    if (summaries->json) {
-        json_list_add(&summaries->list, summary);
-        return;
-    }
-    for (size_t i = 0; i < MAX(json_array_size(devices), 1); i++) {
-        add_row(summaries->table, summary, json_array_get(devices, i));
-    }
-    add_findings(summaries->findings, summary);
-}
-
-static void print_summaries(Summaries *summaries, unsigned total, FILE *out)
-{
-    if (summaries->json) {
-        json_list_end(&summaries->list);
-        return;
-    }
-    text_table_print(summaries->table, out);
-    fprintf(out, "%sGuests that change: %u of %u.%s\n", summaries->findings->str,
-            summaries->changed, total,
-            summaries->changed ? " Each takes 'virsh define' and a cold start, not a reboot." : "");
-}
-
-/* ---- The fleet ---- */
-
 /* @output is NULL for a dry run. */
 static json_t *retune_file(const Audit *audit, RetuneOutput *output, const char *path)
 {
@@ -197,11 +96,7 @@ static json_t *retune_file(const Audit *audit, RetuneOutput *output, const char 
 static bool retune_files(const RetuneOptions *options, const Audit *audit, RetuneOutput *output,
                          const GPtrArray *inputs)
 {
-    static const char *const heads[] = { "SOURCE", "MACHINE", "DEVICE", "TARGET",
-                                         "QUEUES", "VECTORS", "NOTE",   NULL };
-    g_autoptr(TextTable) table = text_table_new(heads);
-    g_autoptr(GString) findings = g_string_new(NULL);
-    Summaries summaries = { .json = options->json, .table = table, .findings = findings };
+    g_autoptr(RetuneTable) table = retune_table_new(options->json);
     bool prints_domain = output && !options->out, failed = false, certain = true;
 
     for (unsigned i = 0; i < inputs->len; i++) {
@@ -209,10 +104,10 @@ static bool retune_files(const RetuneOptions *options, const Audit *audit, Retun
 
         failed |= opts_text(summary, "error") != NULL;
         certain &= report_is_certain(summary);
-        add_summary(&summaries, summary);
+        retune_table_add(table, summary);
     }
     if (!prints_domain || !failed) {
-        print_summaries(&summaries, inputs->len, prints_domain ? stderr : stdout);
+        retune_table_print(table, prints_domain ? stderr : stdout);
     }
     return !failed && certain;
 }
@@ -225,7 +120,7 @@ static bool retune(const RetuneOptions *options, Error **errp)
     g_autoptr(RetuneOutput) output = NULL;
     bool found_all;
 
-    if (!prepare_audit(options, &audit, errp)) {
+    if (!audit_configure(&audit, options->qemu, options->machine, errp)) {
         return false;
     }
     found_all = find_files(options, files);

@@ -29,3 +29,16 @@ GArray *retune_plan(const Guest *old, const Guest *guest, DomainEditor *editor);
  */
 GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray *bytes,
                           json_t **summary, Error **errp);
+
+/* ---- retune-table.c ---- */
+
+typedef struct RetuneTable RetuneTable;
+
+/* With @json, each entry goes to standard output at once. */
+RetuneTable *retune_table_new(bool json);
+void retune_table_free(RetuneTable *table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RetuneTable, retune_table_free)
+
+/* A summary of retune_domain(), or an entry of report_failure(). */
+void retune_table_add(RetuneTable *table, json_t *summary);
+void retune_table_print(RetuneTable *table, FILE *out);
