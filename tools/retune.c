@@ -63,21 +63,20 @@ static bool parse_options(RetuneOptions *o, int argc, char **argv, Error **errp)
            error_setg(errp, "retune: --json needs --out or --dry-run, or the domain is printed");
 }
 
-/* False if a folder could not be read. The others go on. */
-static bool find_files(const RetuneOptions *options, Config *files)
+/* Returns a list of the folders that have failed. The others go on. */
+static json_t *find_files(const RetuneOptions *options, Config *files)
 {
-    bool ok = true;
+    json_t *failures = json_array();
 
     for (char **file = options->files; *file; file++) {
         g_autoptr(json_t) opts = opts_with_text("domain", *file);
         Error *err = NULL;
 
         if (!guest_files_add(files, &(ConfigEntry){ opts, *file }, &err)) {
-            error_report_err(err);
-            ok = false;
+            json_array_append_new(failures, report_failure(*file, err));
         }
     }
-    return ok;
+    return failures;
 }
 
 /* @output is NULL for a dry run. */
@@ -94,11 +93,15 @@ static json_t *retune_file(const Audit *audit, RetuneOutput *output, const char 
 }
 
 static bool retune_files(const RetuneOptions *options, const Audit *audit, RetuneOutput *output,
-                         const GPtrArray *inputs)
+                         const GPtrArray *inputs, json_t *bad_folders)
 {
     g_autoptr(RetuneTable) table = retune_table_new(options->json);
-    bool prints_domain = output && !options->out, failed = false, certain = true;
+    bool prints_domain = output && !options->out, failed = json_array_size(bad_folders),
+         certain = true;
 
+    for (size_t i = 0; i < json_array_size(bad_folders); i++) {
+        retune_table_add(table, json_array_get(bad_folders, i));
+    }
     for (unsigned i = 0; i < inputs->len; i++) {
         g_autoptr(json_t) summary = retune_file(audit, output, input_path(inputs->pdata[i]));
 
@@ -118,22 +121,21 @@ static bool retune(const RetuneOptions *options, Error **errp)
     const GPtrArray *inputs = files->entries[SECTION_INPUT];
     Audit audit = { no_options, .assume_qemu = true };
     g_autoptr(RetuneOutput) output = NULL;
-    bool found_all;
+    g_autoptr(json_t) bad_folders = NULL;
 
     if (!audit_configure(&audit, options->qemu, options->machine, errp)) {
         return false;
     }
-    found_all = find_files(options, files);
+    bad_folders = find_files(options, files);
     if (inputs->len > 1 && !options->out && !options->dry_run) {
         error_set(errp, 0, "retune: only one domain can be printed, not %u", inputs->len);
         error_append_hint(errp, "--out DIR writes a file for each");
         return false;
     }
-    if (!inputs->len ||
-        (!options->dry_run && !(output = retune_output_new(options->out, inputs, errp)))) {
+    if (!options->dry_run && !(output = retune_output_new(options->out, inputs, errp))) {
         return false;
     }
-    return retune_files(options, &audit, output, inputs) && found_all;
+    return retune_files(options, &audit, output, inputs, bad_folders);
 }
 
 int retune_main(int argc, char **argv)

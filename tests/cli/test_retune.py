@@ -287,6 +287,13 @@ def test_a_second_run_writes_only_what_is_not_right(fleet, tmp_path):
     assert new.read_text() == text
 
 
+def test_a_folder_that_fails_is_in_the_list(fleet, tmp_path):
+    for more in [], [fleet / "a.xml"]:
+        done = run("retune", "--json", "--dry-run", tmp_path, *more, status=1)
+        folder, *rest = json.loads(done.stdout)
+        assert "has no file" in folder["error"] and len(rest) == len(more)
+
+
 def test_no_input_is_overwritten(fleet, tmp_path):
     before, other = contents(fleet), tmp_path / "other"
     other.mkdir()
