@@ -44,16 +44,21 @@ static char *choose_machine(const Audit *audit, const Guest *guest, DomainEditor
     return NULL;
 }
 
-static void apply(DomainEditor *editor, const GArray *steps)
+/* Returns whether there was anything to set. */
+static bool apply(DomainEditor *editor, const GArray *steps)
 {
+    bool any = false;
+
     for (unsigned i = 0; i < steps->len; i++) {
         const RetuneStep *step = &g_array_index(steps, RetuneStep, i);
 
         if (step->queues || step->vectors) {
             domain_editor_set_queues(editor, step->dev->label, step->dev->queues->property,
                                      step->queues, step->vectors);
+            any = true;
         }
     }
+    return any;
 }
 
 static json_t *audit_result(const Audit *audit, const char *path, const GByteArray *bytes,
@@ -171,6 +176,7 @@ GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray
     g_autoptr(json_t) before = NULL, after = NULL;
     g_autoptr(GByteArray) result = NULL;
     g_autoptr(GArray) steps = NULL;
+    bool has_settings;
 
     if (!guest || (machine && !moved)) {
         return NULL;
@@ -179,13 +185,17 @@ GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray
         domain_editor_set_machine(editor, machine);
     }
     steps = retune_plan(guest, moved ?: guest, editor);
-    apply(editor, steps);
+    has_settings = apply(editor, steps);
     result = domain_editor_finish(editor, errp);
     if (!result) {
         return NULL;
     }
     before = report_new(guest);
-    after = result == bytes ? json_incref(before) : audit_result(audit, path, result, errp);
+    if (has_settings) {
+        after = audit_result(audit, path, result, errp);
+    } else {
+        after = moved ? report_new(moved) : json_incref(before);
+    }
     if (!after || !check_result(path, steps, after, errp)) {
         return NULL;
     }

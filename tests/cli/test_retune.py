@@ -156,7 +156,8 @@ def test_the_disks_share_the_budget_of_vectors(vcpus, disks, count, options):
     ("virtlane", "--machine 7.2", "virtlane"),
 ])
 def test_a_move_keeps_the_family_and_needs_no_count(old, options, new):
-    assert retune(domain(disk(), machine=old), *options.split())[0] == domain(disk(), machine=new)
+    xml, table = retune(domain(disk(), machine=old), *options.split())
+    assert xml == domain(disk(), machine=new) and (f"{old} -> {new} " in table) == (old != new)
 
 
 def test_a_move_to_a_type_that_still_pins_sets_the_count():
