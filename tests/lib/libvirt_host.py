@@ -29,7 +29,6 @@ USER, UID = "libvirt-qemu", 64055
 
 _FIRST_PROCESS = Path(__file__).with_name("libvirt-host.sh")
 _KVM = Path("/dev/kvm")
-_CAPABILITIES = "/var/cache/libvirt/qemu/capabilities"
 _RECENT_PACKAGES = ["libvirt0", "libvirt-clients", "libvirt-common", "libvirt-daemon",
                     "libvirt-daemon-common", "libvirt-daemon-driver-qemu", "libvirt-daemon-log"]
 _ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin", "LANG": "C.UTF-8", "LIBVIRT_AUTOSTART": "0"}
@@ -72,10 +71,12 @@ class LibvirtHost:
         self.session = session
         if session:
             self._logs = self._own / "user/.cache/libvirt/qemu/log"
+            self._capabilities = self._own / "user/.cache/libvirt/qemu/cache/capabilities"
             self._socket = self._own / "user/libvirt/libvirt-sock"
             self._environment.update(HOME=self._own / "user", XDG_RUNTIME_DIR=self._own / "user")
         else:
             self._logs = self.path("/var/log/libvirt/qemu")
+            self._capabilities = self.path("/var/cache/libvirt/qemu/capabilities")
             self._socket = self._own / "libvirt-sock"
         self.uri = f"qemu+unix:///{'session' if session else 'system'}?socket={self._socket}"
         self._environment["LIBVIRT_DEFAULT_URI"] = self.uri
@@ -190,7 +191,7 @@ class LibvirtHost:
         """libvirt knows no qtest. It is told that there is TCG, for which the wrapper takes it."""
         self.run("virsh", "domcapabilities", "--emulatorbin", EMULATOR, status=None)
         self.stop_libvirtd()
-        cached = [path for path in self.path(_CAPABILITIES).iterdir()
+        cached = [path for path in self._capabilities.iterdir()
                   if f"<emulator>{EMULATOR}<" in path.read_text()]
         assert cached, f"libvirt's probe has failed:\n{self._libvirtd.stderr}"
         cached[0].write_text(cached[0].read_text().replace("<flag ", "<flag name='tcg'/><flag ", 1))
