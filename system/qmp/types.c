@@ -10,6 +10,12 @@
 #include "system/qmp/device.h"
 #include "system/setup.h"
 
+/*
+ * The boards lack these. But unless they are listed, libvirt refuses the PS/2 mouse and keyboard
+ * that it has put into every domain of QEMU's, and 9.0 refuses to turn the VMware port off.
+ */
+static const char *const absent_parts[] = { "i8042", "vmport" };
+
 /* libvirt takes the binary for an x86 emulator, so CCW would mislead it. */
 static bool is_listed(const DeviceType *type)
 {
@@ -43,6 +49,9 @@ static json_t *qmp_qom_list_types(void *args, Error **errp)
         if (is_listed(device_types()->pdata[i])) {
             add_device_type(set, device_types()->pdata[i]);
         }
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(absent_parts); i++) {
+        add_name(set, absent_parts[i]);
     }
     for (const char **other = others; *other; other++) {
         add_name(set, *other);
