@@ -59,6 +59,7 @@ sources += files(
   'sandbox/user.c',
   'setup-cpu.c',
   'setup-firmware.c',
+  'setup-ide.c',
   'setup-machine.c',
   'setup.c',
   'smp.c',

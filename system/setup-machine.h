@@ -28,3 +28,6 @@ bool setup_take_flash_unit(const Setup *setup, json_t *opts, int *unit, Error **
 bool setup_needs_firmware(const Setup *setup);
 /* -bios, flash, -boot, -smbios and -rtc. */
 bool setup_firmware(Setup *setup, Error **errp);
+
+/* The list of devices that stand for the -device @opts: itself, unless it is on the PIIX's IDE. */
+json_t *setup_replace_ide(Machine *machine, json_t *opts);

@@ -334,9 +334,23 @@ static bool realize_device(Setup *setup, json_t *opts, const char *source, Error
     return true;
 }
 
+/* Takes @devices, the list of those that @entry stands for. */
+static bool realize_devices(Setup *setup, json_t *devices, const ConfigEntry *entry, Error **errp)
+{
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < json_array_size(devices); i++) {
+        ok = realize_device(setup, json_array_get(devices, i), entry->source, errp);
+    }
+    json_decref(devices);
+    return ok;
+}
+
 static bool realize_device_entry(void *opaque, const ConfigEntry *entry, Error **errp)
 {
-    return realize_device(opaque, entry->opts, entry->source, errp);
+    Setup *setup = opaque;
+
+    return realize_devices(setup, setup_replace_ide(setup->machine, entry->opts), entry, errp);
 }
 
 const Drive *setup_drive(const Setup *setup, const ConfigEntry *entry)
@@ -347,14 +361,9 @@ const Drive *setup_drive(const Setup *setup, const ConfigEntry *entry)
 static bool realize_drive_entry(void *opaque, const ConfigEntry *entry, Error **errp)
 {
     Setup *setup = opaque;
-    g_autoptr(json_t) devices = drive_devices(setup_drive(setup, entry), setup->machine);
 
-    for (size_t i = 0; i < json_array_size(devices); i++) {
-        if (!realize_device(setup, json_array_get(devices, i), entry->source, errp)) {
-            return false;
-        }
-    }
-    return true;
+    return realize_devices(setup, drive_devices(setup_drive(setup, entry), setup->machine), entry,
+                           errp);
 }
 
 bool setup_realize_devices(Setup *setup, Error **errp)

@@ -243,3 +243,12 @@ def test_the_controller_goes_with_its_drives_and_comes_back(vm):
     vm.qmp("device_add", driver="ich9-ahci", id="hba")
     vm.pci.enumerate()
     assert Ahci(vm).read(ahci.PI) == 0
+
+
+def test_i440fx_takes_the_drives_of_its_ide_channels():
+    with Machine("-M", "pc", "-device", "ide-cd,bus=ide.0,unit=1",
+                 "-device", '{"driver": "ide-cd", "bus": "ide.1", "unit": 0}') as machine:
+        hba = Ahci(machine)
+        assert (hba.function.address, hba.read(ahci.PI)) == ((0, 1, 1), 0b110)
+        serials = [text(identify(hba.port(n).start())[10:20]) for n in (1, 2)]
+        assert serials == ["QM00002", "QM00003"]
