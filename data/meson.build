@@ -1,6 +1,9 @@
 prefix = get_option('prefix')
 datadir = get_option('datadir')
-paths = {'bindir': prefix / get_option('bindir'), 'libexecdir': prefix / get_option('libexecdir')}
+paths = {}
+foreach name : ['bindir', 'datadir', 'libexecdir']
+  paths += {name: prefix / get_option(name)}
+endforeach
 
 sections = {}
 c_sections = {}
@@ -19,6 +22,11 @@ configure_file(input: '50-virtlane-blk.json.in', output: '@BASENAME@', configura
                install_dir: datadir / 'qemu/vhost-user')
 configure_file(input: 'virtlane-vhost-user-blk.in', output: '@BASENAME@', configuration: paths,
                install_dir: get_option('libexecdir'), install_mode: 'rwxr-xr-x')
+# Its number puts it before the distributions' builds with Secure Boot.
+configure_file(input: '30-virtlane-ovmf.json.in', output: '@BASENAME@',
+               configuration: {'ovmf_code': get_option('ovmf_code'),
+                               'ovmf_vars': get_option('ovmf_vars')},
+               install_dir: datadir / 'qemu/firmware')
 install_data('completion.bash', rename: 'virtlane',
              install_dir: datadir / 'bash-completion/completions')
 install_data('disk-time.bt', install_dir: datadir / 'virtlane')

@@ -13,8 +13,8 @@ from lib.process import Process, run, wait_until
 BOOT_TIMEOUT = 600
 LOGIN_PROMPT = r"\w+ login: "
 # The protocol of the small guests' init.
-_COMMAND_LOOP = ("stty -echo; exec sh -c 'echo @@\"\"ready; while read -r line; do "
-                 "eval \"$line\" </dev/null; echo @@\"\"status $?; done'\n")
+COMMAND_LOOP = ("stty -echo; exec sh -c 'echo @@\"\"ready; while read -r line; do "
+                "eval \"$line\" </dev/null; echo @@\"\"status $?; done'\n")
 
 
 def debian_overlay(directory):
@@ -70,7 +70,7 @@ class DebianGuest(VirtlaneGuest):
         self._expect(LOGIN_PROMPT)
         self.console.send("root\n")
         self._expect(r"root@\w+:~# ")
-        self.console.send(_COMMAND_LOOP)
+        self.console.send(COMMAND_LOOP)
 
     def wait_for_boot(self):
         self._reach_init()

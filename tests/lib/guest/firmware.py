@@ -10,6 +10,9 @@ from lib.guest.machine import inside_emulated_host
 
 OVMF_CODE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
 OVMF_VARS = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
+# In a guest.
+MOUNT_VARIABLES = "mount -t efivarfs - /sys/firmware/efi/efivars"
+TEST_VARIABLE = "/sys/firmware/efi/efivars/Test-6f0c5b1e-8a4d-4c57-9d1b-3e2a7c90f4d8"
 
 _MIN_TIMER_PERIOD = Path("/sys/module/kvm/parameters/min_timer_period_us")
 

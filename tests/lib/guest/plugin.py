@@ -14,6 +14,7 @@ from lib.guest.debian import debian_base
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import RETRY_NOTICE, inside_emulated_host
 from lib.libvirt_host import recent_libvirt
+from lib.libvirt_setup import recent_storage_driver
 
 _REPORT_MARK = "@@report "
 
@@ -59,6 +60,7 @@ class _Outside:
                 debian_base()
         if any(item.get_closest_marker("libvirt") for item in self._remaining):
             recent_libvirt()
+            recent_storage_driver()
         argv = [sys.executable, "-m", "pytest", "--full", "-s", "-qq", "--no-summary",
                 "-p", "no:cacheprovider", f"--tb={self._config.getoption('tbstyle')}",
                 *(f"{self._config.rootpath}/{item.nodeid}" for item in self._remaining)]
