@@ -27,6 +27,10 @@ configure_file(input: '30-virtlane-ovmf.json.in', output: '@BASENAME@',
                configuration: {'ovmf_code': get_option('ovmf_code'),
                                'ovmf_vars': get_option('ovmf_vars')},
                install_dir: datadir / 'qemu/firmware')
+configure_file(input: 'apparmor-rules.in', output: '@BASENAME@', configuration: paths,
+               install_dir: datadir / 'virtlane')
+configure_file(input: 'virtlane-apparmor.in', output: '@BASENAME@', configuration: paths,
+               install_dir: get_option('libexecdir'), install_mode: 'rwxr-xr-x')
 install_data('completion.bash', rename: 'virtlane',
              install_dir: datadir / 'bash-completion/completions')
 install_data('disk-time.bt', install_dir: datadir / 'virtlane')

@@ -19,7 +19,8 @@ BUILD_TIMEOUT = 1800
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 INSTALLED = ["share/man/man1/virtlane.1", "share/man/man1/virtlane-offload.1",
              "share/man/man7/virtlane-properties.7", "share/bash-completion/completions/virtlane",
-             "share/doc/virtlane/offload.md"]
+             "share/doc/virtlane/offload.md", "share/qemu/firmware/30-virtlane-ovmf.json",
+             "share/virtlane/apparmor-rules", "libexec/virtlane-apparmor"]
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from lib.apparmor import apparmor_packages
 from lib.guest.console import ConsoleError
 from lib.guest.debian import debian_base
 from lib.guest.host import EmulatedHost, kvm_works
@@ -61,6 +62,8 @@ class _Outside:
         if any(item.get_closest_marker("libvirt") for item in self._remaining):
             recent_libvirt()
             recent_storage_driver()
+        if any(item.get_closest_marker("apparmor") for item in self._remaining):
+            apparmor_packages()
         argv = [sys.executable, "-m", "pytest", "--full", "-s", "-qq", "--no-summary",
                 "-p", "no:cacheprovider", f"--tb={self._config.getoption('tbstyle')}",
                 *(f"{self._config.rootpath}/{item.nodeid}" for item in self._remaining)]
