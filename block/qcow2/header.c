@@ -5,6 +5,8 @@
  */
 #include "block/qcow2/header.h"
 
+#include "block/qcow2.h"
+
 uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size)
 {
     unsigned entry_order = L2_ENTRY_ORDER + !!(header->incompatible & QCOW2_INCOMPAT_EXTENDED_L2);
@@ -223,6 +225,16 @@ bool qcow2_header_read(Qcow2 *s, Qcow2Header *header, Error **errp)
 bool qcow2_header_peek(int fd, Qcow2Header *header)
 {
     return read_header(NULL, fd, header, NULL);
+}
+
+bool qcow2_check_header(int fd, char **backing_format, Error **errp)
+{
+    Qcow2Header header = { 0 };
+    bool ok = read_header(NULL, fd, &header, errp);
+
+    *backing_format = ok && header.backing_name ? g_steal_pointer(&header.backing_format) : NULL;
+    qcow2_header_free(&header);
+    return ok;
 }
 
 void qcow2_header_free(Qcow2Header *header)

@@ -24,3 +24,8 @@ bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format
  * as they can be read, with NULL at the end. No rule is applied.
  */
 char **qcow2_read_chain(const char *path);
+/*
+ * Fails if the header of the image @fd is bad, or asks for what virtlane lacks. *@backing_format is
+ * the caller's, and NULL unless the header names one.
+ */
+bool qcow2_check_header(int fd, char **backing_format, Error **errp);
