@@ -84,6 +84,20 @@ bool firmware_check(const MemoryBlock *block, Error **errp)
     return true;
 }
 
+bool x86_firmware_needs_smm(const char *path, bool *needed, Error **errp)
+{
+    g_autofree uint8_t *image = NULL;
+    BootFile file = { -1 };
+    bool ok = boot_file_open(&file, path, errp);
+    size_t size = MIN(file.size, FIRMWARE_MAX_SIZE);
+
+    image = g_malloc(size + 1);
+    ok = ok && boot_file_read(&file, 0, image, size, "the firmware", errp);
+    *needed = ok && needs_smm(image, size);
+    close_fd(&file.fd);
+    return ok;
+}
+
 void firmware_shadow(const Machine *machine, const MemoryBlock *block)
 {
     uint64_t size = MIN(block->size, SHADOW_SIZE);

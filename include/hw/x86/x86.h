@@ -31,6 +31,9 @@ typedef struct X86BootRegs {
 /* False if there is firmware, which starts at the reset vector. */
 bool x86_boot_regs(const Machine *machine, X86BootRegs *regs);
 
+/* Whether the boards would refuse the firmware at @path, as a build for Secure Boot. */
+bool x86_firmware_needs_smm(const char *path, bool *needed, Error **errp);
+
 /* An APIC id holds the thread in its lowest bits, then the core, the die and the socket. */
 typedef struct X86ApicLayout {
     unsigned core_shift, die_shift, socket_shift;
