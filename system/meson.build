@@ -68,6 +68,12 @@ sources += files(
 
 if libxml2.found()
   sources += files(
+    'libvirt/adopt-devices.c',
+    'libvirt/adopt-disk.c',
+    'libvirt/adopt-machine.c',
+    'libvirt/adopt-rules.c',
+    'libvirt/adopt-try.c',
+    'libvirt/adopt.c',
     'libvirt/devices.c',
     'libvirt/disk.c',
     'libvirt/domain.c',

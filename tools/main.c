@@ -17,6 +17,9 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
+#ifdef CONFIG_LIBXML2
+    { "adopt", adopt_main, "rewrite a libvirt domain, so that virtlane is its emulator" },
+#endif
     { "backup", backup_main, "copy disks that are in use, in full or as increments" },
     { "bench", bench_main, "measure a vhost-user disk, without a virtual machine" },
     { "disk", disk_main, "resize, throttle, move, snapshot or commit a disk that is in use" },

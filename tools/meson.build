@@ -35,7 +35,7 @@ tool_sources += files(
   'top/screen.c',
 )
 if libxml2.found()
-  tool_sources += files('hook.c', 'offload-units.c', 'offload.c')
+  tool_sources += files('adopt.c', 'hook.c', 'offload-units.c', 'offload.c')
   tool_sources += files('retune-domain.c', 'retune-output.c', 'retune-plan.c')
   tool_sources += files('retune-table.c', 'retune.c')
 endif

@@ -13,6 +13,7 @@ static inline bool tool_is_flag(const char *word, const char *name)
     return word[0] == '-' && !strcmp(word + 1 + (word[1] == '-'), name);
 }
 
+int adopt_main(int argc, char **argv);
 int backup_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 int disk_main(int argc, char **argv);

@@ -108,6 +108,8 @@ def test_the_examples_of_the_properties_page_run(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("line, expected", [
     ("se", ["serve"]),
+    ("ad", ["adopt"]),
+    ("adopt --e", ["--emulator"]),
     ("serve --stan", ["--standby"]),
     ("-ker", ["-kernel"]),
     ("--blockd", ["--blockdev"]),

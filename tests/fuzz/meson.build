@@ -5,6 +5,7 @@ guest_file = ['guest-file.c', '../../tools/audit.c', '../../tools/audit-diff.c',
 retune = ['../../tools/retune-domain.c', '../../tools/retune-plan.c']
 guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c']
 fuzzers = {
+  'adopt': guest_file,
   'blk': guest,
   'ccw': guest,
   'cdrom': guest,
