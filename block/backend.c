@@ -85,6 +85,7 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     blk = g_new0(BlockBackend, 1);
     blk->user = *user;
     blk->user.name = g_strdup(user->name ? user->name : "");
+    blk->user.path = g_strdup(user->path);
     blk->user.read_only |= node->read_only;
     blk->user.rerror = first_policy(user->rerror, defaults.rerror, BLOCK_ON_ERROR_REPORT);
     blk->user.werror = first_policy(user->werror, defaults.werror, BLOCK_ON_ERROR_ENOSPC);
@@ -170,6 +171,7 @@ void blk_detach(BlockBackend *blk)
     block_edge_detach(&blk->edge);
     throttle_group_unref(blk->throttle);
     g_free((char *)blk->user.name);
+    g_free((char *)blk->user.path);
     g_free(blk);
 }
 
@@ -217,7 +219,7 @@ static BlockBackend *find_user(const char *name)
     BlockBackend *blk;
 
     TAILQ_FOREACH (blk, &block_backends, link) {
-        if (*name && g_str_equal(blk->user.name, name)) {
+        if (*name && (g_str_equal(blk->user.name, name) || !g_strcmp0(blk->user.path, name))) {
             break;
         }
     }

@@ -71,9 +71,10 @@ BlockErrorAction blk_handle_error(BlockChannel *channel, const BlockRequest *req
     if (allowed || stops) {
         event_emit("BLOCK_IO_ERROR",
                    json_pack("{ss ss ss ss ss sb ss}", "device", blk->drive ? blk->drive->id : "",
-                             "qom-path", blk->user.name, "node-name", blk_node(blk)->name,
-                             "operation", reads ? "read" : "write", "action", action_names[action],
-                             "nospace", nospace, "reason", strerror(-ret)));
+                             "qom-path", blk->user.name, "node-name",
+                             block_skip_implicit(blk_node(blk))->name, "operation",
+                             reads ? "read" : "write", "action", action_names[action], "nospace",
+                             nospace, "reason", strerror(-ret)));
     }
     return action;
 }

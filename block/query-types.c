@@ -72,9 +72,17 @@ const PropType block_device_info_type = PROP_TYPE(
     MEMBER(UINT, "write_threshold", "0"), MEMBER_OPT(STRING, "group", "its throttle group"),
     PROP_BASE(throttle_qmp_props));
 
+static const Prop user_members[] = {
+    MEMBER_OPT(
+        STRING, "qdev",
+        "the id of its device or export, or the path of a virtio-blk device on a node libvirt-*"),
+    MEMBER_OPT(STRING, "id", "if that is a path: the device's id"),
+    {},
+};
+
 const PropType block_info_type = PROP_TYPE(
-    "BlockInfo", MEMBER(STRING, "device", "the drive's id, or empty"),
-    MEMBER_OPT(STRING, "qdev", "the id of its device or export"), MEMBER(STRING, "type", "unknown"),
+    "BlockInfo", MEMBER(STRING, "device", "the drive's id, or empty"), PROP_BASE(user_members),
+    MEMBER(STRING, "type", "unknown"),
     MEMBER(BOOL, "removable", "its device has a tray, or it is empty"),
     MEMBER(BOOL, "locked", "the guest has locked the tray"),
     MEMBER_OPT(BOOL, "tray_open", "if it has a tray: that is open"),
@@ -99,8 +107,7 @@ static const PropType device_stats_type =
               MEMBER(BOOL, "account_invalid", "true"), MEMBER(BOOL, "account_failed", "true"),
               MEMBER(ANY, "timed_stats", "empty", .list = true));
 
-const PropType block_stats_type =
-    PROP_TYPE("BlockStats", MEMBER_OPT(STRING, "device", "the drive's id, or empty"),
-              MEMBER_OPT(STRING, "qdev", "the id of its device or export"),
-              MEMBER_OPT(STRING, "node-name", "its node, unless it has no medium"),
-              MEMBER(STRUCT, "stats", "the counters", .type = &device_stats_type));
+const PropType block_stats_type = PROP_TYPE(
+    "BlockStats", MEMBER_OPT(STRING, "device", "the drive's id, or empty"), PROP_BASE(user_members),
+    MEMBER_OPT(STRING, "node-name", "its node, unless it has no medium"),
+    MEMBER(STRUCT, "stats", "the counters", .type = &device_stats_type));

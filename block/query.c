@@ -108,7 +108,10 @@ static void append_disk(json_t *list, Describe *describe, Disk disk)
 
     json_object_set_new(entry, "device", json_string(disk.drive ? disk.drive->id : ""));
     if (user) {
-        json_object_set_new(entry, "qdev", json_text(user->name));
+        json_object_set_new(entry, "qdev", json_text(user->path ?: user->name));
+    }
+    if (user && user->path) {
+        json_object_set_new(entry, "id", json_text(user->name));
     }
     json_array_append_new(list, entry);
 }

@@ -173,6 +173,7 @@ bool block_set_throttle(const char *name, bool is_drive, const char *group_name,
     }
     own = disk.drive ? disk.drive->throttle : disk.blk->throttle;
     of_node = throttle_group_of(NULL, disk.drive ? disk.drive->edge.node : blk_node(disk.blk));
+    name = is_drive ? name : disk.blk->user.name;
     group = throttle_group_get(group_name ?: own ? own->name : of_node ? of_node->name : name);
     if (group == of_node) {
         join_group(&disk, NULL);

@@ -9,6 +9,7 @@
 #define MAX_SECTORS (BLOCK_REQUEST_MAX_BYTES >> BLOCK_SECTOR_BITS)
 /* A request needs a descriptor for its header and one for its status. */
 #define REQUEST_OVERHEAD 2
+#define LIBVIRT_NODE_PREFIX "libvirt-"
 #define CONFIG_END(field)                                                                          \
     (offsetof(struct virtio_blk_config, field) + sizeof(((struct virtio_blk_config *)0)->field))
 
@@ -164,12 +165,24 @@ static void virtio_blk_stop(VirtIODevice *vdev)
     g_clear_pointer(&vblk->channels, g_free);
 }
 
+/* libvirt knows a disk only by QEMU's path for it. Other clients have been promised its id. */
+static char *libvirt_path(const VirtIOBlock *vblk)
+{
+    const Device *dev = vblk->vdev.dev;
+
+    return dev && dev->id && g_str_has_prefix(vblk->conf.block.drive, LIBVIRT_NODE_PREFIX)
+               ? g_strconcat(DEVICE_PATH_NAMED, dev->id, "/virtio-backend", NULL)
+               : NULL;
+}
+
 static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
 {
     VirtIOBlock *vblk = virtio_blk_of(vdev);
     const VirtIOBlockConf *conf = &vblk->conf;
+    g_autofree char *path = libvirt_path(vblk);
     BlockUser user = {
         .name = vdev->name,
+        .path = path,
         .read_only = conf->read_only,
         .opaque = vblk,
         .resized = virtio_blk_resized,

@@ -128,6 +128,7 @@ typedef struct BlockUser {
     /* The node is about to go inactive, or has become active. May be NULL. */
     void (*active_changed)(void *opaque, bool active);
     const void *owner; /* for block_pace() */
+    const char *path;  /* if queries are to show that in place of the name, else NULL */
 } BlockUser;
 
 /*

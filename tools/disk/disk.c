@@ -163,6 +163,9 @@ static json_t *query_disks(Session *s, Error **errp)
     for (size_t i = json_array_size(entries); i-- > 0;) {
         json_t *entry = json_array_get(entries, i);
 
+        if (json_object_get(entry, "id")) { /* users know a disk by that, and not by its path */
+            json_object_set(entry, "qdev", json_object_get(entry, "id"));
+        }
         if (json_is_true(json_object_get(entry, "removable")) ||
             (is_flash(entry) &&
              json_is_true(json_object_get(json_object_get(entry, "inserted"), "ro")))) {

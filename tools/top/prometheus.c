@@ -116,7 +116,7 @@ static json_t *stats_by_disk(json_t *blockstats)
     size_t i;
 
     json_array_foreach (blockstats, i, entry) {
-        const char *name = top_text(entry, "qdev");
+        const char *name = top_text(entry, json_object_get(entry, "id") ? "id" : "qdev");
 
         if (!*name) {
             continue; /* a drive that nothing uses */
