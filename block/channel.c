@@ -42,6 +42,9 @@ static __attribute__((noinline)) void submit_checked(BlockChannel *channel, Bloc
         return;
     }
     channel->busy++;
+    if (--channel->untimed[req->op] < 0) {
+        block_time_request(channel, req);
+    }
     if (req->op == BLOCK_OP_STATUS) {
         req->flags |= BLOCK_ALLOCATED; /* unless the driver knows better */
     }
@@ -67,7 +70,8 @@ void blk_submit(BlockChannel *channel, BlockRequest *req)
     TRACE(block_submit, req, channel->name, req->op, offset, bytes);
     req->channel = channel;
     if (unlikely(req->op > BLOCK_OP_WRITE || end <= offset || end > channel->fast_limit[req->op] ||
-                 offset % BLOCK_SECTOR_SIZE || (bytes & BAD_BYTES))) {
+                 offset % BLOCK_SECTOR_SIZE || (bytes & BAD_BYTES) ||
+                 --channel->untimed[req->op] < 0)) {
         submit_checked(channel, req);
         return;
     }

@@ -14,7 +14,14 @@
 typedef struct BlockOpStats {
     uint64_t done, bytes, highest_offset;
     uint64_t failed, invalid;
+    uint64_t time_ns;
 } BlockOpStats;
+
+/* Which requests of one kind a channel times. */
+typedef struct BlockSampling {
+    uint64_t paid_ns; /* the time at which it will have earned the samples that it has taken */
+    unsigned gap;     /* how many it leaves out before the next */
+} BlockSampling;
 
 /* A channel's own flush. */
 typedef struct BlockSettling {
@@ -32,6 +39,7 @@ struct BlockChannel {
     const char *name; /* the backend's, within reach of a tracepoint */
     /* The requests in flight, plus one unless the channel is draining. */
     unsigned busy;
+    int untimed[BLOCK_OP_COUNT]; /* what is left of each gap */
     BlockOpStats stats[BLOCK_OP_COUNT];
 
     BlockBackend *blk;
@@ -45,6 +53,7 @@ struct BlockChannel {
     unsigned pieces;                   /* in flight */
     Work piece_work;
     BlockSettling settling;
+    BlockSampling sampling[BLOCK_OP_COUNT];
     sem_t drained;
     RateLimit errors;
     LIST_ENTRY(BlockChannel) link; /* control */
@@ -77,6 +86,9 @@ void block_channel_time_settling(BlockChannel *channel);
 
 /* For a valid read or write that is larger. Context: its iothread. */
 void block_submit_in_pieces(BlockChannel *channel, BlockRequest *req);
+
+/* Time @req, which is about to go to a driver, and start the next gap. Context: its iothread. */
+void block_time_request(BlockChannel *channel, BlockRequest *req);
 
 void block_complete_last(BlockRequest *req, int ret);
 

@@ -86,6 +86,7 @@ sources += files(
   'throttle/group.c',
   'throttle/limits.c',
   'throttle/meter.c',
+  'timing.c',
   'tray.c',
   'workers.c',
 )

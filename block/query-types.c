@@ -94,7 +94,7 @@ const PropType block_info_type = PROP_TYPE(
     MEMBER(UINT, op "_operations", what " that succeeded"),                                        \
         MEMBER(UINT, "failed_" op "_operations", "those that failed in storage"),                  \
         MEMBER(UINT, "invalid_" op "_operations", "those that were refused"),                      \
-        MEMBER(UINT, op "_total_time_ns", "0")
+        MEMBER(UINT, op "_total_time_ns", "their time; from a sample above 1,000 a second")
 #define DATA_COUNTERS(op, what)                                                                    \
     COUNTERS(op, what), MEMBER(UINT, op "_bytes", "the bytes of those that succeeded"),            \
         MEMBER(UINT, op "_merged", "0")

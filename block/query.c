@@ -181,6 +181,7 @@ static void add_stats(BlockOpStats *totals, const BlockBackend *blk)
             total->bytes += load_relaxed(&stats->bytes);
             total->failed += load_relaxed(&stats->failed);
             total->invalid += load_relaxed(&stats->invalid);
+            total->time_ns += load_relaxed(&stats->time_ns);
             total->highest_offset = MAX(total->highest_offset, highest);
         }
     }
@@ -194,13 +195,13 @@ static void set_counter(json_t *stats, const char *prefix, const char *op, const
     set_uint(stats, key, value);
 }
 
-/* Requests are neither merged nor timed, but clients expect those members. */
+/* Requests are never merged, but clients expect that member. */
 static void set_op_stats(json_t *stats, const char *op, const BlockOpStats *total, bool has_data)
 {
     set_counter(stats, "", op, "_operations", total->done);
     set_counter(stats, "failed_", op, "_operations", total->failed);
     set_counter(stats, "invalid_", op, "_operations", total->invalid);
-    set_counter(stats, "", op, "_total_time_ns", 0);
+    set_counter(stats, "", op, "_total_time_ns", total->time_ns);
     if (has_data) {
         set_counter(stats, "", op, "_bytes", total->bytes);
         set_counter(stats, "", op, "_merged", 0);

@@ -68,6 +68,11 @@ struct BlockRequest {
     Work work;
     int ret;
     uint64_t scratch[BLOCK_REQUEST_SCRATCH / sizeof(uint64_t)];
+    struct { /* only if it is timed */
+        void (*done)(BlockRequest *req, int ret);
+        uint64_t start_ns;
+        unsigned weight;
+    } timed;
 };
 
 /* The result of a request that block_pace() has called back. A part of it may have been done. */
