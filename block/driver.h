@@ -119,6 +119,8 @@ struct BlockNode {
     bool temporary;          /* no other process could open its image */
     bool is_view, invalid;   /* see block_set_view() */
     unsigned height;         /* the most nodes that there have been on one way down from it */
+    bool watches_writes;     /* it has had a write threshold since that was last set to 0 */
+    uint64_t write_threshold, highest_write; /* atomic; see block_note_write() */
     BlockDetectZeroes detect_zeroes;
     struct BlockScope *scope;   /* that has claimed it, or NULL */
     void *note;                 /* the observer's */
@@ -285,14 +287,25 @@ bool block_pass_perm(BlockNode *node, BlockPerm perm, Error **errp);
 uint64_t block_pass_size(const BlockNode *node);
 bool block_pass_resize(BlockNode *node, uint64_t size, Error **errp);
 
+/*
+ * A write to @node is about to reach @end. The graph sees that itself only for blocking calls and
+ * under a threshold, so a driver that chooses places in its file tells it. Context: any thread.
+ */
+void block_note_write(BlockNode *node, uint64_t end);
+
 /* Whether a completed write has to be there for the next server, even if it is not flushed. */
 bool block_writes_outlive_us(void);
 
 /* ---- Blocking I/O. Each returns 0 or -errno. Context: no iothread. ---- */
 
+static inline bool block_op_writes(BlockOp op)
+{
+    return op == BLOCK_OP_WRITE || op == BLOCK_OP_WRITE_ZEROES;
+}
+
 static inline bool block_op_changes(BlockOp op)
 {
-    return op == BLOCK_OP_WRITE || op == BLOCK_OP_WRITE_ZEROES || op == BLOCK_OP_DISCARD;
+    return block_op_writes(op) || op == BLOCK_OP_DISCARD;
 }
 
 /* The caller does not hold the BQL. The others release it. */

@@ -1,6 +1,6 @@
 /*
  * What happens to a node's requests before its driver sees them, from iothreads and from threads
- * that block alike: dirty bitmaps, detect-zeroes, and views.
+ * that block alike: dirty bitmaps, write thresholds, detect-zeroes, and views.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -31,12 +31,20 @@ static int find_depth(BlockNode *node, BlockRequest *req)
     return ret < 0 && ret != -ENOENT ? ret : 0;
 }
 
+static void note_change(BlockNode *node, const BlockRequest *req)
+{
+    if (block_op_changes(req->op)) {
+        block_bitmaps_mark(node, req);
+    }
+    if (block_op_writes(req->op)) {
+        block_note_write(node, req->offset + req->bytes);
+    }
+}
+
 int block_execute(BlockNode *node, BlockRequest *req)
 {
     ASSERT_MAY_BLOCK();
-    if (block_op_changes(req->op) && node->bitmaps) {
-        block_bitmaps_mark(node, req);
-    }
+    note_change(node, req);
     return check_view(node, req, node->driver->execute(node, req));
 }
 
@@ -75,11 +83,9 @@ static BlockRequest *own_request(NodeChannel *channel, BlockRequest *req)
 
 static __attribute__((noinline)) void intercept(NodeChannel *channel, BlockRequest *req)
 {
-    const BlockNode *node = channel->node;
+    BlockNode *node = channel->node;
 
-    if (block_op_changes(req->op)) {
-        block_bitmaps_mark(node, req);
-    }
+    note_change(node, req);
     if (req->op == BLOCK_OP_WRITE && node->detect_zeroes && iov_is_zero(req->iov, req->niov)) {
         req = own_request(channel, req);
         req->op = BLOCK_OP_WRITE_ZEROES;
@@ -122,9 +128,14 @@ static unsigned count_bitmaps(const BlockNode *node, const Bits **bits)
     return count;
 }
 
+static bool needs_more_than_bitmaps(const BlockNode *node)
+{
+    return node->detect_zeroes || node->is_view || node->watches_writes;
+}
+
 bool block_node_intercepts(const BlockNode *node)
 {
-    return node->detect_zeroes || node->is_view || count_bitmaps(node, &(const Bits *){ NULL });
+    return needs_more_than_bitmaps(node) || count_bitmaps(node, &(const Bits *){ NULL });
 }
 
 void block_node_route(NodeChannel *channel)
@@ -140,7 +151,7 @@ void block_node_route(NodeChannel *channel)
         channel->driver_submit = channel->served->submit;
     }
     submit = block_node_intercepts(node) ? intercept : channel->driver_submit;
-    if (count_bitmaps(node, &bits) == 1 && !node->detect_zeroes && !node->is_view &&
+    if (count_bitmaps(node, &bits) == 1 && !needs_more_than_bitmaps(node) &&
         bits->size == block_node_size(node)) {
         submit = mark_and_submit;
         /* A node that has not changed need not be drained, so nothing is written then. */

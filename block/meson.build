@@ -82,6 +82,7 @@ sources += files(
   'rewire.c',
   'settle.c',
   'state.c',
+  'threshold.c',
   'throttle/filter.c',
   'throttle/group.c',
   'throttle/limits.c',

@@ -69,8 +69,8 @@ const PropType block_device_info_type = PROP_TYPE(
     MEMBER(UINT, "backing_file_depth", "how many of those it has"),
     MEMBER_OPT(BOOL, "frozen", "if an overlay has taken its place: no commit has written to it"),
     MEMBER_OPT(STRUCT, "dirty-bitmaps", "if it has any", .type = &bitmap_type, .list = true),
-    MEMBER(UINT, "write_threshold", "0"), MEMBER_OPT(STRING, "group", "its throttle group"),
-    PROP_BASE(throttle_qmp_props));
+    MEMBER(UINT, "write_threshold", "the offset that a write has yet to pass, or 0"),
+    MEMBER_OPT(STRING, "group", "its throttle group"), PROP_BASE(throttle_qmp_props));
 
 static const Prop user_members[] = {
     MEMBER_OPT(
@@ -110,4 +110,5 @@ static const PropType device_stats_type =
 const PropType block_stats_type = PROP_TYPE(
     "BlockStats", MEMBER_OPT(STRING, "device", "the drive's id, or empty"), PROP_BASE(user_members),
     MEMBER_OPT(STRING, "node-name", "its node, unless it has no medium"),
-    MEMBER(STRUCT, "stats", "the counters", .type = &device_stats_type));
+    MEMBER(STRUCT, "stats", "the counters", .type = &device_stats_type),
+    MEMBER_OPT(STRUCT, "parent", "those of its file's node", .type = &block_stats_type));

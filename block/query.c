@@ -54,7 +54,7 @@ static json_t *describe_node(const BlockNode *node, const ThrottleGroup *throttl
                              "cache", "writeback", write_cache, "direct", node->direct, "no-flush",
                              node->no_flush, "image", image, "children", describe_children(node));
 
-    set_uint(info, "write_threshold", 0);
+    set_uint(info, "write_threshold", load_relaxed(&node->write_threshold));
     throttle_group_describe(throttle, info);
     json_object_set_new(info, "discard", json_string(node->discard ? "unmap" : "ignore"));
     block_observer.describe(node, info);
@@ -222,14 +222,29 @@ static json_t *stats_entry(const BlockNode *node, const BlockOpStats *totals)
     return json_pack("{ss* so}", "node-name", node ? node->name : NULL, "stats", stats);
 }
 
-static json_t *disk_stats(const BlockNode *node, Disk disk)
+static bool passes_offsets_on(const BlockNode *node)
+{
+    return node->driver->is_filter ||
+           (node->driver->transparent && node->driver->transparent(node));
+}
+
+/* Requests that come straight from a backend are counted only there. */
+static uint64_t highest_write(const BlockNode *node)
 {
     BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
+    uint64_t highest = load_relaxed(&node->highest_write);
+    const BlockEdge *edge;
 
-    if (disk.blk) {
-        add_stats(totals, disk.blk);
+    LIST_FOREACH (edge, &node->users, link) {
+        uint64_t above =
+            edge->parent && passes_offsets_on(edge->parent) ? highest_write(edge->parent) : 0;
+
+        highest = MAX(highest, above);
+        if (edge->blk) {
+            add_stats(totals, edge->blk);
+        }
     }
-    return stats_entry(node, totals);
+    return MAX(highest, totals[BLOCK_OP_WRITE].highest_offset);
 }
 
 /* What the node's own devices and exports have submitted. */
@@ -243,7 +258,27 @@ static json_t *node_stats(const BlockNode *node)
             add_stats(totals, edge->blk);
         }
     }
+    totals[BLOCK_OP_WRITE].highest_offset = highest_write(node);
     return stats_entry(node, totals);
+}
+
+/* QEMU's "parent" is the file below. Takes @entry. */
+static json_t *with_parent(json_t *entry, const BlockNode *node)
+{
+    if (node && block_file_child(node)) {
+        json_object_set_new(entry, "parent", node_stats(block_file_child(node)));
+    }
+    return entry;
+}
+
+static json_t *disk_stats(const BlockNode *node, Disk disk)
+{
+    BlockOpStats totals[BLOCK_OP_COUNT] = { 0 };
+
+    if (disk.blk) {
+        add_stats(totals, disk.blk);
+    }
+    return with_parent(stats_entry(node, totals), node);
 }
 
 json_t *block_query_stats(bool nodes)
@@ -256,7 +291,7 @@ json_t *block_query_stats(bool nodes)
     }
     list = json_array();
     TAILQ_FOREACH_REVERSE (node, &block_nodes, BlockNodeList, link) {
-        json_array_append_new(list, node_stats(node));
+        json_array_append_new(list, with_parent(node_stats(node), node));
     }
     return list;
 }

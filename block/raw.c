@@ -126,6 +126,9 @@ static void raw_submit(NodeChannel *base, BlockRequest *req)
     RawRequest *raw = block_pool_get(&channel->pool, sizeof(*raw));
 
     prepare_child(&raw->child, req, base->node->state);
+    if (block_op_writes(req->op)) {
+        block_note_write(block_file_child(base->node), raw->child.offset + req->bytes);
+    }
     raw->child.done = raw_done;
     raw->parent = req;
     raw->channel = channel;

@@ -112,6 +112,7 @@ static void take_head(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
 
     *extent = (Qcow2Extent){ head->first, MIN(head->count, limit) };
     head->first += extent->count;
+    block_note_write(s->file, head->first << s->cluster_bits);
     head->count -= extent->count;
     if (!head->count) {
         g_array_remove_index(s->reserve.extents, 0);

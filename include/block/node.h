@@ -55,6 +55,9 @@ bool block_close_all(Error **errp);
 /* Drain, grow or shrink the image, and tell its users. */
 bool block_node_resize(BlockNode *node, uint64_t size, Error **errp);
 
+/* Send BLOCK_WRITE_THRESHOLD once, when a write to the node @name passes @threshold. 0 is off. */
+bool block_set_write_threshold(const char *name, uint64_t threshold, Error **errp);
+
 /*
  * An inactive node (and its children) holds no lock and nothing cached, so that another process
  * may use the image; requests fail with EPERM. Going inactive drains and flushes first. Going

@@ -61,6 +61,20 @@ static json_t *block_resize(void *opaque, Error **errp)
     return qmp_ok(node && block_node_resize(node, args->size, errp));
 }
 
+static const Prop threshold_args[] = {
+    PROP(STRING, "node-name", BlockArgs, node_name, NULL, "the node", .required = true),
+    PROP(SIZE, "write-threshold", BlockArgs, size, NULL, "an offset; 0 for none", .max = INT64_MAX,
+         .required = true),
+    {},
+};
+
+static json_t *set_write_threshold(void *opaque, Error **errp)
+{
+    const BlockArgs *args = opaque;
+
+    return qmp_ok(block_set_write_threshold(args->node_name, args->size, errp));
+}
+
 static json_t *blockdev_add(void *opts, Error **errp)
 {
     return qmp_ok(block_node_add(opts, errp));
@@ -157,6 +171,8 @@ static const QmpCommand block_commands[] = {
       .help = "Change the size of an image, and tell its guest." },
     { "block_set_io_throttle", throttle_args, sizeof(ThrottleArgs), block_set_io_throttle,
       .concurrent = true, .help = "Set all the limits of a disk. Those that are not given go." },
+    { "block-set-write-threshold", ARGS(threshold_args), .run = set_write_threshold,
+      .concurrent = true, .help = "Ask for one event when a write to a node passes an offset." },
     { "blockdev-add", block_node_props, .run = blockdev_add, .concurrent = true,
       .help = "Open a node." },
     { "blockdev-del", ARGS(del_args), .run = blockdev_del, .concurrent = true,
