@@ -159,6 +159,17 @@ static const FileEngine *const engines[] = {
     &engine_threads,
 };
 
+const char *const file_engine_names[] = {
+    "io_uring",
+#ifdef CONFIG_LINUX_AIO
+    "native",
+#endif
+    "threads",
+    NULL,
+};
+
+static_assert(G_N_ELEMENTS(file_engine_names) == G_N_ELEMENTS(engines) + 1, "one name for each");
+
 static int probe(const FileEngine *engine)
 {
     return engine->probe ? engine->probe() : 0;
@@ -168,25 +179,12 @@ bool file_check_engine(const BlockNode *node, Error **errp)
 {
     FileState *s = node->state;
 
-    if (!s->aio) {
+    if (!s->has_aio) {
         return true;
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(engines); i++) {
-        if (g_str_equal(s->aio, engines[i]->name)) {
-            s->engine = engines[i];
-        }
-    }
-    if (!s->engine) {
-        if (g_str_equal(s->aio, "native")) {
-            error_setg(errp, "aio=native needs libaio, and this build was made without it");
-        } else {
-            error_setg(errp, "aio must be io_uring, native or threads, not '%s'", s->aio);
-        }
-        error_append_hint(errp, "leave aio out to get the fastest engine that works");
-        return false;
-    }
+    s->engine = engines[s->aio];
     if (s->engine->needs_direct && !node->direct) {
-        error_setg(errp, "aio=%s needs cache.direct=on", s->aio);
+        error_setg(errp, "aio=%s needs cache.direct=on", s->engine->name);
         error_append_hint(errp, "add that (cache=none for a -drive), or leave aio out");
         return false;
     }
@@ -239,16 +237,16 @@ bool file_channel_open(NodeChannel *base, Error **errp)
     channel->file = s;
     channel->engine = s->engine;
     while (channel->engine->attach && !channel->engine->attach(channel, &err)) {
-        if (s->aio && errp) {
+        if (s->has_aio && errp) {
             error_append_hint(&err, "or leave aio out, to get the fastest engine that works");
             error_propagate(errp, err);
             return false;
         }
-        channel->engine = s->aio ? &engine_threads : next_engine(base->node, channel->engine);
+        channel->engine = s->has_aio ? &engine_threads : next_engine(base->node, channel->engine);
         error_prepend(&err, "'%s' uses aio=%s: ", s->filename, channel->engine->name);
         warn_report("%s; %s", err->message, err->hint ?: "that is slower");
         g_clear_pointer(&err, error_free);
-        s->engine = s->aio ? s->engine : channel->engine;
+        s->engine = s->has_aio ? s->engine : channel->engine;
     }
     base->submit = channel->engine->submit;
     return true;

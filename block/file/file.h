@@ -41,7 +41,8 @@ typedef struct FileSync {
 
 typedef struct FileState {
     char *filename;
-    char *aio;
+    int aio; /* the index into file_engine_names */
+    bool has_aio;
     OnOffAuto locking;
     bool drop_cache;
     uint32_t aio_max_batch;
@@ -111,6 +112,9 @@ int file_sync(BlockNode *node, uint64_t ticket);
 int file_sync_attributes(const BlockNode *node);
 
 /* ---- engine.c ---- */
+
+/* What aio= takes in this build. */
+extern const char *const file_engine_names[];
 
 /* Context: control. */
 bool file_check_engine(const BlockNode *node, Error **errp);

@@ -19,7 +19,8 @@
 
 static const Prop file_props[] = {
     PROP(STRING, "filename", FileState, filename, NULL, "the image's path", .required = true),
-    PROP(STRING, "aio", FileState, aio, NULL, "io_uring, native or threads; default: the fastest"),
+    PROP(ENUM, "aio", FileState, aio, NULL, "the engine; default: the fastest",
+         .choices = file_engine_names, PROP_GIVEN(FileState, has_aio)),
     PROP(ON_OFF_AUTO, "locking", FileState, locking, "auto", "lock the image as QEMU does"),
     PROP(BOOL, "drop-cache", FileState, drop_cache, "on", "drop cached pages on activation"),
     PROP(UINT, "aio-max-batch", FileState, aio_max_batch, "0",
