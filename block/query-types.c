@@ -23,6 +23,9 @@ static const PropType host_file_type =
     PROP_TYPE("HostFile", MEMBER(UINT, "device", "its st_dev"), MEMBER(UINT, "inode", "its st_ino"),
               MEMBER_OPT(STRING, "uri", "its present absolute path, as a file: URI"));
 
+static const PropType snapshot_type = PROP_TYPE("SnapshotInfo", MEMBER(STRING, "id", "its number"),
+                                                MEMBER(STRING, "name", "its name"));
+
 static const PropType image_type = PROP_TYPE(
     "ImageInfo", MEMBER(STRING, "filename", "its path or its address"),
     MEMBER(STRING, "format", "the driver"), MEMBER(UINT, "virtual-size", "the disk's bytes"),
@@ -33,6 +36,7 @@ static const PropType image_type = PROP_TYPE(
     MEMBER_OPT(STRING, "backing-filename", "as its header has it"),
     MEMBER_OPT(STRING, "backing-filename-format", "as its header has it"),
     MEMBER_OPT(STRUCT, "backing-image", "the backing file that is open", .type = &image_type),
+    MEMBER_OPT(STRUCT, "snapshots", "its internal snapshots", .type = &snapshot_type, .list = true),
     MEMBER_OPT(STRUCT, "format-specific", "more", .type = &specific_type));
 
 static const PropType cache_type = PROP_TYPE(

@@ -155,8 +155,26 @@ bool qcow2_claim(Qcow2 *s, const char *what, uint64_t offset, uint64_t bytes, Er
     return true;
 }
 
+/* Add QMP's SnapshotInfo to @list. The entry ends at @end in the table. */
+static bool describe_snapshot(Qcow2 *s, const RawSnapshot *raw, uint64_t end, json_t *list,
+                              Error **errp)
+{
+    size_t id_length = be16toh(raw->id_length), length = id_length + be16toh(raw->name_length);
+    g_autofree char *text = g_malloc0(length + 1), *id = NULL;
+
+    if (length && !qcow2_succeeded(
+                      qcow2_read_bytes(s, s->header.snapshots_offset + end - length, text, length),
+                      "read the snapshot table", errp)) {
+        return false;
+    }
+    id = g_strndup(text, id_length);
+    json_array_append_new(
+        list, json_pack("{so so}", "id", json_text(id), "name", json_text(text + id_length)));
+    return true;
+}
+
 /* *@used is the length of the table so far, without the padding of its last entry. */
-static bool load_snapshot(Qcow2 *s, uint64_t *used, uint64_t *l1_total, Error **errp)
+static bool load_snapshot(Qcow2 *s, uint64_t *used, uint64_t *l1_total, json_t *list, Error **errp)
 {
     uint64_t at = ALIGN_UP(*used, SNAPSHOT_ALIGN), l1_bytes;
     RawSnapshot raw;
@@ -178,20 +196,32 @@ static bool load_snapshot(Qcow2 *s, uint64_t *used, uint64_t *l1_total, Error **
         return qcow2_damaged(errp, "the tables of the snapshots are too large");
     }
     g_array_append_val(s->snapshots, l1);
-    return qcow2_claim(s, "a snapshot's L1 table", l1.offset, l1_bytes, errp);
+    return qcow2_claim(s, "a snapshot's L1 table", l1.offset, l1_bytes, errp) &&
+           qcow2_check_place(s, "the snapshot table", s->header.snapshots_offset, *used, errp) &&
+           describe_snapshot(s, &raw, *used, list, errp);
+}
+
+static void publish_snapshots(Qcow2 *s, json_t *list)
+{
+    WITH_BQL();
+
+    json_decref(s->snapshot_info);
+    s->snapshot_info = json_array_size(list) ? json_incref(list) : NULL;
 }
 
 bool qcow2_snapshots_load(Qcow2 *s, Error **errp)
 {
+    g_autoptr(json_t) list = json_array();
     uint64_t used = 0, l1_total = 0;
 
     if (s->header.snapshots > MAX_SNAPSHOTS) {
         return qcow2_damaged(errp, "it claims to have %" PRIu32 " snapshots", s->header.snapshots);
     }
     for (uint32_t i = 0; i < s->header.snapshots; i++) {
-        if (!load_snapshot(s, &used, &l1_total, errp)) {
+        if (!load_snapshot(s, &used, &l1_total, list, errp)) {
             return false;
         }
     }
+    publish_snapshots(s, list);
     return !used || qcow2_claim(s, "the snapshot table", s->header.snapshots_offset, used, errp);
 }

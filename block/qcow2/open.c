@@ -389,6 +389,7 @@ static void qcow2_close(BlockNode *node)
     qcow2_header_free(&s->header);
     g_hash_table_unref(s->metadata);
     g_array_unref(s->snapshots);
+    json_decref(s->snapshot_info);
     g_array_unref(s->reserve.extents);
     g_array_unref(s->released);
 }
@@ -449,6 +450,9 @@ static void qcow2_describe(const BlockNode *node, json_t *info, json_t *image)
                         json_boolean(load_relaxed(&header->incompatible) & QCOW2_INCOMPAT_DIRTY));
     json_object_set_new(image, "format-specific",
                         json_pack("{ss so}", "type", "qcow2", "data", data));
+    if (s->snapshot_info) {
+        json_object_set_new(image, "snapshots", json_deep_copy(s->snapshot_info));
+    }
     set_text(image, "backing-filename", header->backing_name);
     set_text(image, "backing-filename-format", header->backing_format);
 }

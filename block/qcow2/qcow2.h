@@ -188,8 +188,9 @@ typedef struct Qcow2 {
     Qcow2Refcounts refcounts;
     Qcow2Reserve reserve;
     Qcow2Waiting waiting;
-    GHashTable *metadata; /* the clusters that must never hold guest data */
-    GArray *snapshots;    /* the Qcow2Table of each one's L1 */
+    GHashTable *metadata;  /* the clusters that must never hold guest data */
+    GArray *snapshots;     /* the Qcow2Table of each one's L1 */
+    json_t *snapshot_info; /* for queries, so under the BQL; may be NULL */
     Qcow2Bitmaps *bitmaps;
     uint64_t found_file_size;
     struct timespec found_mtime, opened_mtime; /* before and after it was prepared for writing */
