@@ -155,6 +155,18 @@ GPtrArray *block_backends_above(const BlockNode *node)
     return backends;
 }
 
+bool block_is_exported(const BlockNode *node)
+{
+    g_autoptr(GPtrArray) backends = block_backends_above(node);
+
+    for (unsigned i = 0; i < backends->len; i++) {
+        if (((BlockBackend *)backends->pdata[i])->user.is_export) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static BlockDrain *begin(BlockNode *const *nodes, size_t count, bool from_storage)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);

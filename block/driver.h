@@ -99,6 +99,8 @@ struct BlockNode {
     uint32_t cluster_size; /* the unit in which the image allocates, or 0 */
     uint32_t write_align;  /* a smaller write rewrites the bytes around it; 0 if none does */
     bool names_backing;    /* its header does, so what it lacks need not be zeroes to others */
+    bool lacks_bitmaps;    /* it had persistent ones when it was last given up, and could not store
+                              them */
     bool lacks_writes;     /* that a killed server has completed, but had not flushed */
     bool fenced;           /* its lock keeps every other writer out */
     bool inherited_lock;   /* and has done so without a gap since the last server held it */

@@ -147,6 +147,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(BlockDrain, block_drain_end)
 
 /* The backends whose requests pass @node. Needs no claim. */
 GPtrArray *block_backends_above(const BlockNode *node);
+/* Whether an export serves @node, or a disk that has it as a backing file. */
+bool block_is_exported(const BlockNode *node);
 
 /* ---- rewire.c. The nodes are drained, but for the checks. None of these takes a lock. ---- */
 

@@ -37,13 +37,20 @@ bool chain_pin(Job *job, BlockNode *top, const BlockNode *base, Error **errp)
     return true;
 }
 
+/* NULL for a part of an image, unless the caller has a @name for it. */
+static const char *header_format(const BlockNode *base, const char *name, bool mask_protocol)
+{
+    if (!block_file_child(base) && !mask_protocol) {
+        return base->driver->name;
+    }
+    return record_image_format(base) ?: name && base->driver == &block_driver_raw ? "raw" : NULL;
+}
+
 bool chain_write_backing(BlockNode *overlay, const BlockNode *base, const char *name,
                          bool mask_protocol, Error **errp)
 {
     g_autofree char *own_name = base && !name ? record_image_name(base) : NULL;
-    const char *format = !base                                     ? NULL
-                         : block_file_child(base) || mask_protocol ? record_image_format(base)
-                                                                   : base->driver->name;
+    const char *format = base ? header_format(base, name, mask_protocol) : NULL;
 
     if (base && !format) {
         return error_setg(errp, "no header can name the node '%s', which is part of an image",

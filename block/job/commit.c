@@ -185,11 +185,18 @@ static bool check_unshared(const Layers *layers, Error **errp)
     return true;
 }
 
+/* Whether the base may be a part of an image, since no marker or header needs our name for it. */
+static bool may_be_part(const Layers *layers, const CommitArgs *args)
+{
+    return layers->base->driver == &block_driver_raw && !block_is_exported(layers->base) &&
+           (!layers->overlay || args->backing_file);
+}
+
 static bool check_layers(const Layers *layers, const CommitArgs *args, Error **errp)
 {
     const BlockNode *top = layers->top, *base = layers->base;
 
-    if (!record_image_format(base) || base->driver->is_filter) {
+    if (base->driver->is_filter || (!record_image_format(base) && !may_be_part(layers, args))) {
         return error_setg(errp, "the node '%s' is not a plain image", base->name);
     }
     /* A failed resize can leave it so, as can a crash in an O_DIRECT write of its last block. */

@@ -315,7 +315,7 @@ static bool mirror_finish(Job *job, Error **errp)
     Mirror *mirror = mirror_of(job);
     BlockNode *source = job->source->edge.node, *target = job->target->edge.node;
     g_autoptr(BlockDrain) drain = mirror_settle(mirror, errp);
-    bool needs_backing = mirror->copy.base && !block_backing_child(target);
+    bool needs_backing = mirror->copy.base && target->names_backing && !block_backing_child(target);
 
     if (!drain || job->no_pivot) {
         return drain;
@@ -347,12 +347,19 @@ typedef enum CopyMode {
 
 typedef struct MirrorArgs {
     JobOptions job;
-    char *target, *filter_name;
+    char *target, *filter_name, *replaces;
     Sync sync;
     CopyMode copy_mode;
     uint32_t granularity;
     bool target_is_blank;
 } MirrorArgs;
+
+/* The backing file of a network image is known only to its server. */
+static bool may_have_backing(const BlockNode *target)
+{
+    return target->driver->backing_changed ? target->names_backing || block_backing_child(target)
+                                           : block_protocol(target)->driver->identity != NULL;
+}
 
 static bool check_mirror(BlockNode *source, BlockNode *target, const MirrorArgs *args, Error **errp)
 {
@@ -363,8 +370,10 @@ static bool check_mirror(BlockNode *source, BlockNode *target, const MirrorArgs 
     if (block_node_users(target) || target->driver->is_filter) {
         return error_setg(errp, "the target '%s' is in use, or is a filter", target->name);
     }
-    if (args->sync == SYNC_TOP && block_backing_child(source) && !target->names_backing &&
-        !block_backing_child(target)) {
+    if (args->replaces && !g_str_equal(args->replaces, source->name)) {
+        return error_setg(errp, "'replaces' has to be the device's image, '%s'", source->name);
+    }
+    if (args->sync == SYNC_TOP && block_backing_child(source) && !may_have_backing(target)) {
         return error_setg(errp,
                           "with sync=top, the target has to have a backing file, or to name one");
     }
@@ -424,7 +433,7 @@ static const Prop mirror_args[] = {
     PROP(STRING, "filter-node-name", MirrorArgs, filter_name, NULL, "the name of the job's filter"),
     PROP(BOOL, "target-is-zero", MirrorArgs, target_is_blank, "off", "the target needs no zeroes"),
     PROP_FIXED("buf-size", "0", "the copy needs no tuning"),
-    PROP_FIXED("replaces", NULL, "the target replaces the device's image"),
+    PROP(STRING, "replaces", MirrorArgs, replaces, NULL, "the device's image, below its filters"),
     {},
 };
 

@@ -24,7 +24,7 @@ typedef struct SnapshotArgs {
 
     BlockNode *base, *overlay;
     BlockSwitch *change;
-    bool created, recorded;
+    bool backs_target, created, recorded;
 } SnapshotArgs;
 
 static BlockNode *find_base(const SnapshotArgs *args, Error **errp)
@@ -35,23 +35,44 @@ static BlockNode *find_base(const SnapshotArgs *args, Error **errp)
     return node ? block_skip_filters(node) : NULL;
 }
 
-static bool check_live(const BlockNode *node, Error **errp)
+static bool check_writable(const BlockNode *node, Error **errp)
 {
     if (node->read_only || node->temporary) {
         return error_setg(errp, "the node '%s' is %s", node->name,
                           node->temporary ? "the temporary overlay of snapshot=on" : "read-only");
     }
-    return check_active(node, errp) && block_check_untapped(node, errp) &&
-           block_check_movable(node, errp);
+    return check_active(node, errp);
 }
 
-static bool check_base(const BlockNode *base, Error **errp)
+static bool check_free(const BlockNode *node, Error **errp)
 {
-    if (!record_image_format(base) || g_str_has_prefix(block_node_filename(base), "null-")) {
+    return block_check_untapped(node, errp) && block_check_movable(node, errp);
+}
+
+/*
+ * The caller's own overlay asks less, if no marker is needed. Its header may name a part of an
+ * image. libvirt also adds one to a read-only template, and to the inactive disks of a saved guest.
+ */
+static bool check_base(const SnapshotArgs *args, const BlockNode *base, Error **errp)
+{
+    bool is_strict = args->path || base->temporary || block_is_exported(base);
+
+    if ((is_strict && !record_image_format(base)) ||
+        g_str_has_prefix(block_node_filename(base), "null-")) {
         return error_setg(errp, "the node '%s' is not a whole image, so it cannot be frozen",
                           base->name);
     }
-    return check_active(base, errp) && record_check_current(base, errp) && check_live(base, errp);
+    return (!is_strict || check_active(base, errp)) && record_check_current(base, errp) &&
+           (!is_strict || check_writable(base, errp)) && check_free(base, errp);
+}
+
+/* Its only user is a job that writes to it, and that takes nothing in it for zeroes. */
+static bool is_shallow_target(const BlockNode *node)
+{
+    const BlockEdge *edge = LIST_FIRST(&node->users);
+
+    return node->names_backing && block_node_users(node) == 1 && edge->tap &&
+           (edge->perm.use & BLOCK_PERM_WRITE);
 }
 
 static bool check_overlay(const BlockNode *base, const BlockNode *overlay, Error **errp)
@@ -64,14 +85,20 @@ static bool check_overlay(const BlockNode *base, const BlockNode *overlay, Error
         error_append_hint(errp, "add it with backing=null");
         return false;
     }
-    if (overlay == base || block_node_users(overlay)) {
+    if (overlay == base || (block_node_users(overlay) && !is_shallow_target(overlay))) {
         return error_setg(errp, "the overlay '%s' is in use", overlay->name);
     }
     if (block_node_size(overlay) != block_node_size(base)) {
         return error_setg(errp, "the overlay has %" PRIu64 " bytes, and the disk %" PRIu64,
                           block_node_size(overlay), block_node_size(base));
     }
-    return check_live(overlay, errp) && record_check_successor(overlay, errp);
+    return true;
+}
+
+static bool check_successor(const BlockNode *base, const BlockNode *overlay, Error **errp)
+{
+    return check_overlay(base, overlay, errp) && check_writable(overlay, errp) &&
+           check_free(overlay, errp) && record_check_successor(overlay, errp);
 }
 
 /* ---- A new overlay ---- */
@@ -135,25 +162,62 @@ static BlockNode *open_overlay(Transaction *tx, SnapshotArgs *args, BlockNode *b
     return args->overlay;
 }
 
+/* ---- The backing file of a mirror's target, which libvirt opens just before the pivot ---- */
+
+static bool check_backing(const BlockNode *base, const BlockNode *target, Error **errp)
+{
+    if (!base->read_only || block_chain_contains(base, target) ||
+        block_backing_depth(base) >= BLOCK_MAX_BACKING_FILES) {
+        return error_setg(errp, "the node '%s' is writable, or its chain too long", base->name);
+    }
+    return check_active(base, errp) && check_overlay(base, target, errp);
+}
+
+static void end_backing(void *opaque, bool committed)
+{
+    SnapshotArgs *args = opaque;
+
+    if (!committed) {
+        block_set_backing(args->overlay, NULL);
+        block_node_apply_perm(args->base, NULL);
+    }
+}
+
+static bool give_backing(Transaction *tx, SnapshotArgs *args, Error **errp)
+{
+    if (!check_backing(args->base, args->overlay, errp)) {
+        return false;
+    }
+    block_set_backing(args->overlay, args->base);
+    tx_on_outcome(tx, end_backing, args);
+    return block_node_apply_perm(args->overlay, errp);
+}
+
 /* ---- The switch ---- */
+
+static bool reach_switch(Transaction *tx, SnapshotArgs *args, BlockNode *base, Error **errp)
+{
+    /* The flushes keep the one for which the guest waits short. */
+    return check_base(args, base, errp) && (!args->path || open_overlay(tx, args, base, errp)) &&
+           check_successor(base, args->overlay, errp) && block_node_flush(args->overlay, errp) &&
+           (!base->active || block_node_flush(base, errp));
+}
 
 static bool snapshot_reach(Transaction *tx, void *opaque, Error **errp)
 {
     SnapshotArgs *args = opaque;
     BlockNode *base = find_base(args, errp);
 
-    if (!base || !check_base(base, errp)) {
+    if (!base || (!args->path && !(args->overlay = block_node_find(args->overlay_name, errp)))) {
         return false;
     }
-    args->overlay =
-        args->path ? open_overlay(tx, args, base, errp) : block_node_find(args->overlay_name, errp);
-    if (!args->overlay || !check_overlay(base, args->overlay, errp)) {
+    args->backs_target = args->overlay && is_shallow_target(args->overlay);
+    if (!args->backs_target && !reach_switch(tx, args, base, errp)) {
         return false;
     }
     tx_drain(tx, base);
     tx_drain(tx, args->overlay);
-    /* So that the flush for which the guest waits is short. */
-    return block_node_flush(args->overlay, errp) && block_node_flush(base, errp);
+    return true;
 }
 
 static void end_switch(void *opaque, bool committed)
@@ -168,19 +232,40 @@ static void end_switch(void *opaque, bool committed)
     block_switch_end(args->change, !committed);
 }
 
+/* After a restart, the bitmaps of the overlay alone would pass for all that has changed. */
+static bool check_bitmaps_stored(const BlockNode *base, Error **errp)
+{
+    if (base->lacks_bitmaps) {
+        error_setg(errp,
+                   "the bitmaps of '%s' could not be stored in it; make room there, or remove them",
+                   block_node_filename(base));
+    }
+    return !base->lacks_bitmaps;
+}
+
 /* An earlier action may have changed either node. */
+static bool switch_disk(Transaction *tx, SnapshotArgs *args, Error **errp)
+{
+    BlockNode *base = args->base, *overlay = args->overlay;
+    bool continues_bitmaps = overlay->bitmaps;
+
+    if (!check_base(args, base, errp) || !check_successor(base, overlay, errp) ||
+        !block_node_set_active(overlay, base->active, errp) ||
+        !(args->change = block_overlay_insert(base, overlay, errp))) {
+        return false;
+    }
+    tx_on_outcome(tx, end_switch, args);
+    args->recorded = (!continues_bitmaps || check_bitmaps_stored(base, errp)) &&
+                     record_freeze(base, overlay, errp);
+    return args->recorded;
+}
+
 static bool snapshot_run(Transaction *tx, void *opaque, Error **errp)
 {
     SnapshotArgs *args = opaque;
 
     args->base = find_base(args, NULL);
-    if (!check_live(args->base, errp) || !check_overlay(args->base, args->overlay, errp) ||
-        !(args->change = block_overlay_insert(args->base, args->overlay, errp))) {
-        return false;
-    }
-    tx_on_outcome(tx, end_switch, args);
-    args->recorded = record_freeze(args->base, args->overlay, errp);
-    return args->recorded;
+    return (args->backs_target ? give_backing : switch_disk)(tx, args, errp);
 }
 
 static const Prop snapshot_args[] = {
@@ -197,6 +282,7 @@ const BlockAction action_snapshot = {
     snapshot_reach,
     snapshot_run,
     "Switch a disk to an unused qcow2 node, and freeze its image as the backing file.",
+    .feature = "allow-write-only-overlay",
 };
 
 static const char *const mode_names[] = { "absolute-paths", "existing", NULL };

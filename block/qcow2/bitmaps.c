@@ -405,6 +405,7 @@ int qcow2_bitmaps_store(Qcow2 *s)
         ret = qcow2_header_set_bitmaps(s, count, offset, stored->directory->len);
     }
     s->may_leak |= ret != 0;
+    s->node->lacks_bitmaps = ret && count;
     if (!ret) {
         unused = s->bitmaps;
         s->bitmaps = stored;

@@ -239,18 +239,6 @@ void image_clear(Image *image)
     g_free(image->place);
 }
 
-bool image_is_exported(const BlockNode *node)
-{
-    g_autoptr(GPtrArray) backends = block_backends_above(node);
-
-    for (unsigned i = 0; i < backends->len; i++) {
-        if (((BlockBackend *)backends->pdata[i])->user.is_export) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* ---- In what state ---- */
 
 static char *digest_stamp(BlockNode *protocol)

@@ -55,8 +55,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Image, image_clear)
 #define IMAGE_ID_OTHER "other:"
 /* What tells the image from any other, also after a reboot. NULL if it has no content. */
 char *image_id(const BlockNode *node);
-/* Whether an export serves @node, or a disk that has it as a backing file. */
-bool image_is_exported(const BlockNode *node);
 
 typedef enum StampTime {
     STAMP_FOUND, /* when the node took the image */

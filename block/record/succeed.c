@@ -19,7 +19,7 @@ bool record_check_current(const BlockNode *node, Error **errp)
         return error_setg(errp, "the node '%s' has an overlay already", node->name);
     }
     if (!record_image_format(node) || !is_local_or_network(node)) {
-        return !image_is_exported(node) ||
+        return !block_is_exported(node) ||
                error_setg(errp,
                           "the node '%s' is not a whole image, so no other can take its place",
                           node->name);
@@ -78,7 +78,7 @@ bool record_freeze(BlockNode *base, BlockNode *top, Error **errp)
 {
     Note *note = note_of(base);
 
-    note->marked = image_is_exported(base);
+    note->marked = block_is_exported(base);
     note->overlaid = note->frozen = true;
     if (!make_current(top, errp) ||
         (note->marked &&
@@ -115,7 +115,7 @@ bool record_begin_merge(BlockNode *base, BlockNode *top, Error **errp)
     if (marker.state && !marker_leads_to(&marker, overlay) && !is_renewed_as(&marker, overlay)) {
         return error_setg(errp, "'%s' belongs with '%s'", block_node_filename(base), marker.peer);
     }
-    note->marked = marker.state || (image_is_exported(base) && record_image_format(base));
+    note->marked = marker.state || (block_is_exported(base) && record_image_format(base));
     if (note->marked && !marker_write(base, MARKER_MERGING, overlay, errp)) {
         note->marked = marker.state;
         return false;
@@ -170,7 +170,7 @@ bool record_leave(BlockNode *old, BlockNode *successor, Error **errp)
         return false;
     }
     /* A read-only image may be other disks' too, and does not go out of date. */
-    if ((image_is_exported(old) || note_peek(successor)->marked) && !old->temporary &&
+    if ((block_is_exported(old) || note_peek(successor)->marked) && !old->temporary &&
         !old->read_only &&
         (!announce(old, successor, errp) || !retire(old, errp) ||
          !marker_write(old, MARKER_MOVED, successor, errp))) {

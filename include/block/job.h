@@ -22,7 +22,8 @@ typedef struct BlockAction {
     /* Take effect, in a way that can be undone. */
     bool (*run)(Transaction *tx, void *args, Error **errp);
     const char *help;
-    bool alone; /* it cannot be part of a transaction */
+    bool alone;          /* it cannot be part of a transaction */
+    const char *feature; /* of its QMP command; may be NULL */
 } BlockAction;
 
 /* Ends with NULL. */

@@ -22,8 +22,9 @@ static void register_actions(void)
     GArray *table = g_array_new(true, true, sizeof(QmpCommand));
 
     for (const BlockAction *const *action = block_actions; *action; action++) {
-        QmpCommand command = { (*action)->name, (*action)->args, .run = run_action,
-                               .concurrent = true, .help = (*action)->help };
+        QmpCommand command = { (*action)->name,         (*action)->args,
+                               .run = run_action,       .concurrent = true,
+                               .help = (*action)->help, .feature = (*action)->feature };
 
         g_array_append_val(table, command);
     }
