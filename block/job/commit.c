@@ -110,6 +110,7 @@ static bool inner_finish(Job *job, Error **errp)
 {
     Commit *commit = commit_of(job);
     BlockNode *overlay = commit->overlay;
+    struct timespec overlay_time = record_content_time(overlay);
     bool was_read_only = overlay->read_only, ok;
     BLOCK_DRAIN(commit->base);
 
@@ -119,6 +120,7 @@ static bool inner_finish(Job *job, Error **errp)
                              errp);
     if (was_read_only) {
         chain_refreeze(overlay);
+        record_set_content_time(overlay, overlay_time);
     }
     if (!ok) {
         return false;
@@ -129,6 +131,7 @@ static bool inner_finish(Job *job, Error **errp)
     chain_drop(commit->top, commit->base, overlay);
     block_set_backing(commit->lowest, NULL);
     chain_refreeze(commit->base);
+    record_set_content_time(commit->base, record_content_time(commit->top));
     return true;
 }
 

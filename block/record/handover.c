@@ -24,7 +24,7 @@ static json_t *list_chain(const BlockBackend *blk, StampTime time)
          node = block_backing_child(block_skip_filters(node))) {
         g_autofree char *id = image_id(node);
         /* Others may write to a shared disk. Only a file's stamp costs no read. */
-        bool unstamped = (blk->user.share_rw && node == blk_node(blk)) ||
+        bool unstamped = (blk->user.share_rw && node == blk_node(blk)) || blk->user.saves_content ||
                          (time != STAMP_SETTLED && g_str_has_prefix(id ?: "", IMAGE_ID_OTHER));
         g_autofree char *stamp = !id || unstamped ? NULL : content_stamp(node, time);
 
@@ -49,13 +49,25 @@ json_t *record_list_images(bool for_file)
     return disks;
 }
 
-static bool check_unwritten(const BlockNode *node, json_t *image, StampTime time, Error **errp)
+/* An image that one above it has been committed into has the stamp of that. */
+static bool has_stamp(json_t *chain, size_t depth, const char *stamp)
 {
-    const char *then = opts_text(image, "stamp");
+    for (size_t i = 0; stamp && i <= depth; i++) {
+        if (!g_strcmp0(opts_text(json_array_get(chain, i), "stamp"), stamp)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_unwritten(const BlockNode *node, json_t *chain, size_t depth, StampTime time,
+                            Error **errp)
+{
+    const char *then = opts_text(json_array_get(chain, depth), "stamp");
     g_autofree char *now = then ? content_stamp(node, time) : NULL;
     g_autofree char *quoted = g_shell_quote(block_node_filename(node));
 
-    if (!then || !g_strcmp0(now, then)) {
+    if (!then || has_stamp(chain, depth, now)) {
         return true;
     }
     error_setg(errp, "%s has been written since the guest left it", quoted);
@@ -90,7 +102,7 @@ static bool check_image(const BlockNode *node, json_t *chain, StampTime time, Er
 
     json_array_foreach (chain, i, image) {
         if (id && !g_strcmp0(opts_text(image, "id"), id)) {
-            return check_unwritten(node, image, time, errp);
+            return check_unwritten(node, chain, i, time, errp);
         }
     }
     if (find_owner(id)) {
@@ -133,4 +145,31 @@ bool record_check_images(Error **errp)
         }
     }
     return true;
+}
+
+/* Markers have stamps of their own, and their images get no other mtime. */
+static bool has_own_time(const BlockNode *node, struct stat *st)
+{
+    if (block_is_exported(node) || note_peek(node)->marked) {
+        return false;
+    }
+    WITHOUT_BQL();
+
+    return !fstat(block_descriptor(node), st) && S_ISREG(st->st_mode);
+}
+
+struct timespec record_content_time(const BlockNode *node)
+{
+    struct stat st;
+
+    return has_own_time(node, &st) ? st.st_mtim : (struct timespec){ .tv_nsec = UTIME_OMIT };
+}
+
+void record_set_content_time(const BlockNode *node, struct timespec time)
+{
+    if (node->read_only && has_own_time(node, &(struct stat){ 0 })) {
+        WITHOUT_BQL();
+
+        futimens(block_descriptor(node), (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, time });
+    }
 }

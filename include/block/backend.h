@@ -124,6 +124,7 @@ typedef struct BlockUser {
     bool read_only;      /* never writes, even if the node could */
     bool removable;      /* the backend is a tray's */
     bool share_rw;       /* others may write to the image too */
+    bool saves_content;  /* its saved state has all of the image, which it writes back */
     uint32_t block_size; /* its writes are whole ones; 0 for sectors */
     BlockOnError rerror, werror;
     void *opaque;

@@ -97,6 +97,12 @@ json_t *record_list_images(bool for_file);
 void record_expect_images(json_t *disks);
 /* The same check at once, without taking them. */
 bool record_check_images(Error **errp);
+/*
+ * A saved guest knows an image's content by this time. When a job has rearranged a chain, it gives
+ * each read-only image the time of the one whose content that shows. The nodes are claimed.
+ */
+struct timespec record_content_time(const BlockNode *node);
+void record_set_content_time(const BlockNode *node, struct timespec time);
 
 /* ---- For the tools, on a local image that no server writes to ---- */
 
