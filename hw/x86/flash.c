@@ -99,7 +99,7 @@ static void mark_dirty(Flash *flash, uint64_t offset, uint64_t size)
     flash->dirty_end = MAX(flash->dirty_end, ALIGN_UP(offset + size, ERASE_BLOCK));
 }
 
-/* A write would make the image newer than a saved guest, which then could not be restored again. */
+/* After a restore or a migration it usually is, and needs no write. */
 static bool image_is_current(const Flash *flash)
 {
     g_autofree uint8_t *stored = g_malloc(flash->block.size);
@@ -249,6 +249,7 @@ static bool open_image(Flash *flash, const Flash *above, Error **errp)
     Device *dev = &flash->part.dev;
     const BlockUser user = {
         .name = dev->type->name,
+        .saves_content = true,
         .rerror = BLOCK_ON_ERROR_REPORT,
         .werror = BLOCK_ON_ERROR_REPORT,
         .opaque = flash,

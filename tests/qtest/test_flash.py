@@ -112,7 +112,7 @@ def test_variables_that_are_lost_fail_the_exit(full_fs, tmp_path):
         assert "variables are lost" in vm.process.stderr
 
 
-def test_a_saved_guest_that_changes_no_variable_restores_twice(tmp_path):
+def test_a_saved_guest_gets_its_variables_back_each_time(tmp_path):
     with Machine(*pc.flash(tmp_path)) as vm:
         pc.program(vm, 0, b"one")
         save(vm, tmp_path / "state")
@@ -120,6 +120,8 @@ def test_a_saved_guest_that_changes_no_variable_restores_twice(tmp_path):
         with Machine(*pc.flash(tmp_path), "-incoming", f"file:{tmp_path}/state") as vm:
             expect_completed(vm)
             vm.qmp("cont")
+            assert (tmp_path / "vars").read_bytes() == b"one" + ERASED[3:]
+            pc.program(vm, 8, b"two")
 
 
 def test_the_tools_know_flash_from_the_disk(tmp_path):
