@@ -79,11 +79,14 @@ BlockBackend *blk_attach(const char *name, const BlockUser *user, Error **errp)
     if (drive && drive->blk && !block_drive_check_unused(drive, errp)) {
         return NULL;
     }
-    if (user->is_export && !user->read_only) {
-        block_expect_exports();
-    }
     blk = g_new0(BlockBackend, 1);
     blk->user = *user;
+    /* That disk's guest will be the machine's own, and end with the process. */
+    blk->edge.fills_in = node->receiving && user->is_export && !user->read_only;
+    blk->user.is_export &= !blk->edge.fills_in;
+    if (blk->user.is_export && !user->read_only) {
+        block_expect_exports();
+    }
     blk->user.name = g_strdup(user->name ? user->name : "");
     blk->user.path = g_strdup(user->path);
     blk->user.read_only |= node->read_only;

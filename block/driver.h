@@ -50,6 +50,7 @@ typedef struct BlockEdge {
     BlockTap *tap;     /* NULL unless it is a tap */
     const char *user;  /* for messages */
     BlockPerm perm;
+    bool fills_in; /* an export that writes the disk of a guest who has yet to arrive */
     const struct BlockEdge *despite; /* one whose user sees nothing of this one's writes, or NULL */
     LIST_ENTRY(BlockEdge) link;
 } BlockEdge;
@@ -118,6 +119,7 @@ struct BlockNode {
     bool waking, leaving;    /* part of the activation that is under way, or of the opposite */
     bool opened_read_only;   /* and not just made so since */
     bool backing_given;      /* or that it has none: its header has no say */
+    bool receiving;          /* see block_begin_receiving() */
     bool temporary;          /* no other process could open its image */
     bool is_view, invalid;   /* see block_set_view() */
     unsigned height;         /* the most nodes that there have been on one way down from it */

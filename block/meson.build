@@ -62,6 +62,7 @@ sources += files(
   'query-types.c',
   'query.c',
   'raw.c',
+  'receive.c',
   'record/follow.c',
   'record/format.c',
   'record/guest.c',

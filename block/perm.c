@@ -32,12 +32,17 @@ static bool are_apart(const BlockEdge *a, const BlockEdge *b)
     return end_a <= first_b || end_b <= first_a;
 }
 
+static bool overlooks(const BlockEdge *edge, const BlockEdge *other)
+{
+    return other->despite == edge || (other->fills_in && !edge->fills_in);
+}
+
 static bool check_conflicts(const BlockEdge *edge, BlockPerm perm, Error **errp)
 {
     const BlockEdge *other;
 
     LIST_FOREACH (other, &edge->node->users, link) {
-        if (other != edge && other != edge->despite && other->despite != edge &&
+        if (other != edge && !overlooks(edge, other) && !overlooks(other, edge) &&
             ((perm.use & other->perm.forbid) || (perm.forbid & other->perm.use)) &&
             !are_apart(edge, other)) {
             error_setg(errp, "the node '%s' is in use by '%s', and cannot be shared with '%s'",

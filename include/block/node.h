@@ -76,6 +76,15 @@ bool block_file_is_in_use(int fd);
 void block_expect_exports(void);
 /* Whether nodes that are opened from now on start inactive, as on a migration's destination. */
 void block_set_start_inactive(bool inactive);
+/*
+ * On a destination, take the image of the claimed @node early. A writable export may then share it
+ * with the devices, since their guest does not run yet.
+ */
+bool block_begin_receiving(BlockNode *node, Error **errp);
+void block_cancel_receiving(BlockNode *node);
+/* The guest has arrived: such exports take no more writes. Returns whether any node was taken so.
+ */
+bool block_end_receiving(void);
 
 /*
  * The format or the kind of archive that the first bytes of a file claim, or NULL. A guest

@@ -145,6 +145,10 @@ static bool take_over(Destination *dest, Error **errp)
     }
     migration_lock();
     block_set_start_inactive(false);
+    /* Only whoever has run the mirrors knows whether the copies are whole. */
+    if (block_end_receiving() && dest->loader.handover.state == RUN_STATE_RUNNING) {
+        dest->loader.handover.state = RUN_STATE_PAUSED;
+    }
     if (!dest->has_replies) {
         machine_notify(dest->machine, MACHINE_EVENT_RESTORED);
     }

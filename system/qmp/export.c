@@ -4,7 +4,9 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "export/export.h"
+#include "block/drive.h"
 #include "system/qmp.h"
+#include "system/vm.h"
 
 typedef enum DelMode {
     DEL_SAFE,
@@ -24,9 +26,35 @@ static const Prop del_args[] = {
     { 0 },
 };
 
+/* That is how a manager lets a migration's source mirror a disk to the destination. */
+static bool awaits_copy(json_t *args)
+{
+    return vm_run_state() == RUN_STATE_INMIGRATE && !g_strcmp0(opts_text(args, "type"), "nbd") &&
+           opts_text(args, "node-name") && opts_is_on(args, "writable") &&
+           !opts_is_on(args, "allow-inactive");
+}
+
+static bool add_for_copy(json_t *args, Error **errp)
+{
+    BLOCK_SCOPE();
+    BlockNode *node = block_lookup(opts_text(args, "node-name"), errp);
+
+    if (!node || block_node_is_active(node)) {
+        return node && export_add(args, errp);
+    }
+    if (!block_begin_receiving(node, errp)) {
+        return false;
+    }
+    if (!export_add(args, errp)) {
+        block_cancel_receiving(node);
+        return false;
+    }
+    return true;
+}
+
 static json_t *block_export_add(void *args, Error **errp)
 {
-    return qmp_ok(export_add(args, errp));
+    return qmp_ok(awaits_copy(args) ? add_for_copy(args, errp) : export_add(args, errp));
 }
 
 static json_t *block_export_del(void *opaque, Error **errp)
