@@ -76,6 +76,38 @@ BlockBitmap *block_bitmap_find(const BlockNode *node, const char *name, Error **
     return NULL;
 }
 
+bool block_bitmap_check_name(const char *name, Error **errp)
+{
+    return (*name && strlen(name) <= BLOCK_BITMAP_NAME_MAX) ||
+           error_setg(errp, "Bitmap name must have 1 to %d bytes", BLOCK_BITMAP_NAME_MAX);
+}
+
+bool block_bitmap_check_node(const BlockNode *node, Error **errp)
+{
+    const BlockEdge *edge;
+
+    LIST_FOREACH (edge, &node->users, link) {
+        if (edge->parent && edge->parent->driver->backing_changed &&
+            block_file_child(edge->parent) == node) {
+            error_setg(errp, "the node '%s' holds the file of '%s', not its disk", node->name,
+                       edge->user);
+            error_append_hint(errp, "give the bitmap to that node");
+            return false;
+        }
+    }
+    return true;
+}
+
+bool block_bitmap_check_storable(BlockNode *node, const BlockBitmap *bitmap, Error **errp)
+{
+    if (!node->driver->can_store) {
+        error_setg(errp, "Can't store persistent bitmaps to %s", node->name);
+        error_append_hint(errp, "only qcow2 can; recorded=true works for any format");
+        return false;
+    }
+    return node->driver->can_store(node, bitmap, errp);
+}
+
 bool block_bitmap_check_idle(const BlockBitmap *bitmap, Error **errp)
 {
     return !bitmap->busy ||

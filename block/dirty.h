@@ -37,6 +37,10 @@ void block_bitmaps_changed(BlockNode *node);
 
 BlockBitmap *block_bitmap_find(const BlockNode *node, const char *name, Error **errp);
 BlockBitmap *block_bitmap_lookup(const BlockBitmapName *name, Error **errp);
+/* For a new one: whether it can have that name, that node, and be persistent there. */
+bool block_bitmap_check_name(const char *name, Error **errp);
+bool block_bitmap_check_node(const BlockNode *node, Error **errp);
+bool block_bitmap_check_storable(BlockNode *node, const BlockBitmap *bitmap, Error **errp);
 /* Whether it is neither busy nor inconsistent. */
 bool block_bitmap_check_usable(const BlockBitmap *bitmap, Error **errp);
 bool block_bitmap_check_writable(const BlockBitmap *bitmap, Error **errp);

@@ -3,6 +3,7 @@ sources += files(
   'bits.c',
   'channel.c',
   'claim.c',
+  'dirty-copy.c',
   'dirty.c',
   'drain.c',
   'drive.c',

@@ -9,6 +9,7 @@ sources += files(
   'input/words.c',
   'keep-going.c',
   'memory-backend.c',
+  'migration/bitmaps.c',
   'migration/channel.c',
   'migration/converge.c',
   'migration/incoming.c',

@@ -116,10 +116,8 @@ static bool choose_shift(const BitmapArgs *args, unsigned *shift, Error **errp)
 
 static bool check_new(const BitmapArgs *args, Error **errp)
 {
-    const BlockEdge *edge;
-
-    if (!*args->name || strlen(args->name) > BLOCK_BITMAP_NAME_MAX) {
-        return error_setg(errp, "Bitmap name must have 1 to %d bytes", BLOCK_BITMAP_NAME_MAX);
+    if (!block_bitmap_check_name(args->name, errp)) {
+        return false;
     }
     if (block_bitmap_find(args->node, args->name, NULL)) {
         return error_setg(errp, "Bitmap already exists: %s", args->name);
@@ -127,26 +125,7 @@ static bool check_new(const BitmapArgs *args, Error **errp)
     if (args->recorded && (args->persistent || args->disabled)) {
         return error_setg(errp, "a recorded bitmap is neither persistent nor disabled");
     }
-    LIST_FOREACH (edge, &args->node->users, link) {
-        if (edge->parent && edge->parent->driver->backing_changed &&
-            block_file_child(edge->parent) == args->node) {
-            error_setg(errp, "the node '%s' holds the file of '%s', not its disk", args->node->name,
-                       edge->user);
-            error_append_hint(errp, "give the bitmap to that node");
-            return false;
-        }
-    }
-    return check_active(args->node, errp);
-}
-
-static bool check_storable(BlockNode *node, const BlockBitmap *bitmap, Error **errp)
-{
-    if (!node->driver->can_store) {
-        error_setg(errp, "Can't store persistent bitmaps to %s", node->name);
-        error_append_hint(errp, "only qcow2 can; recorded=true works for any format");
-        return false;
-    }
-    return node->driver->can_store(node, bitmap, errp);
+    return block_bitmap_check_node(args->node, errp) && check_active(args->node, errp);
 }
 
 static bool bitmap_add(Transaction *tx, void *opaque, Error **errp)
@@ -168,7 +147,7 @@ static bool bitmap_add(Transaction *tx, void *opaque, Error **errp)
     block_bitmap_doubt(bitmap, doubt);
     begin_change(tx, args, bitmap);
     block_bitmap_unref(bitmap);
-    if (args->persistent && !check_storable(args->node, bitmap, errp)) {
+    if (args->persistent && !block_bitmap_check_storable(args->node, bitmap, errp)) {
         return false;
     }
     block_bitmap_attach(bitmap, args->node);

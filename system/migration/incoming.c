@@ -30,6 +30,7 @@ typedef struct Destination {
     bool has_replies;
     GByteArray *buffer;
     SectionLoader loader;
+    BitmapLoader bitmaps;
 } Destination;
 
 static bool reply(const Destination *dest, SectionType type, const char *text, Error **errp)
@@ -110,9 +111,13 @@ static bool load_section(Destination *dest, SectionType type, Error **errp)
         return ram_load(dest->machine, dest->buffer, errp);
     }
     migration_lock();
-    /* The source has flushed its images by now, and may have resized one. */
-    ok = (type != SECTION_TYPE_CPUS || block_read_sizes(errp)) &&
-         sections_load(loader, type, dest->buffer, errp);
+    if (type == SECTION_TYPE_BITMAP && loader->last == SECTION_TYPE_RAM && dest->has_replies) {
+        ok = bitmaps_load(&dest->bitmaps, dest->buffer, errp);
+    } else {
+        /* The source has flushed its images by now, and may have resized one. */
+        ok = (type != SECTION_TYPE_CPUS || block_read_sizes(errp)) &&
+             sections_load(loader, type, dest->buffer, errp);
+    }
     migration_unlock();
     return ok;
 }
@@ -152,7 +157,8 @@ static bool take_over(Destination *dest, Error **errp)
     if (!dest->has_replies) {
         machine_notify(dest->machine, MACHINE_EVENT_RESTORED);
     }
-    ok = vm_end_handover(dest->loader.handover, dest->has_replies, errp);
+    ok = bitmaps_install(&dest->bitmaps, errp) &&
+         vm_end_handover(dest->loader.handover, dest->has_replies, errp);
     migration_unlock();
     return ok;
 }
@@ -193,6 +199,7 @@ static bool run_destination(Machine *machine, Error **errp)
 
     migration_unlock();
     ok = receive(&dest, errp);
+    bitmap_loader_clear(&dest.bitmaps);
     migration_lock();
     if (!ok && migration.status != MIGRATION_CANCELLING && expected.exit_on_error) {
         vm_request_exit(EXIT_FAILURE);

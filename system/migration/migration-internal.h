@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "bitmaps.h"
 #include "channel.h"
 #include "hw/core/machine.h"
 #include "system/migration.h"
@@ -52,6 +53,7 @@ typedef struct MigrationParameters {
     /* The thread reads these two with load_relaxed(). */
     uint64_t downtime_limit_ms, max_bandwidth;
     uint8_t throttle_initial, throttle_increment, throttle_max; /* percentages */
+    BitmapMapping bitmap_mapping;
 } MigrationParameters;
 
 extern MigrationParameters migration_parameters;
@@ -61,6 +63,7 @@ typedef enum MigrationCapability {
     CAPABILITY_RETURN_PATH,
     CAPABILITY_AUTO_CONVERGE,
     CAPABILITY_PAUSE_BEFORE_SWITCHOVER,
+    CAPABILITY_DIRTY_BITMAPS,
 } MigrationCapability;
 
 bool migration_has(MigrationCapability capability);

@@ -241,14 +241,14 @@ static bool check_config_unchanged(const Source *source, Error **errp)
 /* The machine is paused. Afterwards nothing is left but to say go. */
 static bool send_paused_machine(Source *source, VmHandover handover, Error **errp)
 {
-    g_autoptr(GArray) sections = NULL;
+    g_autoptr(GArray) sections = sections_new();
     bool ok;
 
     if (migration_has(CAPABILITY_PAUSE_BEFORE_SWITCHOVER) && check_not_cancelled(NULL)) {
         migration_await_switchover();
     }
     if (!check_not_cancelled(errp) || !check_config_unchanged(source, errp) ||
-        !block_set_all_active(false, errp)) {
+        !bitmaps_save(sections, errp) || !block_set_all_active(false, errp)) {
         return false;
     }
     source->images = record_list_images(!source->is_live);
@@ -258,8 +258,7 @@ static bool send_paused_machine(Source *source, VmHandover handover, Error **err
             return false;
         }
     }
-    sections = sections_save(source->machine, handover, errp);
-    if (!sections || !sync_dirty(source, errp)) {
+    if (!sections_save(sections, source->machine, handover, errp) || !sync_dirty(source, errp)) {
         return false;
     }
     migration_unlock();
@@ -375,7 +374,8 @@ bool migration_send(const char *uri, Error **errp)
         return false;
     }
     /* Here, so that a device that cannot migrate fails the command itself. */
-    if (!check_return_path(channel, errp) || !memory_log_start(machine, errp)) {
+    if (!check_return_path(channel, errp) || !bitmaps_check(channel->kind != CHANNEL_FILE, errp) ||
+        !memory_log_start(machine, errp)) {
         channel_free(channel);
     } else if (migration_start(channel, true, run_source, errp)) {
         return true;

@@ -63,8 +63,7 @@ bool sections_compare(json_t *source, json_t *destination, Error **errp)
 
 /* ---- Each section's content, both ways ---- */
 
-/* Returns the string that was loaded, or a copy of @text. */
-static char *string_state(StateIO *s, const char *text)
+char *sections_string_state(StateIO *s, const char *text)
 {
     uint32_t length = s->loading ? 0 : strlen(text);
     char *copy;
@@ -156,8 +155,15 @@ static void saved_section_clear(void *section)
     g_byte_array_unref(((SavedSection *)section)->data);
 }
 
-/* The data of a new section. */
-static GByteArray *add_section(GArray *sections, SectionType type)
+GArray *sections_new(void)
+{
+    GArray *sections = g_array_new(false, false, sizeof(SavedSection));
+
+    g_array_set_clear_func(sections, saved_section_clear);
+    return sections;
+}
+
+GByteArray *sections_add(GArray *sections, SectionType type)
 {
     SavedSection section = { type, g_byte_array_new() };
 
@@ -177,8 +183,8 @@ static bool save_named(GArray *sections, const char *name, StateFunc *fn, void *
         error_prepend(errp, "%s: ", name);
         return false;
     }
-    s.data = add_section(sections, version > 1 ? SECTION_TYPE_NAMED : SECTION_TYPE_DEVICE);
-    g_free(string_state(&s, name));
+    s.data = sections_add(sections, version > 1 ? SECTION_TYPE_NAMED : SECTION_TYPE_DEVICE);
+    g_free(sections_string_state(&s, name));
     if (version > 1) {
         STATE_FIELD(&s, version);
     }
@@ -190,7 +196,7 @@ static bool save_named(GArray *sections, const char *name, StateFunc *fn, void *
 static bool save_unnamed(GArray *sections, SectionType type, StateFunc *fn, Machine *machine,
                          bool *fits, Error **errp)
 {
-    GByteArray *data = add_section(sections, type);
+    GByteArray *data = sections_add(sections, type);
     uint32_t version = state_save(fn, machine, data, errp);
 
     *fits = version == 1;
@@ -226,26 +232,24 @@ static bool save_board(GArray *sections, Machine *machine, Error **errp)
     return true;
 }
 
-GArray *sections_save(Machine *machine, VmHandover handover, Error **errp)
+bool sections_save(GArray *sections, Machine *machine, VmHandover handover, Error **errp)
 {
-    g_autoptr(GArray) sections = g_array_new(false, false, sizeof(SavedSection));
     StateIO s = { 0 };
 
-    g_array_set_clear_func(sections, saved_section_clear);
     if (!save_board(sections, machine, errp)) {
-        return NULL;
+        return false;
     }
     for (unsigned i = 0; i < machine->devices->len; i++) {
         Device *dev = machine->devices->pdata[i];
 
         if (!save_named(sections, dev->label, device_state, dev, errp)) {
-            return NULL;
+            return false;
         }
     }
-    s.data = add_section(sections, SECTION_TYPE_END);
+    s.data = sections_add(sections, SECTION_TYPE_END);
     handover_state(&handover, &s);
     error_propagate(errp, s.error);
-    return s.error ? NULL : g_steal_pointer(&sections);
+    return !s.error;
 }
 
 /* ---- Loading ---- */
@@ -287,7 +291,7 @@ static Device *find_device(Machine *machine, const char *label)
 
 static void load_named(SectionLoader *loader, bool has_version, StateIO *s)
 {
-    g_autofree char *name = string_state(s, NULL);
+    g_autofree char *name = sections_string_state(s, NULL);
     bool cpus = !strcmp(name, CPUS_NAME);
     void *owner = cpus ? (void *)loader->machine : find_device(loader->machine, name);
     uint32_t version = 1;

@@ -22,8 +22,15 @@ typedef struct SavedSection {
     GByteArray *data;
 } SavedSection;
 
-/* The SavedSections that follow RAM, up to and with the end section, which holds @handover. */
-GArray *sections_save(Machine *machine, VmHandover handover, Error **errp);
+/* An empty array of them. */
+GArray *sections_new(void);
+/* Returns the data of the new section. */
+GByteArray *sections_add(GArray *sections, SectionType type);
+/* Returns the string that was loaded, or a copy of @text. */
+char *sections_string_state(StateIO *s, const char *text);
+
+/* Add the machine's, up to and with the end section, which holds @handover. */
+bool sections_save(GArray *sections, Machine *machine, VmHandover handover, Error **errp);
 
 /* Takes the sections one by one, and sees to it that each part of the machine comes once. */
 typedef struct SectionLoader {

@@ -29,6 +29,7 @@ static const Prop parameter_props[] = {
                  "the percentage of the vCPUs' time that auto-converge takes at first"),
     PROP_PERCENT("cpu-throttle-increment", throttle_increment, "what it adds each time"),
     PROP_PERCENT("max-cpu-throttle", throttle_max, "the most that it takes"),
+    PROP_INCLUDE(bitmap_mapping_props, MigrationParameters, bitmap_mapping),
     {},
 };
 
@@ -38,8 +39,15 @@ static json_t *qmp_set_parameters(void *args, Error **errp)
 {
     MigrationParameters *now = &migration_parameters, wanted = *now;
 
-    if (!props_parse(parameter_props, &wanted, args, errp)) {
+    wanted.bitmap_mapping = (BitmapMapping){ 0 };
+    if (!props_parse(parameter_props, &wanted, args, errp) ||
+        !bitmap_mapping_check(&wanted.bitmap_mapping, errp)) {
+        props_free(parameter_props, &wanted);
         return NULL;
+    }
+    if (wanted.bitmap_mapping.nodes.items) {
+        props_free(bitmap_mapping_props, &now->bitmap_mapping);
+        now->bitmap_mapping = wanted.bitmap_mapping;
     }
     store_relaxed(&now->downtime_limit_ms, wanted.downtime_limit_ms);
     store_relaxed(&now->max_bandwidth, wanted.max_bandwidth);
@@ -59,6 +67,7 @@ static const char *const capability_names[] = {
     [CAPABILITY_RETURN_PATH] = "return-path",
     [CAPABILITY_AUTO_CONVERGE] = "auto-converge",
     [CAPABILITY_PAUSE_BEFORE_SWITCHOVER] = "pause-before-switchover",
+    [CAPABILITY_DIRTY_BITMAPS] = "dirty-bitmaps",
     NULL,
 };
 

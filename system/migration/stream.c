@@ -39,6 +39,7 @@ static const char *const section_names[] = {
     [SECTION_TYPE_STARTED] = "started",
     [SECTION_TYPE_REFUSED] = "refused",
     [SECTION_TYPE_NAMED] = "named",
+    [SECTION_TYPE_BITMAP] = "bitmap",
 };
 
 const char *section_type_name(SectionType type)

@@ -28,6 +28,8 @@ typedef enum SectionType {
     SECTION_TYPE_REFUSED = 11,
     /* From the source, where a DEVICE can be. */
     SECTION_TYPE_NAMED = 12,
+    /* From the source, between RAM and CPUS. */
+    SECTION_TYPE_BITMAP = 13,
 } SectionType;
 
 const char *section_type_name(SectionType type);

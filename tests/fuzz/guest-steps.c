@@ -103,13 +103,14 @@ static void step_reset(Guest *guest, Input *args)
 static void step_save_and_load(Guest *guest, Input *args)
 {
     g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) sections = NULL;
+    g_autoptr(GArray) sections = sections_new();
     SectionLoader loader = { guest->machine, SECTION_TYPE_RAM, devices };
     Error *err = NULL;
+    bool saved;
 
     machine_set_running(guest->machine, false);
-    sections = sections_save(guest->machine, (VmHandover){ RUN_STATE_RUNNING }, NULL);
-    for (unsigned i = 0; sections && i < sections->len; i++) {
+    saved = sections_save(sections, guest->machine, (VmHandover){ RUN_STATE_RUNNING }, NULL);
+    for (unsigned i = 0; saved && i < sections->len; i++) {
         const SavedSection *section = &g_array_index(sections, SavedSection, i);
 
         sections_load(&loader, section->type, section->data, &err);
