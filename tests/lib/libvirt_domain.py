@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from xml.sax.saxutils import escape, quoteattr
 
 from lib.agent import CHANNEL
+from lib.guest.apt import unpacked
 from lib.guest.console import Console
 from lib.guest.machine import GUEST_TIMEOUT, KERNEL_ARGUMENTS, Guest
 from lib.libvirt_host import BRIDGE, EMULATOR
@@ -24,6 +25,11 @@ def disk_xml(path, target, driver="", more=""):
     return (f"<disk type='file' device='{'cdrom' if is_disc else 'disk'}'>"
             f"<driver name='qemu' type='{'qcow2' if path.suffix == '.qcow2' else 'raw'}' {driver}/>"
             f"<source file={quoteattr(str(path))}/><target dev='{target}' bus='{bus}'/>{more}</disk>")
+
+
+def guest_agent():
+    """The program qemu-ga, for an Initramfs."""
+    return unpacked("guest-agent", ["qemu-guest-agent"]) / "usr/sbin/qemu-ga"
 
 
 def direct_boot(home, initramfs):

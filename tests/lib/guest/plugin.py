@@ -14,6 +14,7 @@ from lib.guest.console import ConsoleError
 from lib.guest.debian import debian_base
 from lib.guest.host import EmulatedHost, kvm_works
 from lib.guest.machine import RETRY_NOTICE, inside_emulated_host
+from lib.libvirt_domain import guest_agent
 from lib.libvirt_host import recent_libvirt
 from lib.libvirt_setup import recent_storage_driver
 
@@ -62,6 +63,7 @@ class _Outside:
         if any(item.get_closest_marker("libvirt") for item in self._remaining):
             recent_libvirt()
             recent_storage_driver()
+            guest_agent()
         if any(item.get_closest_marker("apparmor") for item in self._remaining):
             apparmor_packages()
         argv = [sys.executable, "-m", "pytest", "--full", "-s", "-qq", "--no-summary",
