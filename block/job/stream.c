@@ -68,6 +68,9 @@ static bool stream_finish(Job *job, Error **errp)
     if (job_failure(job)) {
         return error_setg(errp, "%s", job->error);
     }
+    if (!first) {
+        return true;
+    }
     if (!chain_write_backing(top, stream->base, stream->backing_file, stream->mask_protocol,
                              errp)) {
         return false;
@@ -111,8 +114,11 @@ static bool find_layers(const StreamArgs *args, BlockNode **top, BlockNode **bas
     *top = lookup_image(args->job.device, errp);
     below = *top ? block_backing_child(*top) : NULL;
     if (!below) {
+        *base = NULL;
         return *top &&
-               error_setg(errp, "the node '%s' has no backing image to stream from", (*top)->name);
+               (!(args->bottom || args->base_node || args->base_file || args->backing_file) ||
+                error_setg(errp, "the node '%s' has no backing image to stream from",
+                           (*top)->name));
     }
     if (args->bottom && (args->base_node || args->base_file)) {
         return error_setg(errp, "'bottom' cannot be specified together with a base");
@@ -164,6 +170,9 @@ static bool stream_start(Transaction *tx, void *opaque, Error **errp)
     stream->copy = (Copy){ job, job->source, .base = base, .size = size,
                            .granule = bits_granule(stream->todo) };
     copy_aim(&stream->copy, job->target, false);
+    if (!block_backing_child(top)) {
+        return true; /* with nothing to do */
+    }
     job->total = bits_set(stream->todo, 0, size);
     stream->thawed = top->read_only;
     return block_set_read_only(top, false, errp);

@@ -500,3 +500,13 @@ def test_the_commands_of_qmpbackup(tmp_path):
             assert content(target) == moment
             backing = "-b", target, "-F", "qcow2"
     assert image.content() == model
+
+
+@each_format
+def test_a_stream_without_a_backing_file_has_nothing_to_do(tmp_path, fmt):
+    image = Image(tmp_path, fmt)
+    with BlkServer(tmp_path, image.node()) as server:
+        assert "no backing image" in server.qmp.error("block-stream", device="disk", base="x").desc
+        start_job(server.qmp, "block-stream")
+        assert job_error(server.qmp) is None
+    assert image.content() == image.data

@@ -173,9 +173,10 @@ def copies(vm):
     copy(vm, "vda", reused, "--shallow", "--reuse-external")
     pivot(vm, "vda")
     assert vm.chain("vda") == [reused, bases[0]]
-    vm.virsh("blockpull", "vda")
-    vm.wait_for_job("vda")
-    assert vm.chain("vda") == [reused]
+    for _ in range(2):  # the second has nothing to do
+        vm.virsh("blockpull", "vda")
+        vm.wait_for_job("vda")
+        assert vm.chain("vda") == [reused]
 
     copy(vm, "vda", vm.new_path("qcow2"), *SLOW)
     vm.virsh("blockjob", "vda", "--abort")
