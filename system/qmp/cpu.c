@@ -53,6 +53,9 @@ json_t *qmp_cpu_get(const X86Cpu *cpu, const char *property, Error **errp)
     if (!strcmp(property, CPU_UNAVAILABLE_PROPERTY)) {
         return json_array(); /* with any, the machine would not have started */
     }
+    if (!strcmp(property, "migratable")) {
+        return json_boolean(cpu->migratable); /* libvirt asks after its restart, for the XML */
+    }
     if (!strcmp(property, "type")) {
         return type_name(cpu->model);
     }

@@ -149,6 +149,7 @@ def test_a_day(libvirt_home, recent):
         disk.wait_for_progress()
         a.start_libvirtd()
         assert a.state("vm").startswith("running")
+        assert a.dumpxml("vm").find("cpu").get("migratable") == "on"
 
         for save, restore in ((["managedsave", "vm"], ["start", "vm"]),
                               (["save", "vm", "saved"], ["restore", "saved"])):
