@@ -39,6 +39,7 @@ deps = [
   dependency('libsystemd'),
   dependency('liburing', version: '>=2.1'),
   dependency('libdeflate'),
+  dependency('libgcrypt', version: '>=1.9').partial_dependency(compile_args: true),
   libaio,
   libxml2,
   zstd,

@@ -5,6 +5,7 @@
  */
 #include "util/secret.h"
 
+#include "util/cipher.h"
 #include "util/file.h"
 #include "util/object.h"
 
@@ -25,10 +26,10 @@ typedef enum SecretFormat {
 } SecretFormat;
 
 typedef struct Secret {
-    char *id, *file;
+    char *id, *file, *key_id, *iv;
     json_t *data; /* not a string property, whose errors would quote it */
     SecretFormat format;
-    char *base64; /* NULL until it starts */
+    Key *value; /* NULL until it starts */
 } Secret;
 
 static const char *const format_names[] = { "raw", "base64", NULL };
@@ -38,8 +39,9 @@ static const Prop secret_props[] = {
     PROP(ANY, "data", Secret, data, NULL, "the secret, which 'ps' shows to every user"),
     PROP(STRING, "file", Secret, file, NULL, "a file that holds the secret"),
     PROP(ENUM, "format", Secret, format, "raw", "its encoding", .choices = format_names),
-    PROP_FIXED("keyid", NULL, "secrets cannot be encrypted; use file="),
-    PROP_FIXED("iv", NULL, "secrets cannot be encrypted; use file="),
+    PROP(STRING, "keyid", Secret, key_id, NULL,
+         "an earlier secret of 32 bytes, with which this one is encrypted in AES-256-CBC"),
+    PROP(STRING, "iv", Secret, iv, NULL, "the 16 bytes that started that encryption, in base64"),
     {},
 };
 
@@ -50,26 +52,29 @@ static bool secret_check(Object *object, Error **errp)
     if (!conf->data == !conf->file) {
         return error_setg(errp, "a secret needs either 'data' or 'file'");
     }
+    if (!conf->key_id != !conf->iv) {
+        return error_setg(errp, "an encrypted secret needs both 'keyid' and 'iv'");
+    }
     return conf->file || json_is_string(conf->data) || error_setg(errp, "'data' must be a string");
 }
 
 /* It may be a pipe, so its size is not known beforehand. A signal ends the wait for its writer. */
-static char *read_file(const Secret *conf, int timeout_ms, size_t *length, Error **errp)
+static Key *read_file(const Secret *conf, int timeout_ms, Error **errp)
 {
-    g_autofree char *text = g_malloc0(MAX_FILE_BYTES + 1);
+    g_autoptr(Key) text = key_new(MAX_FILE_BYTES);
     g_autoptr(Error) err = NULL;
     AUTO_FILE_CLOSE int fd = file_open(conf->file, O_RDONLY | O_NONBLOCK, &err);
     struct pollfd readable = { fd, POLLIN };
     int error = fd < 0 ? err->code : 0;
-    ssize_t count = 1;
+    size_t length = 0;
 
-    for (*length = 0; count && !error;) {
+    for (ssize_t count = 1; count && !error;) {
         int ready = poll(&readable, 1, timeout_ms);
 
-        count = ready > 0 ? read(fd, text + *length, MAX_FILE_BYTES + 1 - *length) : -1;
+        count = ready > 0 ? read(fd, text->bytes + length, MAX_FILE_BYTES + 1 - length) : -1;
         if (count < 0) {
             error = ready ? errno : ETIMEDOUT;
-        } else if ((*length += count) > MAX_FILE_BYTES) {
+        } else if ((length += count) > MAX_FILE_BYTES) {
             error = EFBIG;
         }
     }
@@ -77,57 +82,107 @@ static char *read_file(const Secret *conf, int timeout_ms, size_t *length, Error
         error_setg_errno(errp, error, "cannot read the secret in '%s'", conf->file);
         return NULL;
     }
-    return g_steal_pointer(&text);
+    return key_from(text->bytes, length);
 }
 
-/* GLib's decoder would skip what it does not know, and yield another key. */
-static char *tidy_base64(const char *text, size_t length, Error **errp)
+/* In place. GLib's decoder alone would skip what it does not know, and yield another key. */
+static bool decode_base64(Key *text)
 {
-    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-    g_autofree char *joined = g_strjoinv("", lines);
-    const char *padding = joined + strspn(joined, BASE64_DIGITS);
+    size_t length = 0;
 
-    if (strlen(text) != length || strlen(joined) % BASE64_GROUP ||
-        !g_str_has_prefix("==", padding)) {
-        error_setg(errp, "the secret is not valid base64");
-        error_append_hint(errp, "for a secret that is not encoded, use format=raw");
-        return NULL;
+    for (size_t i = 0; i < text->length; i++) {
+        if (text->bytes[i] != '\n') {
+            text->bytes[length++] = text->bytes[i];
+        }
     }
-    return g_steal_pointer(&joined);
+    text->bytes[length] = '\0';
+    if (strlen(text->bytes) != length || length % BASE64_GROUP ||
+        !g_str_has_prefix("==", text->bytes + strspn(text->bytes, BASE64_DIGITS))) {
+        return false;
+    }
+    text->length = 0;
+    if (length) {
+        g_base64_decode_inplace(text->bytes, &text->length);
+    }
+    return true;
+}
+
+/* As in PKCS #7, each byte of the padding is its length. */
+static bool remove_padding(Key *value)
+{
+    const char *end = value->bytes + value->length;
+    uint8_t count = end[-1];
+
+    if (!count || count > AES_BLOCK_BYTES || memcmp(end - count, end - count + 1, count - 1) != 0) {
+        return false;
+    }
+    value->length -= count;
+    return true;
+}
+
+static bool decrypt(const Secret *conf, Key *value, Error **errp)
+{
+    g_autoptr(Key) key = secret_get(conf->key_id, errp);
+    g_autoptr(Key) iv = key_from(conf->iv, strlen(conf->iv));
+
+    if (!key) {
+        error_prepend(errp, "keyid: ");
+        return false;
+    }
+    if (key->length != AES_256_KEY_BYTES) {
+        return error_setg(errp, "keyid: the secret '%s' has %zu bytes, and has to have %d",
+                          conf->key_id, key->length, AES_256_KEY_BYTES);
+    }
+    if (!decode_base64(iv) || iv->length != AES_BLOCK_BYTES) {
+        return error_setg(errp, "'iv' has to be %d bytes, in base64", AES_BLOCK_BYTES);
+    }
+    if (!value->length || value->length % AES_BLOCK_BYTES) {
+        error_setg(errp, "an encrypted secret has whole blocks of %d bytes", AES_BLOCK_BYTES);
+        error_append_hint(errp, "if it is encoded, add format=base64");
+        return false;
+    }
+    return cipher_load(errp) && cipher_decrypt_cbc(key, iv->bytes, value, errp) &&
+           (remove_padding(value) ||
+            error_setg(errp, "the secret was not encrypted with '%s' and this 'iv'", conf->key_id));
 }
 
 static bool secret_start(Object *object, Error **errp)
 {
     Secret *secret = object->data;
-    int timeout_ms = object->hotplugged ? HOTPLUG_TIMEOUT_MS : -1;
-    size_t length = json_string_length(secret->data);
-    g_autofree char *text = secret->file ? read_file(secret, timeout_ms, &length, errp)
-                                         : g_strdup(json_string_value(secret->data));
+    g_autoptr(Key) value =
+        secret->file ? read_file(secret, object->hotplugged ? HOTPLUG_TIMEOUT_MS : -1, errp)
+                     : key_from(json_string_value(secret->data), json_string_length(secret->data));
 
-    if (!text) {
+    if (!value) {
         return false;
     }
-    secret->base64 = secret->format == SECRET_BASE64
-                         ? tidy_base64(text, length, errp)
-                         : g_base64_encode((const guchar *)text, length);
-    return secret->base64;
+    if (secret->format == SECRET_BASE64 && !decode_base64(value)) {
+        error_setg(errp, "the secret is not valid base64");
+        error_append_hint(errp, "for a secret that is not encoded, use format=raw");
+        return false;
+    }
+    if (secret->key_id && !decrypt(secret, value, errp)) {
+        return false;
+    }
+    secret->value = g_steal_pointer(&value);
+    return true;
 }
 
 static void secret_stop(Object *object)
 {
     Secret *secret = object->data;
 
-    g_free(secret->base64);
+    key_free(secret->value);
 }
 
 static const ObjectType secret_type = {
     .name = TYPE_SECRET,
-    .help = "a key for network storage",
+    .help = "a key or a passphrase",
     .tables = { secret_props },
     .size = sizeof(Secret),
     .position = 2,
     .hotpluggable = true,
-    .unknown_parameter = "a secret has no parameters but id, data, file and format",
+    .unknown_parameter = "a secret has no parameters but id, data, file, format, keyid and iv",
     .check = secret_check,
     .start = secret_start,
     .stop = secret_stop,
@@ -135,14 +190,23 @@ static const ObjectType secret_type = {
 
 OBJECT_TYPE_REGISTER(secret_type)
 
-char *secret_get_base64(const char *id, Error **errp)
+Key *secret_get(const char *id, Error **errp)
 {
     const Object *object = object_find(id, TYPE_SECRET, NULL);
-    const char *base64 = object ? ((Secret *)object->data)->base64 : NULL;
+    const Key *value = object ? ((Secret *)object->data)->value : NULL;
 
-    if (!base64) {
+    if (!value) {
         error_setg(errp, "there is no secret '%s'", id);
-        error_append_hint(errp, "add -object secret,id=%s,format=base64,file=PATH", id);
+        error_append_hint(
+            errp, "add -object secret,id=%s,file=PATH, with format=base64 if it is encoded", id);
+        return NULL;
     }
-    return g_strdup(base64);
+    return key_from(value->bytes, value->length);
+}
+
+char *secret_get_base64(const char *id, Error **errp)
+{
+    g_autoptr(Key) value = secret_get(id, errp);
+
+    return value ? g_base64_encode((const guchar *)value->bytes, value->length) : NULL;
 }

@@ -5,7 +5,9 @@
  */
 #pragma once
 
-#include "util/error.h"
+#include "util/key.h"
 
-/* That of "-object secret,id=@id", as a new string. */
+/* A copy of that of "-object secret,id=@id". */
+Key *secret_get(const char *id, Error **errp);
+/* The same as a new string. */
 char *secret_get_base64(const char *id, Error **errp);

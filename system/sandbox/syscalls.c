@@ -48,12 +48,13 @@ static const struct {
                     "accept accept4 socketpair sendto sendmsg recvfrom recvmsg shutdown "
                     "getsockopt setsockopt getsockname getpeername" },
     /* Memory, threads and time */
-    { NEED_NOTHING, "brk mmap mremap munmap mprotect madvise futex rseq set_robust_list "
-                    "sched_yield sched_getaffinity rt_sigaction rt_sigprocmask rt_sigreturn "
-                    "rt_sigtimedwait sigaltstack restart_syscall clock_gettime clock_getres "
-                    "clock_nanosleep gettimeofday time timer_create timer_settime timer_delete "
-                    "getrandom getpid gettid getuid geteuid getgid getegid uname sysinfo wait4 "
-                    "getppid getrusage getcpu pause exit exit_group" },
+    { NEED_NOTHING,
+      "brk mmap mremap munmap mprotect madvise mlock munlock futex rseq set_robust_list "
+      "sched_yield sched_getaffinity rt_sigaction rt_sigprocmask rt_sigreturn "
+      "rt_sigtimedwait sigaltstack restart_syscall clock_gettime clock_getres "
+      "clock_nanosleep gettimeofday time timer_create timer_settime timer_delete "
+      "getrandom getpid gettid getuid geteuid getgid getegid uname sysinfo wait4 "
+      "getppid getrusage getcpu pause exit exit_group" },
     /* The resolver binds a netlink socket, and sends its queries together. */
     { NEED_CONNECT, "connect bind sendmmsg" },
     { NEED_INET, "connect" },

@@ -6,6 +6,9 @@ import pytest
 from lib.blk_export import BlkServer
 from lib.process import capped, refused
 
+IV = "A" * 22 + "=="
+KEYS = ["--object", "secret,id=short,data=x", "--object", "secret,id=master,data=" + "k" * 32]
+
 
 @pytest.mark.parametrize("argument, words", [
     ("secret,id=s", "either"),
@@ -16,11 +19,19 @@ from lib.process import capped, refused
     ("secret,id=s,data=hunter2!,format=base64", "not valid base64"),
     ("secret,id=s,data=a,hunter2", "',,'"),
     ("secret,id=s,data=a,hunter2!", "',,'"),
-    ("secret,id=s,data=hunter2,keyid=master", "keyid"),
+    ("secret,id=s,data=hunter2,keyid=master", "both 'keyid' and 'iv'"),
+    (f"secret,id=s,data=hunter2,iv={IV}", "both 'keyid' and 'iv'"),
+    (f"secret,id=s,data=hunter2,keyid=absent,iv={IV}", "no secret 'absent'"),
+    (f"secret,id=s,data=hunter2,keyid=s,iv={IV}", "no secret 's'"),
+    (f"secret,id=s,data=hunter2,keyid=short,iv={IV}", "has to have 32"),
+    ("secret,id=s,data=hunter2,keyid=master,iv=AAAA", "'iv' has to be 16 bytes"),
+    (f"secret,id=s,data=hunter2,keyid=master,iv={IV}", "whole blocks"),
+    (f"secret,id=s,data=,keyid=master,iv={IV}", "whole blocks"),
+    (f"secret,id=s,data=hunter2hunter2!!,keyid=master,iv={IV}", "not encrypted with 'master'"),
     ('{"qom-type":"secret","id":"s","data":["hunter2"]}', "string"),
 ])
 def test_a_bad_secret_is_refused_and_not_shown(argument, words):
-    stderr = refused("--object", argument, "--blockdev", "null-co,node-name=d", **capped())
+    stderr = refused(*KEYS, "--object", argument, "--blockdev", "null-co,node-name=d", **capped())
     assert words in stderr and "hunter2" not in stderr
 
 
