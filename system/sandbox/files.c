@@ -90,7 +90,7 @@ static void allow_system(SandboxNeeds needs, bool writes_markers)
     if (needs & NEED_MANAGE) {
         ALLOW_READING("/etc/nsswitch.conf", "/etc/passwd", "/etc/group", "/etc/hosts",
                       "/etc/host.conf", "/etc/resolv.conf", "/etc/gai.conf", "/etc/services",
-                      "/etc/ceph", "/sys/class/ublk-char");
+                      "/etc/ceph", "/etc/gnutls", "/sys/class/ublk-char");
     }
     if (needs & NEED_RESOLVE) {
         /* A rule for a file would end when that is replaced, and the disk with it. */

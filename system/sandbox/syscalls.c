@@ -138,6 +138,8 @@ static void allow_by_arguments(Filter *filter, SandboxNeeds needs)
     ALLOW_VALUES(filter, tgkill, 0, getpid());
     ALLOW_VALUES(filter, prlimit64, 0, 0);
     ALLOW_VALUES(filter, prctl, 0, PR_SET_NAME, PR_GET_NAME, PR_SET_VMA, PR_SET_IO_FLUSHER);
+    note(filter, seccomp_rule_add(filter->context, SCMP_ACT_ALLOW, SCMP_SYS(prctl), 2,
+                                  SCMP_A0(SCMP_CMP_EQ, PR_SET_DUMPABLE), SCMP_A1(SCMP_CMP_EQ, 0)));
     /* Not F_SETOWN, which sends signals to other processes. */
     ALLOW_VALUES(filter, fcntl, 1, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD, F_DUPFD_CLOEXEC,
                  F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_ADD_SEALS, F_GET_SEALS);

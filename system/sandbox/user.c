@@ -5,6 +5,8 @@
  */
 #include "system/sandbox/internal.h"
 
+#include "util/key.h"
+
 #include <grp.h>
 #include <pwd.h>
 
@@ -59,5 +61,6 @@ bool user_become(Error **errp)
         error_append_hint(errp, "start virtlane as root, or leave this out");
         return false;
     }
+    key_forbid_dumps_again();
     return true;
 }
