@@ -22,13 +22,15 @@ ublk = get_option('ublk').require(
   cc.has_header_symbol('linux/ublk_cmd.h', 'UBLK_F_USER_RECOVERY') and
   cc.has_header_symbol('liburing.h', 'IORING_SETUP_SQE128'),
   error_message: 'ublk needs the headers of Linux 6.1 and liburing 2.2').allowed()
-# These two are loaded on first use, so only their headers are needed.
+# These are loaded on first use, so only their headers are needed.
+gnutls = dependency('gnutls', version: '>=3.7')
 libnbd = dependency('libnbd', version: '>=1.10', required: get_option('libnbd'))
 rbd = get_option('rbd').require(
   cc.has_header_symbol('rbd/librbd.h', 'RBD_WRITE_ZEROES_FLAG_THICK_PROVISION'),
   error_message: 'rbd needs the headers of librbd 16').allowed()
 deps = [
   cc.find_library('dl'),
+  gnutls.partial_dependency(compile_args: true),
   libnbd.partial_dependency(compile_args: true),
   dependency('threads'),
   dependency('blkid'),

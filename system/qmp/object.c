@@ -54,7 +54,7 @@ static json_t *qmp_object_del(void *opaque, Error **errp)
 
 static const QmpCommand object_commands[] = {
     { "object-add", add_args, .run = qmp_object_add,
-      .help = "Add a secret, or a source of random bytes." },
+      .help = "Add a secret, credentials for TLS, or a source of random bytes." },
     { "object-del", del_args, sizeof(ObjectArgs), .run = qmp_object_del,
       .help = "Remove such an object, unless a device uses it." },
     {},
