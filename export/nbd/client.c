@@ -5,8 +5,6 @@
  */
 #include "export/nbd/nbd.h"
 
-#include <sys/socket.h>
-
 #define INPUT_SIZE (128 * KiB)
 /* Past either of these, the client's further requests stay in the socket. */
 #define REQUESTS_MAX 128
@@ -135,16 +133,16 @@ static void receive(NbdClient *client)
     client->input_start = 0;
     client->input_end = kept;
 
-    ssize_t got =
-        recvmsg(client->sock, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = G_N_ELEMENTS(iov) },
-                MSG_DONTWAIT);
+    ssize_t got = socket_stream_recv(&client->stream, iov, G_N_ELEMENTS(iov));
 
     if (got > 0) {
         client->received += MIN((size_t)got, direct);
         client->input_end += got - MIN((size_t)got, direct);
     } else if (got < 0 && errno == EAGAIN) {
         client->readable = false;
-    } else {
+    } else if (got < 0 && errno == EPROTO) {
+        drop(client, socket_stream_fault(&client->stream));
+    } else if (!got || errno != EINTR) {
         client->leaving = true;
     }
 }
@@ -180,21 +178,21 @@ static bool wants_output(const NbdClient *client)
 static void send_replies(NbdClient *client)
 {
     struct iovec iov[SEND_BATCH];
-    struct msghdr msg = { .msg_iov = iov };
+    unsigned count = 0;
 
-    for (NbdRequest *req = STAILQ_FIRST(&client->replies); req && msg.msg_iovlen < SEND_BATCH;
+    for (NbdRequest *req = STAILQ_FIRST(&client->replies); req && count < SEND_BATCH;
          req = STAILQ_NEXT(req, link)) {
-        iov[msg.msg_iovlen++] = req->unsent[0];
-        iov[msg.msg_iovlen++] = req->unsent[1];
+        iov[count++] = req->unsent[0];
+        iov[count++] = req->unsent[1];
     }
-    ssize_t sent = sendmsg(client->sock, &msg, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = socket_stream_send(&client->stream, iov, count);
 
     if (sent >= 0) {
         retire_replies(client, sent);
     } else if (errno == EAGAIN) {
         client->writable = false;
     } else {
-        drop(client, NULL);
+        drop(client, socket_stream_fault(&client->stream));
     }
 }
 
@@ -209,7 +207,7 @@ static void wind_down(NbdClient *client)
     if (!client->requests) {
         client->ended = true;
         nbd_requests_free_all(client);
-        iothread_unwatch(client->thread, client->sock);
+        iothread_unwatch(client->thread, client->stream.fd);
         main_loop_post(&client->reap_work);
         sem_post(&client->gone);
     }
@@ -253,7 +251,7 @@ static void attach(void *opaque)
 {
     NbdClient *client = opaque;
 
-    if (iothread_watch_socket(client->thread, &client->watch, client->sock)) {
+    if (iothread_watch_socket(client->thread, &client->watch, client->stream.fd)) {
         drop(client, "its socket cannot be watched");
     }
     socket_ready(&client->watch);
@@ -275,7 +273,7 @@ static void reap(Work *work)
     }
 }
 
-bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp)
+bool nbd_client_add(const NbdTerms *terms, SocketStream *stream, Error **errp)
 {
     NbdExport *export = terms->export;
     IOThread *thread = export_iothread(&export->export.conf, export->turn++, errp);
@@ -288,7 +286,7 @@ bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp)
 
     *client = (NbdClient){
         .terms = *terms,
-        .sock = sock,
+        .stream = socket_stream_steal(stream),
         .thread = thread,
         .channel = channel,
         .watch.fn = socket_ready,
@@ -321,7 +319,7 @@ void nbd_client_remove(NbdClient *client)
     if (!export->clients) {
         blk_settle(export->blk, false);
     }
-    close(client->sock);
+    socket_stream_close(&client->stream);
     sem_destroy(&client->gone);
     g_free(client->input);
     g_free(client);

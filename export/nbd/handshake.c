@@ -7,14 +7,13 @@
  */
 #include "export/nbd/nbd.h"
 
-#include "util/socket.h"
-
 /* Room for an export's name and a fair number of queries. */
 #define OPTION_MAX_BYTES (64 * KiB)
 #define PREFERRED_BLOCK_SIZE 4096
 
 typedef struct Negotiation {
-    int sock;
+    SocketStream *stream;
+    TlsCreds *tls; /* NULL unless the server demands it */
     NbdTerms *terms;
     bool no_zeroes, done;
     char *chosen;        /* the export's name, once the client has settled on one */
@@ -108,6 +107,18 @@ static const NbdExport *find_or_refuse(Negotiation *n, const char *name, size_t 
         put_error(n, NBD_REP_ERR_UNKNOWN, "there is no export of that name");
     }
     return export;
+}
+
+/* Send what is buffered, then receive @size bytes. A client that has left is no error. */
+static bool exchange(Negotiation *n, void *buf, size_t size, Error **errp)
+{
+    bql_unlock();
+    bool ok = socket_stream_write(n->stream, n->out->data, n->out->len, NULL, NULL) &&
+              socket_stream_read(n->stream, buf, size, NULL, errp) > 0;
+
+    bql_lock();
+    g_byte_array_set_size(n->out, 0);
+    return ok;
 }
 
 /* ---- The options ---- */
@@ -280,9 +291,46 @@ static uint64_t selected_contexts(const Negotiation *n, const NbdExport *export)
     return contexts;
 }
 
+static bool shake_hands(const Negotiation *n, Error **errp)
+{
+    WITHOUT_BQL();
+
+    return tls_handshake(n->stream, n->tls, NULL, NULL, errp);
+}
+
+static bool option_starttls(Negotiation *n, Error **errp)
+{
+    if (!n->tls) {
+        put_error(n, NBD_REP_ERR_UNSUP, "this server has no credentials for TLS");
+    } else if (n->terms->encrypted) {
+        put_error(n, NBD_REP_ERR_INVALID, "TLS is on already");
+    } else if (well_formed(n)) {
+        put_reply(n, NBD_REP_ACK, 0);
+        n->terms->encrypted = exchange(n, NULL, 0, errp) && shake_hands(n, errp);
+        return n->terms->encrypted;
+    }
+    return true;
+}
+
+/* So nothing that was said in plain text, and may be forged, counts afterwards. */
+static bool demand_tls(Negotiation *n, Error **errp)
+{
+    if (n->option == NBD_OPT_EXPORT_NAME) {
+        return error_setg(errp, "it asked for an export without TLS");
+    }
+    put_error(n, NBD_REP_ERR_TLS_REQD, "this server demands TLS");
+    return true;
+}
+
 static bool answer_option(Negotiation *n, Error **errp)
 {
+    if (n->tls && !n->terms->encrypted && n->option != NBD_OPT_STARTTLS &&
+        n->option != NBD_OPT_ABORT) {
+        return demand_tls(n, errp);
+    }
     switch (n->option) {
+    case NBD_OPT_STARTTLS:
+        return option_starttls(n, errp);
     case NBD_OPT_EXPORT_NAME:
         return option_export_name(n, errp);
     case NBD_OPT_ABORT:
@@ -313,18 +361,6 @@ static bool answer_option(Negotiation *n, Error **errp)
 }
 
 /* ---- The conversation ---- */
-
-/* Send what is buffered, then receive @size bytes. A client that has left is no error. */
-static bool exchange(Negotiation *n, void *buf, size_t size, Error **errp)
-{
-    bql_unlock();
-    bool ok = socket_send(n->sock, n->out->data, n->out->len, NULL, 0, NULL, NULL) &&
-              socket_recv(n->sock, buf, size, NULL, NULL, NULL, errp) > 0;
-
-    bql_lock();
-    g_byte_array_set_size(n->out, 0);
-    return ok;
-}
 
 static bool greet(Negotiation *n, Error **errp)
 {
@@ -365,9 +401,10 @@ static bool serve_option(Negotiation *n, Error **errp)
     return exchange(n, data, n->left, errp) && answer_option(n, errp);
 }
 
-bool nbd_handshake(int sock, NbdTerms *terms, Error **errp)
+bool nbd_handshake(SocketStream *stream, TlsCreds *tls, NbdTerms *terms, Error **errp)
 {
-    Negotiation n = { .sock = sock,
+    Negotiation n = { .stream = stream,
+                      .tls = tls,
                       .terms = terms,
                       .out = g_byte_array_new(),
                       .selected = g_ptr_array_new_with_free_func(g_free) };

@@ -9,9 +9,10 @@
 #pragma once
 
 #include "block/bitmap.h"
+#include "block/nbd-protocol.h"
 #include "export/export-type.h"
-#include "export/nbd/protocol.h"
 #include "util/range-lock.h"
+#include "util/tls.h"
 
 #include <semaphore.h>
 
@@ -52,7 +53,7 @@ static inline uint32_t nbd_export_alignment(const NbdExport *nbd)
 /* What a client and the server have agreed on. */
 typedef struct NbdTerms {
     NbdExport *export;
-    bool structured;
+    bool encrypted, structured;
     uint64_t contexts; /* a bit for each of the export's that the client has selected */
 } NbdTerms;
 
@@ -72,9 +73,10 @@ void nbd_server_connection_ended(void);
 
 /*
  * Negotiate, with the BQL released while the socket blocks. False without an error if the client
- * left, as one does after it has listed the exports. Context: the connection's own thread.
+ * left, as one does after it has listed the exports. With @tls, the client learns nothing until it
+ * has started that. Context: the connection's own thread.
  */
-bool nbd_handshake(int sock, NbdTerms *terms, Error **errp);
+bool nbd_handshake(SocketStream *stream, TlsCreds *tls, NbdTerms *terms, Error **errp);
 
 /* ---- client.c, buffers.c and command.c ---- */
 
@@ -106,7 +108,7 @@ struct NbdRequest {
 /* Context: its iothread, once it is added. */
 struct NbdClient {
     NbdTerms terms;
-    int sock;
+    SocketStream stream;
     IOThread *thread;
     BlockChannel *channel;
     IOWatch watch;
@@ -136,8 +138,8 @@ struct NbdClient {
     IOTimer timer;
 };
 
-/* Takes @sock if it succeeds. */
-bool nbd_client_add(const NbdTerms *terms, int sock, Error **errp);
+/* Takes @stream if it succeeds. */
+bool nbd_client_add(const NbdTerms *terms, SocketStream *stream, Error **errp);
 /* End the connection now, wait for its requests, and free it. */
 void nbd_client_remove(NbdClient *client);
 

@@ -12,18 +12,24 @@
 #include <sys/socket.h>
 
 #define ACCEPT_RETRY_MS 100
+/* How long a client that has not proved itself may keep a place that another waits for. */
+#define STRANGER_NS NS_PER_S
 
 typedef struct NbdServer {
     Listener listener;
     uint32_t max_connections, handshake_seconds;
+    char *tls_creds;
 
-    guint source; /* waits for a connection, or for descriptors; 0 while there is no room */
-    GList *handshakes;
+    TlsCreds *tls;     /* NULL for plain text */
+    guint source;      /* waits for a connection, or for descriptors; 0 while there is no room */
+    GList *handshakes; /* the newest first */
     RateLimit log_limit;
 } NbdServer;
 
 typedef struct Handshake {
-    int sock; /* -1 once an iothread has it */
+    SocketStream stream; /* closed once an iothread has it */
+    NbdTerms terms;
+    uint64_t started_ns;
     pthread_t thread;
     guint timer;
     Work finish_work;
@@ -34,8 +40,8 @@ static const Prop server_props[] = {
          "clients at a time; 0: any number"),
     PROP(UINT, "handshake-max-seconds", NbdServer, handshake_seconds, "10",
          "how long a client may negotiate; 0: for ever"),
-    PROP_FIXED("tls-creds", NULL, "there is no TLS; use a Unix socket, or a tunnel"),
-    PROP_FIXED("tls-authz", NULL, "there is no TLS; use a Unix socket, or a tunnel"),
+    PROP(STRING, "tls-creds", NbdServer, tls_creds, NULL, "demand TLS, with these credentials"),
+    PROP_FIXED("tls-authz", NULL, TLS_NO_AUTHZ),
     { 0 },
 };
 
@@ -66,6 +72,9 @@ bool nbd_server_is_running(void)
 void nbd_server_connection_ended(void)
 {
     connections--;
+    if (nbd_server_is_running()) {
+        g_clear_handle_id(&server->source, g_source_remove); /* it may be making room */
+    }
     accept_if_room();
 }
 
@@ -73,13 +82,12 @@ static void *handshake_thread(void *opaque)
 {
     Handshake *handshake = opaque;
     g_autoptr(Error) err = NULL;
-    NbdTerms terms = { 0 };
 
     bql_lock();
-    if (nbd_handshake(handshake->sock, &terms, &err) &&
-        nbd_client_add(&terms, handshake->sock, &err)) {
-        handshake->sock = -1;
-    } else if (err && rate_limit_allow(&server->log_limit)) {
+    if (nbd_handshake(&handshake->stream, server->tls, &handshake->terms, &err)) {
+        nbd_client_add(&handshake->terms, &handshake->stream, &err);
+    }
+    if (err && rate_limit_allow(&server->log_limit)) {
         error_report("NBD server: dropping a client: %s", err->message);
     }
     main_loop_post(&handshake->finish_work);
@@ -93,8 +101,8 @@ static void handshake_free(Handshake *handshake)
     main_loop_cancel(&handshake->finish_work);
     g_clear_handle_id(&handshake->timer, g_source_remove);
     server->handshakes = g_list_remove(server->handshakes, handshake);
-    if (handshake->sock >= 0) {
-        close(handshake->sock);
+    if (handshake->stream.fd >= 0) {
+        socket_stream_close(&handshake->stream);
         nbd_server_connection_ended();
     }
     g_free(handshake);
@@ -115,7 +123,7 @@ static gboolean handshake_expire(void *opaque)
     Handshake *handshake = opaque;
 
     handshake->timer = 0;
-    shutdown(handshake->sock, SHUT_RDWR);
+    shutdown(handshake->stream.fd, SHUT_RDWR);
     return G_SOURCE_REMOVE;
 }
 
@@ -134,7 +142,8 @@ static void handshake_start(int sock)
 
     setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* a Unix socket needs none */
     setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
-    handshake->sock = sock;
+    handshake->stream.fd = sock;
+    handshake->started_ns = clock_ns();
     handshake->finish_work.fn = handshake_finish;
     if (server->handshake_seconds) {
         handshake->timer =
@@ -168,17 +177,49 @@ static gboolean accept_client(int fd, GIOCondition condition, void *opaque)
     return G_SOURCE_REMOVE;
 }
 
+/* The oldest client that has yet to prove itself with TLS, or NULL. */
+static const Handshake *find_stranger(void)
+{
+    for (GList *item = g_list_last(server->handshakes); server->tls && item; item = item->prev) {
+        const Handshake *handshake = item->data;
+
+        if (!handshake->terms.encrypted) {
+            return handshake;
+        }
+    }
+    return NULL;
+}
+
+/* A client waits for a place. The end of any connection lets it in. */
+static gboolean make_room(int fd, GIOCondition condition, void *opaque)
+{
+    const Handshake *stranger = find_stranger();
+
+    server->source = 0;
+    if (stranger && clock_ns() - stranger->started_ns >= STRANGER_NS) {
+        shutdown(stranger->stream.fd, SHUT_RDWR);
+    } else {
+        server->source = g_timeout_add(ACCEPT_RETRY_MS, accept_again, NULL);
+    }
+    return G_SOURCE_REMOVE;
+}
+
 static void accept_if_room(void)
 {
-    if (nbd_server_is_running() && !server->source &&
-        (!server->max_connections || connections < server->max_connections)) {
+    if (!nbd_server_is_running() || server->source) {
+        return;
+    }
+    if (!server->max_connections || connections < server->max_connections) {
         server->source = g_unix_fd_add(server->listener.fd, G_IO_IN, accept_client, NULL);
+    } else if (find_stranger()) {
+        server->source = g_unix_fd_add(server->listener.fd, G_IO_IN, make_room, NULL);
     }
 }
 
 static void server_free(void)
 {
-    props_free(listener_props, &server->listener);
+    tls_creds_unref(server->tls);
+    props_free(option_props, server);
     g_clear_pointer(&server, g_free);
 }
 
@@ -193,6 +234,8 @@ bool nbd_server_start(json_t *opts, bool of_qmp, Error **errp)
     server = g_new0(NbdServer, 1);
     server->listener.allow_tcp = true;
     if (!props_parse(nests ? nbd_server_qmp_props : option_props, server, opts, errp) ||
+        (server->tls_creds &&
+         !(server->tls = tls_creds_get(server->tls_creds, TLS_SERVER, errp))) ||
         !listener_open(&server->listener, errp)) {
         server_free();
         return false;
@@ -211,7 +254,7 @@ bool nbd_server_stop(Error **errp)
     while (server->handshakes) {
         Handshake *handshake = server->handshakes->data;
 
-        shutdown(handshake->sock, SHUT_RDWR);
+        shutdown(handshake->stream.fd, SHUT_RDWR);
         bql_unlock();
         pthread_join(handshake->thread, NULL);
         bql_lock();

@@ -218,7 +218,7 @@ def test_refusals(tmp_path):
     node = ("--blockdev", "null-co,node-name=n")
     listen = f"addr.type=unix,addr.path={tmp_path}/s"
     assert "--nbd-server" in refused(*node, "--export", "nbd,id=e,node-name=n")
-    assert "no TLS" in refused("--nbd-server", f"{listen},tls-creds=x")
+    assert "no TLS credentials 'x'" in refused("--nbd-server", f"{listen},tls-creds=x")
     assert "werror" in refused(*node, "--nbd-server", listen,
                                "--export", "nbd,id=e,node-name=n,werror=stop")
     assert "Unix" in refused(*node, "--export", "vhost-user-blk,id=e,node-name=n,"

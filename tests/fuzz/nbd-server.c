@@ -2,12 +2,14 @@
  * Fuzzes the NBD server as its client.
  *
  * The input is a list of steps. Until one of them sends raw bytes or runs ahead, each reply is
- * awaited and checked, and what is read is compared with what was written.
+ * awaited and checked, and what is read is compared with what was written. An input that starts
+ * with STRANGER is instead what a server that demands TLS gets from a client without the key.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "export/nbd/nbd.h"
 #include "tests/fuzz/peer.h"
+#include "util/object.h"
 #include "util/socket.h"
 
 #include <sys/socket.h>
@@ -18,6 +20,10 @@
 #define MAX_WRITE_BYTES (2 * DISK_BYTES)
 #define MAX_UNSENT_BYTES (2 * MiB)
 #define MAX_FLOOD_LENGTH (8 * KiB)
+#define STRANGER 0xff
+/* So few that all the replies fit into the socket. */
+#define MAX_STRANGER_BYTES (2 * KiB)
+#define KEY_BYTES 32
 
 typedef enum Step {
     STEP_OPTION,
@@ -39,10 +45,24 @@ typedef struct Client {
 static uint8_t model[DISK_BYTES], incoming[DISK_BYTES];
 static bool unknown[DISK_BYTES]; /* bytes that were trimmed */
 static int disk_fd;
+static TlsCreds *tls;
 
 static bool start_server(json_t *opts, Error **errp)
 {
     return nbd_server_start(opts, false, errp);
+}
+
+static void make_creds(void)
+{
+    g_autofree char *dir = g_path_get_dirname(peer_path("keys.psk"));
+    g_autofree char *key = g_strnfill(2 * KEY_BYTES, '5'), *line = g_strconcat("qemu:", key, NULL);
+    g_autoptr(json_t) opts = json_pack("{ss ss ss ss}", "qom-type", "tls-creds-psk", "id", "tls",
+                                       "endpoint", "server", "dir", dir);
+
+    g_assert_true(g_file_set_contents(peer_path("keys.psk"), line, -1, NULL));
+    object_set_select(object_set_new());
+    MUST(object_add(opts, &err));
+    MUST((tls = tls_creds_get("tls", TLS_SERVER, &err)));
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -51,6 +71,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         json_pack("{ss ss ss}", "driver", "null-co", "node-name", "huge", "size", "1T");
 
     peer_init();
+    make_creds();
     disk_fd = peer_add_disk("disk", DISK_BYTES);
     MUST(block_node_add(huge, &err));
     peer_add(start_server,
@@ -281,7 +302,20 @@ static bool run_step(Client *c, Script *script)
     return step != STEP_VANISH;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void run_stranger(const uint8_t *data, size_t size)
+{
+    NbdTerms terms = { 0 };
+    int ends[2];
+
+    MUST(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    g_auto(SocketStream) client = { ends[0] }, server = { ends[1] };
+
+    MUST(socket_stream_write(&client, data, MIN(size, MAX_STRANGER_BYTES), NULL, &err));
+    shutdown(client.fd, SHUT_WR);
+    g_assert_false(nbd_handshake(&server, tls, &terms, NULL) || terms.encrypted);
+}
+
+static void run_client(const uint8_t *data, size_t size)
 {
     Script script = { data, size };
     uint32_t flags = script_number(&script, 1) % 5, wire = htobe32(flags);
@@ -309,6 +343,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* A descriptor that leaks ends as a time-out. */
     while (peer_count_fds() > fds) {
         main_loop_iterate();
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size && *data == STRANGER) {
+        run_stranger(data + 1, size - 1);
+    } else {
+        run_client(data, size);
     }
     return 0;
 }

@@ -1,12 +1,15 @@
 # Seeds for the NBD server's fuzzer: each way in, followed by each command.
 # SPDX-License-Identifier: GPL-2.0-or-later
 
+import contextlib
+import ssl
 import struct
 import sys
 from pathlib import Path
 
 OPTION, REQUEST, FLOOD, RAW, VANISH = range(5)
 EXPORT_NAME, ABORT, LIST, INFO, GO, STRUCTURED, LIST_CONTEXT, SET_CONTEXT = 1, 2, 3, 6, 7, 8, 9, 10
+STARTTLS, STRANGER = 5, b"\xff"
 READ, WRITE, DISC, FLUSH, TRIM, ZERO, STATUS = 0, 1, 2, 3, 4, 6, 7
 
 
@@ -29,6 +32,14 @@ def negotiate(name):
             + option(GO, string(name) + bytes(2)))
 
 
+def client_hello():
+    sent = ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="localhost").do_handshake()
+    return sent.read()
+
+
 ENTRIES = {
     "old": option(EXPORT_NAME),
     "listed": option(LIST) + option(INFO, string(b"r") + b"\0\1\0\3") + option(GO, bytes(6)),
@@ -47,3 +58,6 @@ for entry, start in ENTRIES.items():
     for sequel, rest in SEQUELS.items():
         Path(sys.argv[1], f"{entry}-{sequel}").write_bytes(b"\3" + start + rest)
 Path(sys.argv[1], "abort").write_bytes(b"\1" + option(ABORT))
+Path(sys.argv[1], "stranger").write_bytes(
+    STRANGER + struct.pack(">I8sII8sII", 3, b"IHAVEOPT", LIST, 0, b"IHAVEOPT", STARTTLS, 0)
+    + client_hello())

@@ -1,5 +1,5 @@
 /*
- * The NBD wire format, as far as this server speaks it. Every number is big-endian.
+ * The NBD wire format, as far as virtlane speaks it itself. Every number is big-endian.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -31,6 +31,7 @@ enum {
     NBD_OPT_EXPORT_NAME = 1,
     NBD_OPT_ABORT = 2,
     NBD_OPT_LIST = 3,
+    NBD_OPT_STARTTLS = 5,
     NBD_OPT_INFO = 6,
     NBD_OPT_GO = 7,
     NBD_OPT_STRUCTURED_REPLY = 8,
@@ -44,6 +45,7 @@ enum {
 #define NBD_REP_META_CONTEXT 4u
 #define NBD_REP_ERR_UNSUP 0x80000001u
 #define NBD_REP_ERR_INVALID 0x80000003u
+#define NBD_REP_ERR_TLS_REQD 0x80000005u
 #define NBD_REP_ERR_UNKNOWN 0x80000006u
 
 enum {
@@ -99,10 +101,20 @@ enum {
     NBD_STATE_DIRTY = 1 << 0, /* in a bitmap's context */
 };
 
+typedef struct PACKED NbdGreeting {
+    uint64_t magic, option_magic;
+    uint16_t flags;
+} NbdGreeting;
+
 typedef struct PACKED NbdOptionHeader {
     uint64_t magic;
     uint32_t option, length;
 } NbdOptionHeader;
+
+typedef struct PACKED NbdOptionReply {
+    uint64_t magic;
+    uint32_t option, type, length;
+} NbdOptionReply;
 
 typedef struct PACKED NbdRequestHeader {
     uint32_t magic;
