@@ -99,7 +99,8 @@ if libaio.found()
 endif
 if libnbd.found()
   sources += files('nbd/command.c', 'nbd/connect.c', 'nbd/driver.c', 'nbd/journal.c',
-                   'nbd/limits.c', 'nbd/stand-in.c', 'nbd/thread.c', 'nbd/samples.c')
+                   'nbd/limits.c', 'nbd/stand-in.c', 'nbd/thread.c', 'nbd/samples.c',
+                   'nbd/tunnel.c')
 endif
 if rbd
   sources += files('rbd/cluster.c', 'rbd/driver.c')

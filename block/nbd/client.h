@@ -17,6 +17,7 @@
 #include "util/library.h"
 #include "util/range-lock.h"
 #include "util/socket-address.h"
+#include "util/tls.h"
 
 #include <libnbd.h>
 
@@ -93,13 +94,16 @@ typedef struct NbdSamples {
     unsigned epoch; /* in which they were taken */
 } NbdSamples;
 
+typedef struct NbdTunnel NbdTunnel;
+
 typedef struct NbdClient {
     SocketAddress server;
-    char *export;
+    char *export, *tls_creds, *tls_hostname;
     uint32_t reconnect_delay_s, open_timeout_s, request_timeout_s, multi_conn;
 
     /* Constant once the node is open. */
     BlockNode *node;
+    TlsCreds *tls; /* NULL for plain text */
     char *uri;
     char *identity; /* the same, with the address that the first connection reached */
     NbdFacts facts;
@@ -120,6 +124,7 @@ typedef struct NbdClient {
     /* Of the rest. The node's thread has it unless it is idle; iothreads only try it. */
     pthread_mutex_t duty;
     struct nbd_handle *handles[NBD_MAX_CONNECTIONS];
+    NbdTunnel *tunnels[NBD_MAX_CONNECTIONS]; /* theirs under TLS, and of those that have ended */
     unsigned connections, turn;
     NbdCommands waiting, sent;
     uint64_t sent_bytes;
@@ -139,13 +144,29 @@ typedef struct NbdChannel {
 
 /* ---- driver.c ---- */
 
-char *nbd_server_uri(const SocketAddress *server, const char *export);
+char *nbd_server_uri(const char *scheme, const SocketAddress *server, const char *export);
+
+static inline const char *nbd_client_tls_hostname(const NbdClient *s)
+{
+    return s->tls_hostname && *s->tls_hostname ? s->tls_hostname : s->server.host;
+}
 
 /* ---- connect.c. Context: the same. ---- */
 
 /* The first connection sets .facts, and later ones have to match them. */
 bool nbd_client_connect(NbdClient *s, Error **errp);
+/* It never waits, and so leaves the tunnels. */
 void nbd_client_disconnect(NbdClient *s);
+/* After that, and before the next connect. Context: no iothread. */
+void nbd_client_close_tunnels(NbdClient *s);
+void nbd_widen_unix_socket(int sock);
+
+/* ---- tunnel.c. Context: no iothread. ---- */
+
+/* Takes *@sock, which is newly connected, and puts a socket for libnbd in its place. */
+NbdTunnel *nbd_tunnel_open(const NbdClient *s, int *sock, SocketWaiter *waiter, Error **errp);
+/* It does not wait for the server. Sets an error if TLS was why the connection ended. */
+void nbd_tunnel_close(NbdTunnel *tunnel, Error **errp);
 
 /* ---- command.c. Context: the thread. ---- */
 

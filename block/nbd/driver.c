@@ -23,8 +23,9 @@ static const Prop nbd_props[] = {
          "seconds without an answer after which the server counts as lost; 0 is never"),
     PROP(UINT, "multi-conn", NbdClient, multi_conn, "4", "connections, if the server allows",
          .min = 1, .max = NBD_MAX_CONNECTIONS),
-    PROP_FIXED("tls-creds", NULL, "there is no TLS; use a tunnel"),
-    PROP_FIXED("tls-hostname", NULL, "there is no TLS; use a tunnel"),
+    PROP(STRING, "tls-creds", NbdClient, tls_creds, NULL, "demand TLS, with these credentials"),
+    PROP(STRING, "tls-hostname", NbdClient, tls_hostname, NULL,
+         "the name in the server's certificate, if that is not server.host"),
     PROP_FIXED("x-dirty-bitmap", NULL, "read bitmaps with qemu-img or nbdinfo"),
     {},
 };
@@ -36,6 +37,9 @@ static bool nbd_node_check(BlockNode *node, Error **errp)
     if (s->server.ipv4 == ON_OFF_AUTO_OFF && s->server.ipv6 == ON_OFF_AUTO_OFF) {
         return error_setg(errp, "server: ipv4 and ipv6 cannot both be off");
     }
+    if (s->tls_hostname && *s->tls_hostname && !s->tls_creds) {
+        return error_setg(errp, "tls-hostname needs tls-creds, without which there is no TLS");
+    }
     if (s->server.type == SOCKET_ADDRESS_FD && (s->reconnect_delay_s || s->open_timeout_s)) {
         return error_setg(errp,
                           "reconnect-delay and open-timeout need a server of the type unix or "
@@ -44,18 +48,26 @@ static bool nbd_node_check(BlockNode *node, Error **errp)
     return true;
 }
 
-char *nbd_server_uri(const SocketAddress *server, const char *export)
+char *nbd_server_uri(const char *scheme, const SocketAddress *server, const char *export)
 {
     const char *slash = *export ? "/" : "";
 
     if (server->type == SOCKET_ADDRESS_UNIX) {
-        return g_strdup_printf("nbd+unix://%s%s?socket=%s", slash, export, server->path);
+        return g_strdup_printf("%s+unix://%s%s?socket=%s", scheme, slash, export, server->path);
     }
     if (server->type == SOCKET_ADDRESS_FD) {
-        return g_strdup_printf("nbd+fd://%s%s?fd=%s", slash, export, server->fd);
+        return g_strdup_printf("%s+fd://%s%s?fd=%s", scheme, slash, export, server->fd);
     }
-    return g_strdup_printf(strchr(server->host, ':') ? "nbd://[%s]:%s%s%s" : "nbd://%s:%s%s%s",
-                           server->host, server->port, slash, export);
+    return g_strdup_printf(strchr(server->host, ':') ? "%s://[%s]:%s%s%s" : "%s://%s:%s%s%s",
+                           scheme, server->host, server->port, slash, export);
+}
+
+static bool find_creds(NbdClient *s, Error **errp)
+{
+    WITH_BQL();
+
+    s->tls = tls_creds_get(s->tls_creds, TLS_CLIENT, errp);
+    return s->tls && tls_creds_check_hostname(s->tls, nbd_client_tls_hostname(s), errp);
 }
 
 static bool connect_first(NbdClient *s, Error **errp)
@@ -74,6 +86,8 @@ static bool connect_first(NbdClient *s, Error **errp)
 static void release(NbdClient *s)
 {
     nbd_client_disconnect(s);
+    nbd_client_close_tunnels(s);
+    tls_creds_unref(s->tls);
     g_free(s->identity);
     g_free(s->uri);
 }
@@ -87,8 +101,8 @@ static bool nbd_node_open(BlockNode *node, Error **errp)
         return false;
     }
     s->node = node;
-    s->uri = nbd_server_uri(&s->server, s->export);
-    if (!connect_first(s, errp) ||
+    s->uri = nbd_server_uri(s->tls_creds ? "nbds" : "nbd", &s->server, s->export);
+    if ((s->tls_creds && !find_creds(s, errp)) || !connect_first(s, errp) ||
         (s->facts.read_only && !block_node_make_read_only(node, "the export", errp)) ||
         !nbd_client_start(s, errp)) {
         error_prepend(errp, "%s: ", s->uri);

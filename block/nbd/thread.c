@@ -272,6 +272,7 @@ static void reconnect(NbdClient *s)
 {
     g_autoptr(Error) err = NULL;
 
+    nbd_client_close_tunnels(s);
     if (s->server.type == SOCKET_ADDRESS_FD || clock_ns() < s->retry_ns) {
         return;
     }

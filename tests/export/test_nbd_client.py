@@ -4,6 +4,7 @@
 import contextlib
 import errno
 import json
+import re
 import signal
 import socket
 import time
@@ -361,7 +362,7 @@ def test_opening(tmp_path, image):
 
 
 @pytest.mark.parametrize("option, words", [
-    ("driver=nbd,server.type=unix,server.path=/absent,tls-creds=t", "TLS"),
+    ("driver=nbd,server.type=unix,server.path=/absent,tls-hostname=h", "needs tls-creds"),
     ("driver=nbd", "server.type=unix"),
     ("driver=nbd,server.type=vsock", "inet, unix, fd"),
     ("driver=nbd,server.type=unix,server.host=h", "'host'"),
@@ -384,4 +385,4 @@ def test_bad_options(option, words):
 
 def test_the_libraries_are_loaded_only_on_use(tmp_path):
     with BlkServer(tmp_path, "null-co") as server, open(f"/proc/{server.pid}/maps") as maps:
-        assert not [line for line in maps if "libnbd" in line or "librbd" in line]
+        assert not [line for line in maps if re.search("libnbd|librbd|libgnutls", line)]
