@@ -3,8 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/node.h"
-#include "stream.h"
+#include "channel.h"
+
 #include "util/file.h"
 #include "util/keeper.h"
 
@@ -13,6 +13,9 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
+/* How long a destination may be silent in the handshake of TLS. */
+#define HANDSHAKE_TIMEOUT_MS 30000
 
 static bool parse_socket(Channel *channel, const char *text, Error **errp)
 {
@@ -41,6 +44,9 @@ static bool take_descriptor(Channel *channel, const char *name, Error **errp)
     channel->is_pipe = S_ISFIFO(st.st_mode);
     channel->path = g_strconcat("fd:", name, NULL);
     g_unix_set_fd_nonblocking(channel->fd, true, NULL);
+    if (channel->kind == CHANNEL_FD) {
+        channel->peer.fd = g_steal_fd(&channel->fd);
+    }
     return true;
 }
 
@@ -71,6 +77,7 @@ Channel *channel_new(const char *uri, Error **errp)
 
     *channel = (Channel){
         .fd = -1,
+        .peer.fd = -1,
         .listen_fd = -1,
         .cancel_fd = eventfd(0, EFD_CLOEXEC),
         .timeout_ms = CHANNEL_NO_TIMEOUT,
@@ -101,6 +108,9 @@ void channel_free(Channel *channel)
         unlink(channel->temporary);
     }
     file_close(&channel->fd);
+    socket_stream_close(&channel->peer);
+    tls_creds_unref(channel->tls);
+    g_free(channel->tls_hostname);
     close_fd(&channel->cancel_fd);
     g_free(channel->temporary);
     g_free(channel->path);
@@ -142,8 +152,6 @@ bool channel_sleep(const Channel *channel, int ms, Error **errp)
     return wait_for(channel, -1, 0, ms, errp) >= 0;
 }
 
-/* ---- TCP ---- */
-
 typedef struct PeerWaiter {
     SocketWaiter base;
     const Channel *channel;
@@ -154,176 +162,126 @@ static bool peer_waiter_wait(SocketWaiter *waiter, int sock, short events, Error
     return wait_for_peer(container_of(waiter, PeerWaiter, base)->channel, sock, events, errp);
 }
 
-/* ---- Files ---- */
+/* ---- TLS ---- */
 
-static bool check_regular_if_there(const char *path, Error **errp)
+bool channel_demand_tls(Channel *channel, const char *creds, const char *hostname,
+                        TlsEndpoint endpoint, Error **errp)
 {
-    struct stat st;
-
-    if (!stat(path, &st) && !S_ISREG(st.st_mode)) {
-        error_set(errp, 0, "'%s' is not a regular file", path);
-        error_append_hint(errp, "to pass the stream through another program, use unix:PATH");
+    if (channel->kind == CHANNEL_FILE) {
+        error_setg(errp, "tls-creds is set, and a file or a pipe cannot carry TLS");
+        error_append_hint(errp, "to use it in plain text, set tls-creds to \"\"");
         return false;
     }
-    return true;
+    channel->tls = tls_creds_get(creds, endpoint, errp);
+    if (endpoint == TLS_CLIENT) {
+        channel->tls_hostname = g_strdup(*hostname ? hostname : channel->address.host);
+    }
+    return channel->tls && tls_creds_check_hostname(channel->tls, channel->tls_hostname, errp);
 }
 
-/* A save replaces nothing but an earlier one. */
-static bool check_replaceable(const char *path, Error **errp)
+static bool shake_hands(Channel *channel, Error **errp)
 {
-    AUTO_FILE_CLOSE int fd = file_open(path, O_RDONLY | O_NONBLOCK, NULL);
-    char start[sizeof(STREAM_MAGIC) - 1];
-    ssize_t got = fd < 0 ? -1 : pread(fd, start, sizeof(start), 0);
+    PeerWaiter waiter = { { peer_waiter_wait }, channel };
 
-    if (fd < 0
-            ? !g_file_test(path, G_FILE_TEST_EXISTS)
-            : !block_file_is_in_use(fd) &&
-                  (!got || (got == sizeof(start) && !memcmp(start, STREAM_MAGIC, sizeof(start))))) {
-        return true;
-    }
-    error_setg(errp, "'%s' is in use, or is not saved state, so it is not replaced", path);
-    error_append_hint(errp, "choose a new name");
-    return false;
+    return tls_handshake(&channel->peer, channel->tls, channel->tls_hostname, &waiter.base, errp);
 }
 
-static int open_passed_file(const char *path, Error **errp)
+/* One byte tells the source that it is let in. Its own handshake may end before that is decided. */
+static bool welcome_source(Channel *channel, Error **errp)
 {
-    AUTO_FILE_CLOSE int fd = file_open(path, O_WRONLY, errp);
-    struct stat st;
-
-    if (fd < 0 || fstat(fd, &st) || !S_ISREG(st.st_mode)) {
-        return g_steal_fd(&fd);
-    }
-    if (st.st_size && block_file_is_in_use(fd)) {
-        error_set(errp, 0, "'%s' is in use, so it is not replaced", path);
-    } else if (ftruncate(fd, 0)) {
-        error_set(errp, errno, "cannot empty '%s'", path);
-    } else {
-        return g_steal_fd(&fd);
-    }
-    return -1;
+    return (channel->peer.tls || shake_hands(channel, errp)) && channel_write(channel, "", 1, errp);
 }
 
-/*
- * It holds the guest's secrets, so only its owner may read it. Where the file system allows, it
- * has no name until it is whole, so that no kill leaves it behind.
- */
-static int file_create(Channel *channel, Error **errp)
+static bool await_welcome(Channel *channel, Error **errp)
 {
-    g_autofree char *target = realpath(channel->path, NULL), *parent = NULL;
-    int fd;
+    char welcome;
+    bool ok;
 
-    if (file_is_fdset(channel->path)) {
-        return open_passed_file(channel->path, errp);
-    }
-    if (!check_replaceable(channel->path, errp)) {
-        return -1;
-    }
-    if (target) {
-        g_free(channel->path);
-        channel->path = g_steal_pointer(&target);
-    }
-    parent = g_path_get_dirname(channel->path);
-    channel->temporary = g_strdup_printf("%s/.virtlane-%08x.part", parent, g_random_int());
-    fd = open(parent, O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    channel->nameless = fd >= 0;
-    if (fd < 0) {
-        fd = open(channel->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    }
-    if (fd < 0) {
-        error_set(errp, errno, "cannot create '%s'", channel->path);
-        g_clear_pointer(&channel->temporary, g_free);
-    }
-    return fd;
+    channel->timeout_ms = HANDSHAKE_TIMEOUT_MS;
+    ok = shake_hands(channel, errp) && channel_read(channel, &welcome, 1, errp);
+    channel->timeout_ms = CHANNEL_NO_TIMEOUT;
+    return ok;
 }
 
-static bool commit_temporary(Channel *channel, Error **errp)
-{
-    g_autofree char *parent = g_path_get_dirname(channel->path),
-                    *link = file_proc_path(channel->fd);
-    AUTO_CLOSE int directory = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (directory < 0 || fsync(channel->fd)) {
-        return error_setg_errno(errp, errno, "cannot write '%s'", channel->path);
-    }
-    if (!check_replaceable(channel->path, errp)) {
-        return false;
-    }
-    if ((channel->nameless &&
-         linkat(AT_FDCWD, link, AT_FDCWD, channel->temporary, AT_SYMLINK_FOLLOW)) ||
-        rename(channel->temporary, channel->path) || fsync(channel->fd) || fsync(directory)) {
-        return error_setg_errno(errp, errno, "cannot write '%s'", channel->path);
-    }
-    g_clear_pointer(&channel->temporary, g_free);
-    return true;
-}
-
-bool channel_commit_file(Channel *channel, Error **errp)
-{
-    if (channel->temporary) {
-        return commit_temporary(channel, errp);
-    }
-    return !fsync(channel->fd) || errno == EINVAL /* a pipe */ ||
-           error_setg_errno(errp, errno, "cannot write '%s'", channel->path);
-}
-
-/* ---- All kinds ---- */
+/* ---- Meeting the peer ---- */
 
 bool channel_listen(Channel *channel, Error **errp)
 {
-    if (channel->fd >= 0) {
-        if (socket_is_listening(channel->fd)) {
-            channel->listen_fd = g_steal_fd(&channel->fd);
+    if (channel->kind == CHANNEL_FILE) {
+        return channel->fd >= 0 || channel_open_file(channel, false, errp);
+    }
+    if (channel->kind == CHANNEL_FD) {
+        if (socket_is_listening(channel->peer.fd)) {
+            channel->listen_fd = g_steal_fd(&channel->peer.fd);
         }
         return true;
-    }
-    if (channel->kind == CHANNEL_FILE) {
-        channel->fd = check_regular_if_there(channel->path, errp)
-                          ? file_open(channel->path, O_RDONLY, errp)
-                          : -1;
-        return channel->fd >= 0;
     }
     channel->listen_fd = socket_address_listen(&channel->address, NULL, errp);
     return channel->listen_fd >= 0;
 }
 
-bool channel_accept(Channel *channel, Error **errp)
+bool channel_take_call(const Channel *channel, int *sock, Error **errp)
 {
-    while (channel->fd < 0) {
-        if (wait_for(channel, channel->listen_fd, POLLIN, CHANNEL_NO_TIMEOUT, errp) < 0) {
+    *sock = accept4(channel->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+    return *sock >= 0 || errno == EAGAIN || errno == ECONNABORTED ||
+           error_setg_errno(errp, errno, "cannot accept the source's connection");
+}
+
+static bool accept_anybody(Channel *channel, Error **errp)
+{
+    while (channel->peer.fd < 0) {
+        if (wait_for(channel, channel->listen_fd, POLLIN, CHANNEL_NO_TIMEOUT, errp) < 0 ||
+            !channel_take_call(channel, &channel->peer.fd, errp)) {
             return false;
         }
-        channel->fd = accept4(channel->listen_fd, NULL, NULL, SOCK_CLOEXEC);
-        if (channel->fd < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-            return error_setg_errno(errp, errno, "cannot accept the source's connection");
-        }
+    }
+    return true;
+}
+
+bool channel_accept(Channel *channel, Error **errp)
+{
+    if (channel->kind == CHANNEL_FILE) {
+        return true;
+    }
+    if (!(channel->tls ? channel_admit_source(channel, errp) : accept_anybody(channel, errp))) {
+        return false;
     }
     stop_listening(channel);
-    return true;
+    return !channel->tls || welcome_source(channel, errp);
 }
 
 bool channel_connect(Channel *channel, Error **errp)
 {
-    if (channel->fd >= 0) {
-        return true;
+    if (channel->kind == CHANNEL_FILE) {
+        return channel->fd >= 0 || channel_open_file(channel, true, errp);
     }
     if (channel->kind == CHANNEL_SOCKET) {
         PeerWaiter waiter = { { peer_waiter_wait }, channel };
 
-        channel->fd = socket_address_connect(&channel->address, &waiter.base, errp);
-    } else if (check_regular_if_there(channel->path, errp)) {
-        channel->fd = file_create(channel, errp);
+        channel->peer.fd = socket_address_connect(&channel->address, &waiter.base, errp);
     }
-    return channel->fd >= 0;
+    return channel->peer.fd >= 0 && (!channel->tls || await_welcome(channel, errp));
 }
 
-static ssize_t transfer_some(const Channel *channel, bool writing, void *buf, size_t size)
+/* ---- Data ---- */
+
+static bool wait_for_transfer(const Channel *channel, bool writing, Error **errp)
 {
+    int fd = channel->kind == CHANNEL_FILE ? channel->fd : channel->peer.fd;
+
+    return (!writing && socket_stream_has_input(&channel->peer)) ||
+           wait_for_peer(channel, fd, writing ? POLLOUT : POLLIN, errp);
+}
+
+static ssize_t transfer_some(Channel *channel, bool writing, void *buf, size_t size)
+{
+    const struct iovec iov = { buf, size };
+
     if (channel->kind == CHANNEL_FILE) {
         return writing ? write(channel->fd, buf, size) : read(channel->fd, buf, size);
     }
-    return writing ? send(channel->fd, buf, size, MSG_DONTWAIT | MSG_NOSIGNAL)
-                   : recv(channel->fd, buf, size, MSG_DONTWAIT);
+    return writing ? socket_stream_send(&channel->peer, &iov, 1)
+                   : socket_stream_recv(&channel->peer, &iov, 1);
 }
 
 static bool transfer(Channel *channel, bool writing, uint8_t *buf, size_t size, Error **errp)
@@ -331,7 +289,7 @@ static bool transfer(Channel *channel, bool writing, uint8_t *buf, size_t size, 
     while (size) {
         ssize_t done;
 
-        if (!wait_for_peer(channel, channel->fd, writing ? POLLOUT : POLLIN, errp)) {
+        if (!wait_for_transfer(channel, writing, errp)) {
             return false;
         }
         done = transfer_some(channel, writing, buf, size);
@@ -343,7 +301,7 @@ static bool transfer(Channel *channel, bool writing, uint8_t *buf, size_t size, 
             return error_setg(errp, channel->kind == CHANNEL_FILE ? "the file is truncated"
                                                                   : "the connection was closed");
         } else if (errno != EAGAIN && errno != EINTR) {
-            return error_setg_errno(errp, errno, "cannot %s", writing ? "write" : "read");
+            return socket_stream_blame(&channel->peer, writing ? "write" : "read", errp);
         }
     }
     return true;

@@ -218,7 +218,7 @@ bool migration_receive(const char *uri, bool exit_on_error, Error **errp)
     if (!channel) {
         return false;
     }
-    if (!channel_listen(channel, errp)) {
+    if (!migration_tls_apply(channel, TLS_SERVER, errp) || !channel_listen(channel, errp)) {
         channel_free(channel);
         return false;
     }

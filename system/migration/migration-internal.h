@@ -47,6 +47,25 @@ typedef struct Migration {
 
 extern Migration migration;
 
+/* ---- tls.c ---- */
+
+typedef struct MigrationTlsName {
+    char *text;
+    bool is_null;
+} MigrationTlsName;
+
+typedef struct MigrationTls {
+    MigrationTlsName creds, hostname;
+} MigrationTls;
+
+extern const Prop migration_tls_props[];
+
+/* @wanted has only what migrate-set-parameters was given. The second takes its texts. */
+bool migration_tls_check(const MigrationTls *wanted, Error **errp);
+void migration_tls_take(const MigrationTls *wanted);
+/* Make the new @channel demand TLS, if the parameters say so. */
+bool migration_tls_apply(Channel *channel, TlsEndpoint endpoint, Error **errp);
+
 /* ---- settings.c ---- */
 
 typedef struct MigrationParameters {
@@ -54,6 +73,7 @@ typedef struct MigrationParameters {
     uint64_t downtime_limit_ms, max_bandwidth;
     uint8_t throttle_initial, throttle_increment, throttle_max; /* percentages */
     BitmapMapping bitmap_mapping;
+    MigrationTls tls;
 } MigrationParameters;
 
 extern MigrationParameters migration_parameters;

@@ -375,7 +375,7 @@ bool migration_send(const char *uri, Error **errp)
     }
     /* Here, so that a device that cannot migrate fails the command itself. */
     if (!check_return_path(channel, errp) || !bitmaps_check(channel->kind != CHANNEL_FILE, errp) ||
-        !memory_log_start(machine, errp)) {
+        !migration_tls_apply(channel, TLS_CLIENT, errp) || !memory_log_start(machine, errp)) {
         channel_free(channel);
     } else if (migration_start(channel, true, run_source, errp)) {
         return true;

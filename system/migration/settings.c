@@ -30,6 +30,7 @@ static const Prop parameter_props[] = {
     PROP_PERCENT("cpu-throttle-increment", throttle_increment, "what it adds each time"),
     PROP_PERCENT("max-cpu-throttle", throttle_max, "the most that it takes"),
     PROP_INCLUDE(bitmap_mapping_props, MigrationParameters, bitmap_mapping),
+    PROP_INCLUDE(migration_tls_props, MigrationParameters, tls),
     {},
 };
 
@@ -40,8 +41,10 @@ static json_t *qmp_set_parameters(void *args, Error **errp)
     MigrationParameters *now = &migration_parameters, wanted = *now;
 
     wanted.bitmap_mapping = (BitmapMapping){ 0 };
+    wanted.tls = (MigrationTls){ 0 };
     if (!props_parse(parameter_props, &wanted, args, errp) ||
-        !bitmap_mapping_check(&wanted.bitmap_mapping, errp)) {
+        !bitmap_mapping_check(&wanted.bitmap_mapping, errp) ||
+        !migration_tls_check(&wanted.tls, errp)) {
         props_free(parameter_props, &wanted);
         return NULL;
     }
@@ -49,6 +52,7 @@ static json_t *qmp_set_parameters(void *args, Error **errp)
         props_free(bitmap_mapping_props, &now->bitmap_mapping);
         now->bitmap_mapping = wanted.bitmap_mapping;
     }
+    migration_tls_take(&wanted.tls);
     store_relaxed(&now->downtime_limit_ms, wanted.downtime_limit_ms);
     store_relaxed(&now->max_bandwidth, wanted.max_bandwidth);
     now->throttle_initial = wanted.throttle_initial;

@@ -8,6 +8,7 @@
 /* Of the framing. The state inside has a version for each section. */
 #define STREAM_FORMAT 1
 #define QEMU_MAGIC "QEVM"
+#define TLS_MAGIC "\x16\x03"
 #define SECTION_MAX (256 * MiB)
 
 typedef struct StreamHeader {
@@ -77,6 +78,9 @@ static bool check_header(const StreamHeader *header, Error **errp)
 {
     if (!memcmp(header->magic, QEMU_MAGIC, strlen(QEMU_MAGIC))) {
         return error_setg(errp, "the stream is QEMU's, whose saved state virtlane cannot load");
+    }
+    if (!memcmp(header->magic, TLS_MAGIC, strlen(TLS_MAGIC))) {
+        return error_setg(errp, "the source speaks TLS, and tls-creds is not set here");
     }
     if (memcmp(header->magic, STREAM_MAGIC, sizeof(header->magic)) != 0 || !header->version) {
         return error_setg(errp, "this is not a virtlane migration stream");

@@ -90,7 +90,7 @@ def test_a_refused_migration_says_why_and_the_guest_runs_on(hosts):
         assert a.qmp("vm", "query-migrate")["ram"]["normal"] == 0
         assert "vm" not in b.virsh("list", "--all", "--name")
     for option, word in (("--postcopy", "postcopy"), ("--parallel", "multifd"),
-                         ("--compressed", "xbzrle"), ("--tls", "TLS")):
+                         ("--compressed", "xbzrle")):
         assert word in a.refuses(*a.migration("vm", b, option))
     check_settings(a)
     a.virsh(*a.migration("vm", b))
