@@ -26,6 +26,7 @@ tool_sources += files(
   'run-firmware.c',
   'run.c',
   'serve-advice.c',
+  'serve-nbd.c',
   'serve.c',
   'text-table.c',
   'tool-options.c',

@@ -8,6 +8,7 @@
 #include "system/options.h"
 #include "system/vm.h"
 #include "tools/serve-advice.h"
+#include "tools/serve-nbd.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/service.h"
@@ -19,6 +20,7 @@ typedef struct ServeOptions {
     char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user, *state;
     char *name, *log_file, *msg;
     gboolean read_only, direct, standby, ublk, keep_going;
+    ServeNbd nbd;
 } ServeOptions;
 
 static void serve_options_clear(ServeOptions *options)
@@ -32,6 +34,7 @@ static void serve_options_clear(ServeOptions *options)
     }
     g_strfreev(options->images);
     g_strfreev(options->allow_backing);
+    serve_nbd_clear(&options->nbd);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ServeOptions, serve_options_clear)
@@ -43,6 +46,12 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
           "The socket (then PATH.1 and so on), or a directory for them [./IMAGE.sock]", "PATH" },
         { "ublk", 0, 0, G_OPTION_ARG_NONE, &o->ublk,
           "Make block devices of this host, not sockets" },
+        { "nbd", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd.address,
+          "Serve NBD at unix:PATH, or with TLS at HOST:PORT", "ADDRESS" },
+        { "tls-certificates", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd.certificates,
+          "With --nbd: demand TLS, and a certificate from the CA there", "DIR" },
+        { "tls-psk", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd.psk,
+          "With --nbd: demand TLS, and one of the keys in DIR/keys.psk", "DIR" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
           "The images' format [qcow2 if the name ends so, else raw]", "FORMAT" },
         { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->allow_backing,
@@ -74,12 +83,15 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
         { 0 },
     };
     const ToolUsage usage = {
-        "serve", NULL, "Serve images to QEMU or libvirt over vhost-user-blk, or to this host.",
-        entries
+        "serve", NULL,
+        "Serve images to QEMU or libvirt over vhost-user-blk, to this host, or over NBD.", entries
     };
 
     if (!tool_parse_options(&usage, &argc, &argv, errp)) {
         return false;
+    }
+    if (o->nbd.address && (o->socket || o->ublk || o->standby)) {
+        return error_setg(errp, "serve: --nbd takes none of --socket, --ublk and --standby");
     }
     if (o->images) {
         return !o->ublk || !(o->socket || o->owner || o->group || o->mode || o->standby) ||
@@ -142,15 +154,25 @@ static json_t *node_options(const ServeOptions *options, const char *image, cons
     return opts;
 }
 
-static json_t *export_options(const ServeOptions *options, const char *name, json_t *addr)
+static json_t *access_options(const ServeOptions *options)
+{
+    json_t *opts = json_object();
+
+    opts_set_text(opts, "owner", options->owner);
+    opts_set_text(opts, "group", options->group);
+    opts_set_text(opts, "mode", options->mode);
+    return opts;
+}
+
+static json_t *export_options(const ServeOptions *options, const char *image, const char *name,
+                              json_t *addr)
 {
     json_t *opts =
         json_pack("{s:s, s:s, s:s, s:b, s:o*}", "type", options->ublk ? "ublk" : "vhost-user-blk",
                   "id", name, "node-name", name, "writable", !options->read_only, "addr", addr);
 
-    opts_set_text(opts, "owner", options->owner);
-    opts_set_text(opts, "group", options->group);
-    opts_set_text(opts, "mode", options->mode);
+    json_object_update_new(opts, options->nbd.address ? serve_nbd_export(image)
+                                                      : access_options(options));
     return opts;
 }
 
@@ -176,7 +198,9 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
                          Error **errp)
 {
     unsigned count = g_strv_length(options->images);
-    unsigned activated = options->socket || options->ublk ? 0 : service_socket_count();
+    bool has_sockets = !options->ublk && !options->nbd.address;
+    unsigned activated = options->socket || !has_sockets ? 0 : service_socket_count();
+    g_autoptr(json_t) access = access_options(options);
 
     if (activated && activated != count) {
         return error_setg(errp, "systemd passed %u sockets for %u images", activated, count);
@@ -193,13 +217,13 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
         if (activated) {
             addr = json_pack("{s:s, s:o}", "type", "fd", "str",
                              json_sprintf("%u", LISTEN_FDS_START + i));
-        } else if (!options->ublk) {
+        } else if (has_sockets) {
             g_ptr_array_add(sockets, socket_path(options, i));
             addr = opts_with_text("type", "unix");
             opts_set_text(addr, "path", sockets->pdata[i]);
         }
         config_add(config, SECTION_BLOCKDEV, node_options(options, image, name), image);
-        config_add(config, SECTION_EXPORT, export_options(options, name, addr), image);
+        config_add(config, SECTION_EXPORT, export_options(options, image, name, addr), image);
     }
     if (options->qmp) {
         add_monitor(config, options->qmp);
@@ -216,7 +240,8 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     if (options->name) {
         config_add(config, SECTION_PROCESS, opts_with_text("name", options->name), "--name");
     }
-    return add_option(config, "--sandbox", options->sandbox, errp) &&
+    return serve_nbd_configure(&options->nbd, access, config, errp) &&
+           add_option(config, "--sandbox", options->sandbox, errp) &&
            add_option(config, "-D", options->log_file, errp) &&
            add_option(config, "--msg", options->msg, errp);
 }
@@ -246,6 +271,8 @@ static void announce(void *opaque)
 
     if (options->ublk) {
         print_devices();
+    } else if (options->nbd.address) {
+        serve_nbd_print_uris(&options->nbd, options->images);
     } else if (served->sockets->len) {
         serve_print_advice(options->images, served->sockets,
                            !options->owner && !options->group && !options->mode);
