@@ -15,7 +15,7 @@
 
 typedef struct OffloadOptions {
     char **files, **images;
-    char *unit_dir, *socket_dir, *user, *ceph_key;
+    char *unit_dir, *socket_dir, *user, *ceph_key, *nbd_tls;
     gboolean adopt, undo;
 } OffloadOptions;
 
@@ -27,6 +27,7 @@ static void offload_options_clear(OffloadOptions *options)
     g_free(options->socket_dir);
     g_free(options->user);
     g_free(options->ceph_key);
+    g_free(options->nbd_tls);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OffloadOptions, offload_options_clear)
@@ -64,7 +65,7 @@ static bool check_user(const char *user, Error **errp)
 
 static bool check_options(OffloadOptions *o, Error **errp)
 {
-    if (o->undo && (o->unit_dir || o->socket_dir || o->user || o->ceph_key)) {
+    if (o->undo && (o->unit_dir || o->socket_dir || o->user || o->ceph_key || o->nbd_tls)) {
         return error_setg(errp, "offload: --undo takes no other option but --image and --adopt");
     }
     for (char **image = o->images; image && *image; image++) {
@@ -74,7 +75,8 @@ static bool check_options(OffloadOptions *o, Error **errp)
     }
     return check_user(o->user, errp) && make_absolute("--unit-dir", &o->unit_dir, errp) &&
            make_absolute("--socket-dir", &o->socket_dir, errp) &&
-           make_absolute("--ceph-key", &o->ceph_key, errp);
+           make_absolute("--ceph-key", &o->ceph_key, errp) &&
+           make_absolute("--nbd-tls", &o->nbd_tls, errp);
 }
 
 static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp)
@@ -88,6 +90,8 @@ static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp
           "Whom libvirt runs QEMU as [libvirt-qemu or qemu]", "USER" },
         { "ceph-key", 0, 0, G_OPTION_ARG_FILENAME, &o->ceph_key,
           "A file with the key, as 'ceph auth get-key' prints it", "FILE" },
+        { "nbd-tls", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd_tls,
+          "The certificates for NBD disks that have tls='yes'", "DIR" },
         { "image", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images,
           "Give an offloaded disk another image, as a clone needs", "DISK=PATH" },
         { "adopt", 0, 0, G_OPTION_ARG_NONE, &o->adopt,
@@ -261,7 +265,7 @@ static bool offload(const OffloadOptions *options, Error **errp)
 {
     OffloadRequest request = { options->files[0], options->socket_dir, options->ceph_key,
                                options->user,     options->images,     options->adopt,
-                               options->undo };
+                               options->undo,     options->nbd_tls };
     g_auto(OffloadResult) result = { 0 };
     bool ok = offload_domain(&request, &result, errp);
 

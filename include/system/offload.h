@@ -19,6 +19,7 @@ typedef struct OffloadRequest {
     char *const *images;    /* "vda=/absolute/path" for a clone's own, up to a NULL; or NULL */
     bool adopt;             /* it is no clone, whatever its name and UUID say */
     bool undo;
+    const char *nbd_tls; /* the absolute directory of a client's certificates, or NULL */
 } OffloadRequest;
 
 typedef struct OffloadResult {

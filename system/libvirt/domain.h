@@ -62,6 +62,9 @@ bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts);
 
 /* ---- storage.c ---- */
 
+/* Only libvirt's qemu.conf names the certificates, so they come from an -object with this id. */
+#define DOMAIN_NBD_TLS_ID "nbd-tls"
+
 /* Add the nodes of @disk, and point the device's @opts at them. False if it has to be left out. */
 bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts);
 

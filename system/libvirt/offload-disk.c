@@ -205,14 +205,6 @@ static const char *supply_key(Offload *offload, json_t *node)
     return NULL;
 }
 
-static const char *storage_obstacle(Offload *offload, json_t *node)
-{
-    g_autoptr(Error) err = NULL;
-
-    return block_node_check(node, &err) ? supply_key(offload, node)
-                                        : xml_printf(&offload->dom.xml, "%s", err->message);
-}
-
 static bool has_id(json_t *list, const char *id)
 {
     json_t *item;
@@ -224,6 +216,40 @@ static bool has_id(json_t *list, const char *id)
         }
     }
     return false;
+}
+
+static bool uses_tls(json_t *node)
+{
+    return json_is_object(node) &&
+           (opts_text(node, "tls-creds") || uses_tls(json_object_get(node, "file")) ||
+            uses_tls(json_object_get(node, "backing")));
+}
+
+/* Give the server the user's certificates if @node needs them. Returns what prevents it, or NULL.
+ */
+static const char *supply_certificates(Offload *offload, json_t *node)
+{
+    json_t *objects = offload->result->objects;
+
+    if (!uses_tls(node) || has_id(objects, DOMAIN_NBD_TLS_ID)) {
+        return NULL;
+    }
+    if (!offload->nbd_tls) {
+        return "it uses TLS; name the directory of its certificates with --nbd-tls";
+    }
+    json_array_append_new(objects, json_pack("{s:s, s:s, s:s}", "qom-type", "tls-creds-x509", "id",
+                                             DOMAIN_NBD_TLS_ID, "dir", offload->nbd_tls));
+    return NULL;
+}
+
+static const char *storage_obstacle(Offload *offload, json_t *node)
+{
+    g_autoptr(Error) err = NULL;
+
+    if (!block_node_check(node, &err)) {
+        return xml_printf(&offload->dom.xml, "%s", err->message);
+    }
+    return supply_key(offload, node) ?: supply_certificates(offload, node);
 }
 
 /* Give the server the iothread or throttle group @id of the domain. */

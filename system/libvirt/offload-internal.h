@@ -14,7 +14,7 @@ typedef struct Offload {
     const OffloadRequest *request;
     OffloadResult *result;
     const char *socket_dir;
-    const char *ceph_key;
+    const char *ceph_key, *nbd_tls;
     GHashTable *frontends;   /* by name, a copy of the <disk> that an earlier run has put there */
     GHashTable *overrides;   /* of domain_index_overrides(), while the disks move */
     const char *ceph_secret; /* libvirt's name for the key that the user gave */

@@ -128,6 +128,7 @@ static bool move(Offload *offload, xmlNode *name)
     }
     remembered(offload, "uuid", xml_text(xml, xml_peek(xml->root, "uuid"), NULL));
     offload->ceph_key = remembered(offload, "ceph-key", offload->request->ceph_key);
+    offload->nbd_tls = remembered(offload, "nbd-tls", offload->request->nbd_tls);
     result->user =
         g_strdup(remembered(offload, "user", offload->request->user)) ?: static_user(xml);
     choose_socket_dir(offload);

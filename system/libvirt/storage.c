@@ -48,13 +48,13 @@ static json_t *nbd_opts(Storage *storage, xmlNode *source)
                            xml_text(xml, host, "name") ?: "localhost", "port",
                            xml_text(xml, host, "port") ?: NBD_PORT);
     }
-    if (xml_flag(xml, source, "tls")) {
-        json_decref(server);
-        return refuse(storage, source, "NBD over TLS");
-    }
     json_t *opts = json_pack("{s:s, s:o, s:s*}", "driver", "nbd", "server", server, "export",
                              xml_text(xml, source, "name"));
 
+    if (xml_flag(xml, source, "tls")) {
+        opts_set_text(opts, "tls-creds", DOMAIN_NBD_TLS_ID);
+        opts_set_text(opts, "tls-hostname", xml_text(xml, source, "tlsHostname"));
+    }
     xml_copy_numbers(xml, xml_child(xml, source, "reconnect"),
                      (const XmlRename[]){ { "delay", "reconnect-delay" }, {} }, opts);
     return opts;

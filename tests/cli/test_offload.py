@@ -103,6 +103,11 @@ def test_memory_becomes_shared_without_a_new_numa_node(tmp_path, more, source):
     assert canonical(undo(result.text)) == canonical(text)
 
 
+def nbd_with_tls(name):
+    return (f"<disk type='network'><source protocol='nbd' name='{name}' tls='yes'>"
+            f"<host name='a.example'/></source><target dev='{name}'/></disk>")
+
+
 @pytest.mark.parametrize("other, reason", [
     (disk("sda", bus="scsi"), "no vhostuser disk on the scsi bus"),
     (disk("vdb").replace("device='disk'", "device='lun'"), "it is a lun"),
@@ -118,6 +123,7 @@ def test_memory_becomes_shared_without_a_new_numa_node(tmp_path, more, source):
     (disk("vdb", more="<address type='ccw'/>"), "PCI"),
     ("<disk type='volume'><source pool='p' volume='v'/><target dev='vdb'/></disk>", "pool volume"),
     (ceph("vdb", "k"), "--ceph-key"),
+    (nbd_with_tls("vdb"), "--nbd-tls"),
 ])
 def test_a_disk_that_cannot_move_is_left_alone_with_the_reason(tmp_path, other, reason):
     result = Offloaded(tmp_path, domain(other, disk()))
@@ -139,6 +145,15 @@ def test_the_ceph_key_comes_from_a_file(tmp_path):
             for node in result.options("--blockdev")] == \
         [("vda", "u", secret["id"]), ("vdc", "u", secret["id"])]
     assert "vdb is left alone: its Ceph key is another" in result.messages
+
+
+def test_certificates_come_from_a_directory_that_is_remembered(tmp_path):
+    text = domain(nbd_with_tls("vda"), nbd_with_tls("vdb"))
+    first = Offloaded(tmp_path, text, "--nbd-tls", "/pki")
+    result = Offloaded(tmp_path, first.text)
+    creds, = result.options("--object")
+    assert (creds["qom-type"], creds["dir"]) == ("tls-creds-x509", "/pki")
+    assert [node["file"]["tls-creds"] for node in result.options("--blockdev")] == [creds["id"]] * 2
 
 
 def test_a_domain_with_nothing_to_do_is_left_as_it_is(tmp_path):
