@@ -131,7 +131,7 @@ typedef struct NbdClient {
     NbdJournal journal;
     NbdSamples samples;
     uint64_t outage_ends_ns, retry_ns;
-    int logged_code; /* of the last failure to reconnect */
+    unsigned logged_hash; /* of why the last reconnect failed */
     RateLimit log;
 } NbdClient;
 

@@ -188,7 +188,7 @@ static void lose_connections(NbdClient *s)
     s->sent_bytes = 0;
     s->outage_ends_ns = clock_ns() + s->reconnect_delay_s * NS_PER_S;
     s->retry_ns = clock_ns() + FIRST_RETRY_NS;
-    s->logged_code = -1;
+    s->logged_hash = 0;
     if (rate_limit_allow(&s->log)) {
         warn_report("%s: the connection is lost; requests wait for up to %u s (reconnect-delay)",
                     s->uri, s->reconnect_delay_s);
@@ -286,9 +286,9 @@ static void reconnect(NbdClient *s)
     nbd_client_disconnect(s);
     s->retry_ns = clock_ns() + RETRY_NS;
     /* That nobody listens is no news. */
-    if (err->code != ENOENT && err->code != ECONNREFUSED && err->code != s->logged_code &&
-        rate_limit_allow(&s->log)) {
-        s->logged_code = err->code;
+    if (err->code != ENOENT && err->code != ECONNREFUSED &&
+        g_str_hash(err->message) != s->logged_hash && rate_limit_allow(&s->log)) {
+        s->logged_hash = g_str_hash(err->message);
         warn_report("%s: cannot reconnect: %s", s->uri, err->message);
     }
 }

@@ -279,6 +279,9 @@ def test_a_reconnect_needs_no_file_and_never_goes_plain(tmp_path, ca, pki):
             server.kill()
         with serving(tmp_path, listen="", port=server.port):
             client.wait_for_log("cannot reconnect: the server does not offer TLS")
+        with serving(tmp_path, *creds(Authority().directory(tmp_path / "far"), "server"),
+                     port=server.port):
+            client.wait_for_log("cannot reconnect: TLS: .* foreign CA")
         with serving(tmp_path, *creds(pki, "server"), port=server.port):
             assert disk.read(0, MIB) == data
             stack.close()
