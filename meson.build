@@ -40,6 +40,7 @@ deps = [
   dependency('libseccomp', version: '>=2.5'),
   dependency('libsystemd'),
   dependency('liburing', version: '>=2.1'),
+  dependency('libcryptsetup', version: '>=2.4').partial_dependency(compile_args: true),
   dependency('libdeflate'),
   dependency('libgcrypt', version: '>=1.9').partial_dependency(compile_args: true),
   libaio,

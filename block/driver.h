@@ -18,6 +18,7 @@ typedef struct NodeChannel NodeChannel;
 typedef struct BlockBitmap BlockBitmap;
 typedef struct BlockTap BlockTap;
 typedef struct ThrottleGroup ThrottleGroup;
+typedef struct Crypt Crypt;
 
 /* Requests and changes recurse down the graph. The longest chain leaves room for filters. */
 #define BLOCK_MAX_BACKING_FILES 1000
@@ -99,6 +100,7 @@ struct BlockNode {
     /* What a driver may tell. */
     uint32_t cluster_size; /* the unit in which the image allocates, or 0 */
     uint32_t write_align;  /* a smaller write rewrites the bytes around it; 0 if none does */
+    const Crypt *crypt;    /* if it encrypts what it stores */
     bool names_backing;    /* its header does, so what it lacks need not be zeroes to others */
     bool lacks_bitmaps;    /* it had persistent ones when it was last given up, and could not store
                               them */
@@ -235,7 +237,7 @@ struct BlockDriver {
 };
 
 extern const BlockDriver block_driver_file, block_driver_host_device, block_driver_raw;
-extern const BlockDriver block_driver_qcow2, block_driver_throttle;
+extern const BlockDriver block_driver_luks, block_driver_qcow2, block_driver_throttle;
 
 /* Offer it to blockdev-add. */
 void block_driver_register(const BlockDriver *driver);
@@ -278,6 +280,12 @@ static inline bool block_sync_loses_writes(const BlockNode *file, int code)
 static inline uint64_t block_node_size(const BlockNode *node)
 {
     return node->driver->size(node);
+}
+
+/* The .write_align of a node whose bytes are those of @file from @offset on. */
+static inline uint32_t block_window_align(const BlockNode *file, uint64_t offset)
+{
+    return offset % (file->write_align ?: 1) ? UINT32_MAX : file->write_align;
 }
 
 /* Open a child that the image names, not the options. Context: the parent's open(). */

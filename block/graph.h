@@ -187,7 +187,9 @@ BlockNode *block_overlay_of(const BlockNode *base);
 
 /* The backing files that @top has, and whatever else the options of its chain allow. */
 json_t *block_list_allowed(const BlockNode *top);
-/* Open the local image @path with the settings of @like. A @bare qcow2 image gets no backing node.
+/*
+ * Open the local image @path with the settings and the secret of @like. A @bare qcow2 image gets no
+ * backing node.
  */
 BlockNode *block_open_like(const BlockNode *like, const char *path, const char *format, bool bare,
                            const char *name, Error **errp);

@@ -3,6 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/crypt.h"
+#include "block/encryption.h"
 #include "block/graph.h"
 #include "block/qcow2.h"
 
@@ -52,6 +54,7 @@ BlockNode *block_open_like(const BlockNode *like, const char *path, const char *
 
     json_object_set_new(opts, "read-only", json_boolean(like->read_only));
     json_object_set_new(opts, "force-share", json_boolean(like->force_share));
+    block_opts_set_secret(opts, block_find_secret(like));
     if (!bare && g_str_equal(format, "qcow2")) {
         json_object_set_new(opts, "allow-backing",
                             block_list_allowed(block_skip_filters((BlockNode *)like)));
@@ -145,6 +148,9 @@ static BlockNode *open_temporary(const BlockNode *base, Error **errp)
         json_t *opts = options_like(base, path, "qcow2", true);
 
         json_object_set_new(opts, "cache", json_pack("{sb}", "no-flush", true));
+        if (block_find_crypt(base)) {
+            block_opts_set_ephemeral(opts);
+        }
         overlay = open_options(base, opts, errp);
     }
     unlink(path);

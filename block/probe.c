@@ -98,16 +98,13 @@ char *block_probe_remedy(const char *kind, const char *path)
     const Magic *magic = find(kind);
     g_autofree char *quoted = path ? g_shell_quote(path) : g_strdup("IMAGE");
 
-    if (!magic || g_str_equal(kind, "qcow2")) {
+    if (!magic || g_str_equal(kind, "qcow2") || g_str_equal(kind, "luks")) {
         return NULL;
     }
     if (magic->unpack) {
         return g_strdup_printf("%s %s", magic->unpack, quoted);
     }
-    return g_str_equal(kind, "luks")
-               ? g_strdup_printf("cryptsetup open %s NAME", quoted)
-               : g_strdup_printf("qemu-img convert -f %s -O qcow2 %s %s.qcow2", kind, quoted,
-                                 quoted);
+    return g_strdup_printf("qemu-img convert -f %s -O qcow2 %s %s.qcow2", kind, quoted, quoted);
 }
 
 const char *block_format_by_name(const char *path)

@@ -31,6 +31,7 @@ static const PropType image_type = PROP_TYPE(
     MEMBER(STRING, "format", "the driver"), MEMBER(UINT, "virtual-size", "the disk's bytes"),
     MEMBER_OPT(UINT, "actual-size", "those that its file takes"),
     MEMBER_OPT(STRUCT, "host-file", "which file that is", .type = &host_file_type),
+    MEMBER_OPT(BOOL, "encrypted", "true, if it is"),
     MEMBER_OPT(UINT, "cluster-size", "the unit in which it allocates"),
     MEMBER_OPT(BOOL, "dirty-flag", "its refcounts need to be rebuilt"),
     MEMBER_OPT(STRING, "backing-filename", "as its header has it"),
@@ -43,6 +44,13 @@ static const PropType cache_type = PROP_TYPE(
     "BlockdevCacheInfo", MEMBER(BOOL, "writeback", "writes complete before they are stable"),
     MEMBER(BOOL, "direct", "the host's page cache is bypassed"),
     MEMBER(BOOL, "no-flush", "flushes are ignored"));
+
+static const PropType encryption_type = PROP_TYPE(
+    "BlockEncryptionInfo", MEMBER(STRING, "format", "luks or ephemeral"),
+    MEMBER(UINT, "sector-size", "the bytes that share a tweak"),
+    MEMBER_OPT(UINT, "version", "of LUKS"),
+    MEMBER_OPT(STRING, "key-secret", "the id of the secret that has opened it"),
+    MEMBER_OPT(UINT, "iterations", "for a new key slot like that secret's, if it uses PBKDF2"));
 
 static const PropType child_type =
     PROP_TYPE("BlockdevChild", MEMBER(STRING, "child", "file or backing"),
@@ -62,7 +70,8 @@ const PropType block_device_info_type = PROP_TYPE(
     "BlockDeviceInfo", MEMBER(STRING, "node-name", "the node"),
     MEMBER(STRING, "file", "its image's path or address"), MEMBER(STRING, "drv", "its driver"),
     MEMBER(BOOL, "ro", "it is read-only"), MEMBER(BOOL, "active", "it has its image"),
-    MEMBER(BOOL, "encrypted", "false"),
+    MEMBER(BOOL, "encrypted", "what is written to it gets encrypted"),
+    MEMBER_OPT(STRUCT, "encryption", "if so: how", .type = &encryption_type),
     MEMBER(ENUM, "detect_zeroes", "its option", .choices = block_detect_zeroes_names),
     MEMBER(STRING, "discard", "its option: ignore or unmap"),
     MEMBER(STRUCT, "cache", "its cache mode", .type = &cache_type),

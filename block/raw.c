@@ -62,7 +62,7 @@ static bool raw_open(BlockNode *node, Error **errp)
     const BlockNode *file = block_file_child(node);
 
     node->discard &= file->discard;
-    node->write_align = s->offset % (file->write_align ?: 1) ? UINT32_MAX : file->write_align;
+    node->write_align = block_window_align(file, s->offset);
     return raw_check_window(node, errp);
 }
 

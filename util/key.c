@@ -68,6 +68,6 @@ void key_forbid_dumps(void)
 void key_forbid_dumps_again(void)
 {
     if (load_relaxed(&forbids_dumps)) {
-        prctl(PR_SET_DUMPABLE, 0);
+        prctl(PR_SET_DUMPABLE, 0UL);
     }
 }

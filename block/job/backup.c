@@ -298,6 +298,16 @@ static bool aim(Backup *backup, const BackupArgs *args, BlockNode *target, Block
            block_edge_wait_for_perm(&past->aside.to->edge, TARGET_PERM, errp);
 }
 
+static bool check_encryption(const BackupArgs *args, const BlockNode *source,
+                             const BlockNode *target, const BlockNode *scratch, Error **errp)
+{
+    if (args->sync == SYNC_NONE || block_chain_contains(target, source)) {
+        return block_check_scratch(source, target, errp);
+    }
+    return (!scratch || block_check_scratch(source, scratch, errp)) &&
+           block_check_copy(source, target, errp);
+}
+
 static bool backup_start(Transaction *tx, void *opaque, Error **errp)
 {
     const BackupArgs *args = opaque;
@@ -311,6 +321,7 @@ static bool backup_start(Transaction *tx, void *opaque, Error **errp)
 
     if (!block_check_tappable(source, errp) || !check_target(source, target, errp) ||
         (scratch && !check_target(source, scratch, errp)) ||
+        !check_encryption(args, source, target, scratch, errp) ||
         !(job = job_new(tx, &backup_ops, &args->job, errp)) ||
         !job_add_filter(job, source, &backup_filter, args->filter_name, errp)) {
         return false;

@@ -209,6 +209,14 @@ static bool check_layers(const Layers *layers, const CommitArgs *args, Error **e
                           block_node_size(base));
         return false;
     }
+    /* The overlay shows zeroes past its end, where it would then have noise. */
+    if (block_node_size(base) < block_node_size(top) && block_write_crypt(base) &&
+        base->driver != &block_driver_qcow2) {
+        error_setg(errp, "the LUKS image '%s' is smaller than its overlay",
+                   block_node_filename(base));
+        error_append_hint(errp, "merge the two with block-stream, or move the disk to a new image");
+        return false;
+    }
     if (layers->overlay) {
         return top->read_only || error_setg(errp, "the node '%s' is not read-only", top->name);
     }
@@ -227,7 +235,7 @@ static bool commit_reach(Transaction *tx, void *args, Error **errp)
 
     if (!find_layers(args, &layers, errp) || !check_active(layers.root, errp) ||
         !block_check_untapped(layers.top, errp) || !check_layers(&layers, args, errp) ||
-        !check_unshared(&layers, errp)) {
+        !check_unshared(&layers, errp) || !block_check_copy(layers.top, layers.base, errp)) {
         return false;
     }
     tx_drain(tx, layers.base);

@@ -3,12 +3,15 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/luks.h"
 #include "block/job/job-internal.h"
 #include "block/qcow2.h"
 #include "util/file.h"
+#include "util/secret.h"
 
 typedef enum Format {
     FORMAT_FILE,
+    FORMAT_LUKS,
     FORMAT_QCOW2,
     FORMAT_RAW,
 } Format;
@@ -18,6 +21,7 @@ typedef struct CreateOptions {
     char *filename, *node;
     Qcow2Layout layout; /* its size is every format's */
     int version, compression;
+    LuksRecipe recipe; /* it has no secret unless the image is encrypted */
 } CreateOptions;
 
 typedef struct CreateArgs {
@@ -29,6 +33,11 @@ typedef struct Create {
     Job job;
     GBytes *start; /* may be NULL */
     uint64_t size;
+    uint64_t zeroed; /* how much of that has to read as zeroes */
+    Key *passphrase; /* NULL unless it gets a LUKS header */
+    LuksRecipe recipe;
+    GBytes *luks;
+    uint64_t luks_offset;
 } Create;
 
 static Create *create_of(Job *job)
@@ -46,6 +55,13 @@ static int zero_range(BlockNode *node, uint64_t end)
     return ret;
 }
 
+static int write_part(BlockNode *node, uint64_t offset, GBytes *bytes)
+{
+    return bytes
+               ? block_pwrite(node, offset, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes))
+               : 0;
+}
+
 /* What cannot be cut short, such as a device, is zeroed. */
 static int fill(Create *create, BlockNode *node)
 {
@@ -57,18 +73,28 @@ static int fill(Create *create, BlockNode *node)
         job_fail(&create->job, -EIO, err->message);
         return -EIO;
     }
-    ret = is_empty ? 0 : zero_range(node, create->size);
-    if (!ret && create->start) {
-        ret = block_pwrite(node, 0, g_bytes_get_data(create->start, NULL),
-                           g_bytes_get_size(create->start));
-    }
+    ret = is_empty ? 0 : zero_range(node, create->zeroed);
+    ret = ret ?: write_part(node, create->luks_offset, create->luks);
+    ret = ret ?: write_part(node, 0, create->start);
     return ret ?: block_run(node, BLOCK_OP_FLUSH, 0, 0, 0);
+}
+
+/* This takes seconds, so the job does it, and holds up no drain meanwhile. */
+static bool make_luks_header(Create *create)
+{
+    g_autoptr(Error) err = NULL;
+
+    if (create->passphrase &&
+        !(create->luks = luks_new_header(&create->recipe, create->passphrase, &err))) {
+        job_fail(&create->job, -EIO, err->message);
+    }
+    return !err;
 }
 
 static int create_run(Job *job)
 {
-    BlockNode *node = block_tap_enter(job->target);
-    int ret = node ? fill(create_of(job), node) : -ECANCELED;
+    BlockNode *node = make_luks_header(create_of(job)) ? block_tap_enter(job->target) : NULL;
+    int ret = node ? fill(create_of(job), node) : job_failure(job) ?: -ECANCELED;
 
     if (node) {
         block_tap_leave(job->target);
@@ -80,6 +106,8 @@ static int create_run(Job *job)
 static void create_free(Job *job)
 {
     g_clear_pointer(&create_of(job)->start, g_bytes_unref);
+    g_clear_pointer(&create_of(job)->luks, g_bytes_unref);
+    g_clear_pointer(&create_of(job)->passphrase, key_free);
 }
 
 static const JobOps create_ops = { JOB_TYPE_CREATE, sizeof(Create), create_run,
@@ -112,6 +140,31 @@ static bool check_node(const BlockNode *node, Error **errp)
     return check_active(node, errp);
 }
 
+static bool plan(Create *create, CreateOptions *options, Error **errp)
+{
+    const char *secret = options->recipe.secret;
+
+    create->size = options->layout.size;
+    create->recipe = options->recipe;
+    create->recipe.secret = NULL; /* it goes with the arguments */
+    options->layout.version_2 = options->version == 0;
+    options->layout.zstd = options->compression;
+    options->layout.encrypted = secret;
+    if ((secret && !(create->passphrase = secret_get(secret, errp))) ||
+        (options->format == FORMAT_QCOW2 &&
+         !(create->start = qcow2_new_image(&options->layout, &create->size, errp)))) {
+        return false;
+    }
+    create->size = ALIGN_UP(create->size, BLOCK_SECTOR_SIZE);
+    if (options->format == FORMAT_LUKS) {
+        create->size += LUKS_NEW_HEADER_BYTES;
+    } else {
+        create->zeroed = create->size;
+        create->luks_offset = secret ? create->size - LUKS_NEW_HEADER_BYTES : 0;
+    }
+    return true;
+}
+
 static bool create_start(Transaction *tx, void *opaque, Error **errp)
 {
     const unsigned changes = BLOCK_PERM_WRITE | BLOCK_PERM_RESIZE;
@@ -119,21 +172,11 @@ static bool create_start(Transaction *tx, void *opaque, Error **errp)
     CreateOptions *options = &args->options;
     Job *job = job_new(tx, &create_ops, &(JobOptions){ args->id, .auto_finalize = true }, errp);
     BlockNode *node;
-    Create *create;
 
-    if (!job) {
+    if (!job || !plan(create_of(job), options, errp)) {
         return false;
     }
-    create = create_of(job);
-    create->size = options->layout.size;
     job->total = 1;
-    options->layout.version_2 = options->version == 0;
-    options->layout.zstd = options->compression;
-    if (options->format == FORMAT_QCOW2 &&
-        !(create->start = qcow2_new_image(&options->layout, &create->size, errp))) {
-        return false;
-    }
-    create->size = ALIGN_UP(create->size, BLOCK_SECTOR_SIZE);
     node = options->filename ? open_file(options->filename, errp)
                              : block_node_find(options->node, errp);
     if (!node || !check_node(node, errp)) {
@@ -161,6 +204,19 @@ static const Prop file_options[] = {
     {},
 };
 
+static const Prop luks_options[] = {
+    FILE_OPTION,
+    SIZE_OPTION,
+    PROP_INCLUDE(luks_recipe_props, CreateOptions, recipe),
+    NO_PREALLOCATION,
+    PROP_FIXED("header", NULL, "a detached header is not supported"),
+    {},
+};
+
+static const PropType encrypt_type =
+    PROP_TYPE("QCryptoBlockCreateOptions", PROP_FIXED("format", "luks", "no other is safe"),
+              PROP_BASE(luks_recipe_props));
+
 static const Prop qcow2_options[] = {
     FILE_OPTION,
     SIZE_OPTION,
@@ -175,7 +231,8 @@ static const Prop qcow2_options[] = {
     NO_PREALLOCATION,
     PROP_FIXED("lazy-refcounts", "off", "clusters are counted ahead, which is as fast"),
     PROP_FIXED("refcount-bits", "16", "'qemu-img create' makes other widths"),
-    PROP_FIXED("encrypt", NULL, "encryption is not supported"),
+    PROP(STRUCT, "encrypt", CreateOptions, recipe, NULL, "how to encrypt it",
+         .type = &encrypt_type),
     PROP_FIXED("data-file", NULL, "external data files are not supported"),
     {},
 };
@@ -183,6 +240,7 @@ static const Prop qcow2_options[] = {
 /* By Format. */
 static const PropVariant formats[] = {
     { "file", file_options },
+    { "luks", luks_options },
     { "qcow2", qcow2_options },
     { "raw", PROP_TABLE(FILE_OPTION, SIZE_OPTION) },
     {},

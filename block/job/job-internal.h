@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "block/crypt/crypt.h"
 #include "block/graph.h"
 #include "block/job.h"
 #include "block/record.h"

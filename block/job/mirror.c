@@ -379,7 +379,7 @@ static bool check_mirror(BlockNode *source, BlockNode *target, const MirrorArgs 
     }
     return block_check_untapped(source, errp) && check_target(source, target, errp) &&
            block_check_movable(source, errp) && record_check_current(source, errp) &&
-           record_check_successor(target, errp);
+           record_check_successor(target, errp) && block_check_copy(source, target, errp);
 }
 
 static bool mirror_reach(Transaction *tx, void *opaque, Error **errp)

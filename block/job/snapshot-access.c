@@ -90,7 +90,8 @@ static bool cbw_set_up(BlockNode *node, Error **errp)
         copy_shift(size, __builtin_ctz(MAX(s->min_cluster_size, BIT(COPY_USUAL_SHIFT))), target);
 
     s->label = g_strdup_printf("the node '%s'", node->name);
-    if (!target || !check_target(source, target, errp) || !block_check_tappable(source, errp)) {
+    if (!target || !check_target(source, target, errp) ||
+        !block_check_scratch(source, target, errp) || !block_check_tappable(source, errp)) {
         return false;
     }
     s->source = s->target = (BlockTap){ .lost = cbw_lost, .opaque = &s->past };

@@ -98,7 +98,8 @@ static bool check_overlay(const BlockNode *base, const BlockNode *overlay, Error
 static bool check_successor(const BlockNode *base, const BlockNode *overlay, Error **errp)
 {
     return check_overlay(base, overlay, errp) && check_writable(overlay, errp) &&
-           check_free(overlay, errp) && record_check_successor(overlay, errp);
+           check_free(overlay, errp) && block_check_overlay_key(base, overlay, errp) &&
+           record_check_successor(overlay, errp);
 }
 
 /* ---- A new overlay ---- */
@@ -115,6 +116,12 @@ static int create_file(const BlockNode *base, const char *path)
 
 static bool create_overlay(SnapshotArgs *args, const BlockNode *base, Error **errp)
 {
+    const Crypt *crypt = block_find_crypt(base);
+    g_autoptr(GBytes) luks = crypt ? crypt_new_header_like(crypt, errp) : NULL;
+
+    if (crypt && !luks) {
+        return false;
+    }
     WITHOUT_BQL();
     const char *path = args->path;
     g_autofree char *backing = record_image_name(base), *directory = g_path_get_dirname(path);
@@ -130,7 +137,8 @@ static bool create_overlay(SnapshotArgs *args, const BlockNode *base, Error **er
         return false;
     }
     args->created = true;
-    return qcow2_create(fd, block_node_size(base), backing, record_image_format(base), errp) &&
+    return qcow2_create_encrypted(fd, block_node_size(base), backing, record_image_format(base),
+                                  luks, errp) &&
            ((fsync(fd) == 0 && fsync(directory_fd) == 0) ||
             error_setg_errno(errp, errno, "cannot sync the overlay '%s'", path));
 }

@@ -149,7 +149,7 @@ static void submit(Part *part, NodeChannel *target, BlockOp op, uint64_t offset,
 /* From byte @within of its first cluster on. */
 static void write_iov(Part *part, uint64_t within, unsigned niov)
 {
-    submit(part, part->parent->at->file, BLOCK_OP_WRITE,
+    submit(part, qcow2_channel(part->parent->at)->data, BLOCK_OP_WRITE,
            (part->extent.first << image_of(part)->cluster_bits) + within, niov, written);
 }
 
@@ -161,27 +161,32 @@ static void write_guests_data(Part *part)
               iov_slice(req->iov, req->niov, part->skip, part->bytes, part->iov, req->niov));
 }
 
-static void old_content_read(BlockRequest *io, int ret)
+/* The buffer has @known bytes of old content. */
+static void write_whole_cluster(Part *part, uint64_t known)
 {
-    Part *part = container_of(io, Part, io);
     const BlockRequest *req = part->parent;
     uint64_t size = image_of(part)->cluster_size;
 
-    if (ret) {
-        finish(part, ret);
-        return;
-    }
-    /* The cluster stays sparse. */
-    if (iov_is_zero(part->iov, 1)) {
-        part->needs_sync = false;
-        write_guests_data(part);
-        return;
-    }
-    memset(part->buffer + io->bytes, 0, size - io->bytes);
+    memset(part->buffer + known, 0, size - known);
     iov_to_buf(req->iov, req->niov, part->skip, part->buffer + (part->offset - part->range.start),
                part->bytes);
-    part->iov[0].iov_len = size;
+    part->iov[0] = (struct iovec){ part->buffer, size };
     write_iov(part, 0, 1);
+}
+
+static void old_content_read(BlockRequest *io, int ret)
+{
+    Part *part = container_of(io, Part, io);
+
+    if (ret) {
+        finish(part, ret);
+    } else if (!image_of(part)->crypt && iov_is_zero(part->iov, 1)) {
+        /* The cluster stays sparse. */
+        part->needs_sync = false;
+        write_guests_data(part);
+    } else {
+        write_whole_cluster(part, io->bytes);
+    }
 }
 
 /* ---- Starting one ---- */
@@ -213,13 +218,14 @@ uint64_t qcow2_submit_allocating(Qcow2 *s, BlockRequest *req, size_t skip, const
         run->kind == QCOW2_KIND_BACKING ? qcow2_backed_bytes(s, start, s->cluster_size) : 0;
     uint64_t end = MIN(offset + run->bytes,
                        start + (qcow2_slice_left(s, start >> s->cluster_bits) << s->cluster_bits));
-    bool copies = backed && (offset > start || end < start + s->cluster_size);
+    bool fills = backed || s->crypt; /* the zeroes of a new cluster will not do */
+    bool copies = fills && (offset > start || end < start + s->cluster_size);
     Part *part;
 
     if (!may_allocate(s, req, run) || (copies && s->cluster_size > BUFFER_BYTES)) {
         return 0;
     }
-    if (backed) {
+    if (fills) {
         end = copies ? MIN(end, start + s->cluster_size) : ALIGN_DOWN(end, s->cluster_size);
     }
     part = g_malloc(sizeof(*part) + req->niov * sizeof(*part->iov));
@@ -229,7 +235,7 @@ uint64_t qcow2_submit_allocating(Qcow2 *s, BlockRequest *req, size_t skip, const
         .offset = offset,
         .bytes = end - offset,
         .range = { start, ALIGN_UP(end, s->cluster_size), true },
-        .needs_sync = backed,
+        .needs_sync = fills,
     };
     if (!range_trylock(&s->ranges, &part->range)) {
         g_free(part);
@@ -242,7 +248,9 @@ uint64_t qcow2_submit_allocating(Qcow2 *s, BlockRequest *req, size_t skip, const
     end = MIN(end, start + (part->extent.count << s->cluster_bits));
     part->bytes = end - offset;
     BLOCK_SCRATCH(req, Qcow2Progress)->pending++;
-    if (copies) {
+    if (copies && !backed) {
+        write_whole_cluster(part, 0);
+    } else if (copies) {
         part->iov[0] = (struct iovec){ part->buffer, backed };
         submit(part, req->at->backing, BLOCK_OP_READ, start, 1, old_content_read);
     } else {

@@ -73,6 +73,9 @@ static bool is_disk_image(int fd)
         qcow2_header_free(&header);
         return true;
     }
+    if (!g_strcmp0(block_probe_fd(fd), "luks")) {
+        return true;
+    }
     probe = blkid_new_probe();
     found = probe && !blkid_probe_set_device(probe, fd, 0, 0) &&
             !blkid_probe_enable_partitions(probe, true) &&

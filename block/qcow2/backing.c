@@ -5,6 +5,7 @@
  */
 #include "block/qcow2/qcow2.h"
 
+#include "block/encryption.h"
 #include "block/graph.h"
 #include "block/qcow2.h"
 #include "util/file.h"
@@ -53,7 +54,7 @@ static const char *choose_format(const Qcow2 *s, const char *path, int fd, Error
     const char *format = s->header.backing_format, *found;
 
     if (format && *format) {
-        if (g_str_equal(format, "qcow2")) {
+        if (g_str_equal(format, "qcow2") || g_str_equal(format, "luks")) {
             return format;
         }
         if (g_str_equal(format, "raw") || g_str_equal(format, "file") ||
@@ -78,6 +79,31 @@ static const char *choose_format(const Qcow2 *s, const char *path, int fd, Error
     return "raw";
 }
 
+static bool is_encrypted(const char *format, int fd)
+{
+    Qcow2Header header = { 0 };
+    bool encrypted = g_str_equal(format, "qcow2")
+                         ? qcow2_header_peek(fd, &header) && header.encrypted
+                         : g_str_equal(format, "luks");
+
+    qcow2_header_free(&header);
+    return encrypted;
+}
+
+/* An encrypted backing file gets the secret of the nearest image above it that has one. */
+static bool pass_secret_on(const BlockNode *node, json_t *opts, const char *path, Error **errp)
+{
+    for (; node; node = node->opener) {
+        if (node->crypt && node->crypt->secret) {
+            return block_opts_set_secret(opts, node->crypt->secret);
+        }
+    }
+    error_setg(errp, "its backing file '%s' is encrypted, and it is not", path);
+    error_append_hint(errp, "if its own writes are meant to be plain text, give that file a node "
+                            "with a key-secret, and name the node with backing=");
+    return false;
+}
+
 static bool open_admitted(Qcow2 *s, const char *path, int fd, Error **errp)
 {
     g_autoptr(json_t) opts = NULL;
@@ -95,6 +121,9 @@ static bool open_admitted(Qcow2 *s, const char *path, int fd, Error **errp)
     opts = json_pack("{ss s{ss so}}", "driver", format, "file", "driver",
                      S_ISBLK(st.st_mode) ? "host_device" : "file", "filename",
                      json_string_nocheck(path));
+    if (is_encrypted(format, fd) && !pass_secret_on(s->node, opts, path, errp)) {
+        return false;
+    }
     if (!block_node_open_child(s->node, BLOCK_CHILD_BACKING, opts, errp)) {
         /* Once only: the rest of a long chain would bury the cause. */
         if (!depth_of(s->node)) {

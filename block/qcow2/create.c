@@ -10,18 +10,24 @@
 
 /* In clusters, and in this order after the header's. */
 typedef struct Tables {
-    uint64_t reftable, refblocks, l1;
+    uint64_t reftable, refblocks, l1, luks;
 } Tables;
+
+static uint64_t l1_cluster(const Tables *tables)
+{
+    return 1 + tables->reftable + tables->refblocks;
+}
 
 static uint64_t all_clusters(const Tables *tables)
 {
-    return 1 + tables->reftable + tables->refblocks + tables->l1;
+    return l1_cluster(tables) + tables->l1 + tables->luks;
 }
 
 /* The refcounts count themselves too. */
-static Tables plan_tables(uint64_t cluster, uint64_t l1_entries)
+static Tables plan_tables(uint64_t cluster, uint64_t l1_entries, bool encrypted)
 {
-    Tables tables = { .l1 = DIV_ROUND_UP(l1_entries * sizeof(uint64_t), cluster) };
+    Tables tables = { .l1 = DIV_ROUND_UP(l1_entries * sizeof(uint64_t), cluster),
+                      .luks = encrypted ? LUKS_NEW_HEADER_BYTES / cluster : 0 };
 
     while (tables.refblocks * (cluster / sizeof(uint16_t)) < all_clusters(&tables)) {
         tables.refblocks++;
@@ -62,8 +68,9 @@ static GByteArray *encode_header(const Qcow2Layout *layout, const Qcow2Header *h
     raw->version = htobe32(layout->version_2 ? 2 : 3);
     raw->cluster_bits = htobe32(header->cluster_bits);
     raw->size = htobe64(layout->size);
+    raw->crypt_method = htobe32(layout->encrypted ? CRYPT_METHOD_LUKS : 0);
     raw->l1_size = htobe32(header->l1_size);
-    raw->l1_offset = htobe64(tables->l1 ? (all_clusters(tables) - tables->l1) * cluster : 0);
+    raw->l1_offset = htobe64(tables->l1 ? l1_cluster(tables) * cluster : 0);
     raw->reftable_offset = htobe64(cluster);
     raw->reftable_clusters = htobe32(tables->reftable);
     raw->incompatible = htobe64(header->incompatible);
@@ -71,6 +78,12 @@ static GByteArray *encode_header(const Qcow2Layout *layout, const Qcow2Header *h
     raw->length = htobe32(length);
     raw->compression = layout->zstd ? QCOW2_ZSTD : QCOW2_ZLIB;
     g_byte_array_append(bytes, (uint8_t *)raw, length);
+    if (layout->encrypted) {
+        RawLuks luks = { htobe64((l1_cluster(tables) + tables->l1) * cluster),
+                         htobe64(LUKS_NEW_HEADER_BYTES) };
+
+        qcow2_append_extension(bytes, EXTENSION_LUKS, &luks, sizeof(luks));
+    }
     if (layout->backing_format) {
         qcow2_append_extension(bytes, EXTENSION_BACKING_FORMAT, layout->backing_format,
                                strlen(layout->backing_format));
@@ -80,7 +93,7 @@ static GByteArray *encode_header(const Qcow2Layout *layout, const Qcow2Header *h
 
 static GBytes *encode_image(const GByteArray *header, const Tables *tables, uint64_t cluster)
 {
-    size_t bytes = (all_clusters(tables) - tables->l1) * cluster;
+    size_t bytes = l1_cluster(tables) * cluster;
     char *image = memcpy(qcow2_buffer(bytes), header->data, header->len);
     uint64_t *reftable = (uint64_t *)(image + cluster);
     uint16_t *counts = (uint16_t *)(image + (1 + tables->reftable) * cluster);
@@ -114,18 +127,21 @@ GBytes *qcow2_new_image(const Qcow2Layout *layout, uint64_t *file_size, Error **
         return NULL;
     }
     header.l1_size = l1_entries;
-    tables = plan_tables(cluster, l1_entries);
+    tables = plan_tables(cluster, l1_entries, layout->encrypted);
     first = encode_header(layout, &header, &tables, errp);
     *file_size = all_clusters(&tables) * cluster;
     return first ? encode_image(first, &tables, cluster) : NULL;
 }
 
 /* Sets errno if it fails. */
-static bool write_all(int fd, const char *data, size_t bytes)
+static bool write_all(int fd, GBytes *content, uint64_t offset)
 {
-    for (ssize_t done; bytes; data += done, bytes -= done) {
+    size_t bytes;
+    const char *data = g_bytes_get_data(content, &bytes);
+
+    for (ssize_t done; bytes; data += done, offset += done, bytes -= done) {
         errno = ENOSPC; /* if nothing is written */
-        done = TEMP_FAILURE_RETRY(write(fd, data, bytes));
+        done = TEMP_FAILURE_RETRY(pwrite(fd, data, bytes, (off_t)offset));
         if (done <= 0) {
             return false;
         }
@@ -133,13 +149,20 @@ static bool write_all(int fd, const char *data, size_t bytes)
     return true;
 }
 
+bool qcow2_create_encrypted(int fd, uint64_t size, const char *backing, const char *format,
+                            GBytes *luks, Error **errp)
+{
+    Qcow2Layout layout = { size, (char *)backing, backing ? (char *)format : NULL,
+                           .encrypted = luks };
+    uint64_t file_size;
+    g_autoptr(GBytes) image = qcow2_new_image(&layout, &file_size, errp);
+
+    return image && ((write_all(fd, image, 0) && ftruncate(fd, (off_t)file_size) == 0 &&
+                      (!luks || write_all(fd, luks, file_size - LUKS_NEW_HEADER_BYTES))) ||
+                     error_setg_errno(errp, errno, "cannot write a new qcow2 image"));
+}
+
 bool qcow2_create(int fd, uint64_t size, const char *backing, const char *format, Error **errp)
 {
-    uint64_t file_size;
-    g_autoptr(GBytes) image = qcow2_new_image(
-        &(Qcow2Layout){ size, (char *)backing, backing ? (char *)format : NULL }, &file_size, errp);
-
-    return image && ((write_all(fd, g_bytes_get_data(image, NULL), g_bytes_get_size(image)) &&
-                      ftruncate(fd, (off_t)file_size) == 0) ||
-                     error_setg_errno(errp, errno, "cannot write a new qcow2 image"));
+    return qcow2_create_encrypted(fd, size, backing, format, NULL, errp);
 }

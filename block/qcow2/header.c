@@ -28,6 +28,7 @@ static uint32_t decode(const RawHeader *raw, Qcow2Header *header)
         .reftable_clusters = be32toh(raw->reftable_clusters),
         .snapshots_offset = be64toh(raw->snapshots_offset),
         .snapshots = be32toh(raw->snapshots),
+        .encrypted = raw->crypt_method,
     };
     if (header->version == 2) {
         return offsetof(RawHeader, incompatible);
@@ -55,8 +56,11 @@ static bool check_features(const RawHeader *raw, const Qcow2Header *header, Erro
     if (header->version != 2 && header->version != 3) {
         return error_setg(errp, "qcow2 version %" PRIu32 " is not supported", header->version);
     }
-    if (raw->crypt_method) {
-        return refuse_feature("encryption", errp);
+    if (raw->crypt_method && be32toh(raw->crypt_method) != CRYPT_METHOD_LUKS) {
+        return refuse_feature(be32toh(raw->crypt_method) == CRYPT_METHOD_AES
+                                  ? "the old AES encryption, which is unsafe,"
+                                  : "an unknown kind of encryption",
+                              errp);
     }
     if (header->incompatible & QCOW2_INCOMPAT_DATA_FILE) {
         return refuse_feature("an external data file", errp);
@@ -116,6 +120,15 @@ static bool parse_extension(Qcow2Header *header, uint32_t type, const char *data
         header->backing_format = g_strndup(data, length);
     } else if (type == EXTENSION_TOKEN && length == sizeof(header->token)) {
         memcpy(&header->token, data, length);
+    } else if (type == EXTENSION_LUKS) {
+        const RawLuks *raw = (const RawLuks *)data;
+
+        if (length != sizeof(*raw) || !header->encrypted || header->luks_bytes) {
+            return qcow2_damaged(errp,
+                                 "the extension for encryption is malformed, or out of place");
+        }
+        header->luks_offset = be64toh(raw->offset);
+        header->luks_bytes = be64toh(raw->bytes);
     } else if (type == EXTENSION_UNCLEAN) {
         header->unclean = true;
     } else if (type == EXTENSION_BITMAPS && (header->autoclear & QCOW2_AUTOCLEAR_BITMAPS)) {

@@ -17,9 +17,13 @@
 #define MAX_BACKING_FORMAT 15
 #define L2_ENTRY_ORDER 3
 
+#define CRYPT_METHOD_AES 1
+#define CRYPT_METHOD_LUKS 2
+
 #define EXTENSION_END 0
 #define EXTENSION_BACKING_FORMAT 0xe2792aca
 #define EXTENSION_BITMAPS 0x23852875
+#define EXTENSION_LUKS 0x0537be77
 #define EXTENSION_FEATURE_NAMES 0x6803f857
 /* Our own, with no data. Version 2 has no dirty bit, and other programs leave this as it is. */
 #define EXTENSION_UNCLEAN 0x766c7563
@@ -30,7 +34,7 @@
     (QCOW2_INCOMPAT_DIRTY | QCOW2_INCOMPAT_CORRUPT | QCOW2_INCOMPAT_COMPRESSION |                  \
      QCOW2_INCOMPAT_EXTENDED_L2)
 
-/* Big-endian, as are the next two. */
+/* Big-endian, as are the next three. */
 typedef struct RawHeader {
     uint32_t magic, version;
     uint64_t backing_offset;
@@ -54,6 +58,10 @@ typedef struct RawBitmaps {
     uint32_t count, reserved;
     uint64_t directory_bytes, directory_offset;
 } RawBitmaps;
+
+typedef struct RawLuks {
+    uint64_t offset, bytes;
+} RawLuks;
 
 /* Append to the header @cluster. */
 void qcow2_append_extension(GByteArray *cluster, uint32_t type, const void *data, uint32_t length);

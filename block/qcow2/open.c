@@ -25,6 +25,8 @@ static const Prop qcow2_props[] = {
         .type = &paths_type),
     PROP(BOOL, "discard-no-unref", Qcow2, keeps_discarded, "off",
          "a discard keeps the clusters allocated, which spares the image fragmentation"),
+    PROP_POINTER(STRUCT, "encrypt", Qcow2, encryption, "the key of an encrypted image",
+                 .type = &qcow2_encryption_type),
     PROP_TUNING("l2-cache-entry-size", "4096", "L2 entries are cached 4 KiB at a time"),
     PROP_TUNING("refcount-cache-size", NULL, "clusters are counted many at a time"),
     PROP_TUNING("cache-clean-interval", "0", "the cache takes memory only for what has been used"),
@@ -33,7 +35,6 @@ static const Prop qcow2_props[] = {
     PROP_TUNING("pass-discard-request", NULL, "discard=unmap passes all discards on"),
     PROP_TUNING("pass-discard-snapshot", NULL, "no snapshot is ever deleted"),
     PROP_TUNING("pass-discard-other", NULL, "discard=unmap passes all discards on"),
-    PROP_FIXED("encrypt", NULL, "encryption is not supported"),
     PROP_FIXED("data-file", NULL, "external data files are not supported"),
     {},
 };
@@ -54,7 +55,7 @@ static bool qcow2_check(BlockNode *node, Error **errp)
         }
         own_files_add(json_string_value(path), false);
     }
-    return true;
+    return qcow2_encryption_check(s, errp);
 }
 
 /* A view's backing file is written. An unused node over a writable one may be about to become one.
@@ -97,6 +98,10 @@ static bool read_header(Qcow2 *s, bool again, Error **errp)
         qcow2_header_free(&header);
         error_setg(errp, "its backing file has changed since it was opened");
         error_append_hint(errp, "remove the node and add it again");
+        return false;
+    }
+    if (!qcow2_unlock_data(s, &header, errp)) {
+        qcow2_header_free(&header);
         return false;
     }
     WITH_BQL(); /* for the queries */
@@ -146,6 +151,7 @@ static bool check_not_corrupt(const Qcow2 *s, Error **errp)
 static bool load_tables(Qcow2 *s, Error **errp)
 {
     if (!check_not_corrupt(s, errp) || !qcow2_claim(s, "the header", 0, BLOCK_SECTOR_SIZE, errp) ||
+        !qcow2_claim(s, "the LUKS header", s->header.luks_offset, s->header.luks_bytes, errp) ||
         !qcow2_refcounts_load(s, errp) || !qcow2_mapping_load(s, errp) ||
         !qcow2_snapshots_load(s, errp)) {
         return false;
@@ -208,7 +214,8 @@ static bool start_writing(Qcow2 *s, Error **errp)
 
 static bool load(Qcow2 *s, Error **errp)
 {
-    if (!load_tables(s, errp) || (!s->node->read_only && !start_writing(s, errp))) {
+    if (!load_tables(s, errp) || !qcow2_check_ephemeral(s, errp) ||
+        (!s->node->read_only && !start_writing(s, errp))) {
         unload(s);
         return false;
     }
@@ -386,6 +393,7 @@ static void qcow2_close(BlockNode *node)
 
     unload(s);
     qcow2_waiting_destroy(s);
+    g_clear_pointer(&s->crypt, crypt_forget_key);
     qcow2_header_free(&s->header);
     g_hash_table_unref(s->metadata);
     g_array_unref(s->snapshots);
@@ -452,6 +460,9 @@ static void qcow2_describe(const BlockNode *node, json_t *info, json_t *image)
                         json_pack("{ss so}", "type", "qcow2", "data", data));
     if (s->snapshot_info) {
         json_object_set_new(image, "snapshots", json_deep_copy(s->snapshot_info));
+    }
+    if (s->crypt) {
+        crypt_describe(s->crypt, info, image);
     }
     set_text(image, "backing-filename", header->backing_name);
     set_text(image, "backing-filename-format", header->backing_format);

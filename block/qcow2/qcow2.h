@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "block/crypt/crypt.h"
 #include "block/record.h"
 #include "block/workers.h"
 #include "util/range-lock.h"
@@ -72,6 +73,8 @@ typedef struct Qcow2Header {
     Qcow2Token token;
     uint32_t bitmaps;
     uint64_t bitmap_directory_offset, bitmap_directory_bytes;
+    bool encrypted;
+    uint64_t luks_offset, luks_bytes;
 } Qcow2Header;
 
 /* An L2 entry. Those of images without subclusters get the bitmap that means the same. */
@@ -162,11 +165,22 @@ typedef struct Qcow2Paths {
     PROP_LIST_OF(char *) many;
 } Qcow2Paths;
 
+typedef struct Qcow2Encryption {
+    enum {
+        QCOW2_LUKS,
+        QCOW2_EPHEMERAL
+    } format;
+    Crypt crypt;
+    bool found_empty;
+} Qcow2Encryption;
+
 typedef struct Qcow2 {
-    uint64_t cache_bytes;     /* an option */
-    bool keeps_discarded;     /* the same */
-    Qcow2Paths allow_backing; /* the same; the node's options have it as a list */
-    bool lost_backing;        /* the header names another than the node has */
+    uint64_t cache_bytes;        /* an option */
+    bool keeps_discarded;        /* the same */
+    Qcow2Paths allow_backing;    /* the same; the node's options have it as a list */
+    Qcow2Encryption *encryption; /* the same; may be NULL */
+    Crypt *crypt;                /* inside that */
+    bool lost_backing;           /* the header names another than the node has */
 
     BlockNode *node, *file, *backing;
     Qcow2Header header;
@@ -470,8 +484,8 @@ typedef struct Qcow2Data {
     size_t skip;
 } Qcow2Data;
 
-/* Read or write @bytes of @data at @offset of @node. */
-int qcow2_transfer(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes, Qcow2Data data);
+/* Read or write @bytes of @data at @offset of the file, in data clusters. */
+int qcow2_transfer(Qcow2 *s, BlockOp op, uint64_t offset, uint64_t bytes, Qcow2Data data);
 int qcow2_read(Qcow2 *s, uint64_t offset, uint64_t bytes, Qcow2Data data);
 /* Lowers *@bytes to a run that either reads as zeroes for certain, or may not. */
 int qcow2_status(Qcow2 *s, uint64_t offset, uint64_t *bytes, unsigned flags, bool *zero);
@@ -498,8 +512,15 @@ struct Qcow2Channel {
     /* Requests that may use a mapping that they have read, by the parity of their epoch. */
     unsigned users[2];
     BlockPool whole, pieces;
+    NodeChannel *data; /* the way to data clusters: the file's channel, or the next */
+    CryptChannel cipher;
     LIST_ENTRY(Qcow2Channel) link;
 };
+
+static inline Qcow2Channel *qcow2_channel(NodeChannel *base)
+{
+    return container_of(base, Qcow2Channel, base);
+}
 
 /* A request's scratch space on an iothread. */
 typedef struct Qcow2Progress {
@@ -539,6 +560,21 @@ bool qcow2_reopen_backing(Qcow2 *s, Error **errp);
 
 /* A descriptor of the file @path that the header of @node names, or -1 if it may not. */
 int qcow2_admit_backing(const BlockNode *node, const char *path, Error **errp);
+
+/* ---- encryption.c ---- */
+
+extern const PropType qcow2_encryption_type;
+
+/* Of the options. Sets .crypt. Context: control. */
+bool qcow2_encryption_check(Qcow2 *s, Error **errp);
+/* Get the key that the newly read @header calls for, if any. */
+bool qcow2_unlock_data(Qcow2 *s, const Qcow2Header *header, Error **errp);
+/* With the tables loaded: a random key must not be put on data that are there. */
+bool qcow2_check_ephemeral(Qcow2 *s, Error **errp);
+/* A read, a write or a write of zeroes in the file's data clusters. */
+int qcow2_execute_data(Qcow2 *s, BlockRequest *req);
+/* Set .data. Context: control. */
+void qcow2_data_channel_open(Qcow2 *s, Qcow2Channel *channel);
 
 /* ---- resize.c ---- */
 

@@ -5,7 +5,9 @@
  */
 #include "block/qcow2/qcow2.h"
 
-int qcow2_transfer(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes, Qcow2Data data)
+/* With @backed from the backing node, and else in data clusters. */
+static int transfer(Qcow2 *s, bool backed, BlockOp op, uint64_t offset, uint64_t bytes,
+                    Qcow2Data data)
 {
     struct iovec one;
     g_autofree struct iovec *many = data.niov > 1 ? g_new(struct iovec, data.niov) : NULL;
@@ -13,7 +15,12 @@ int qcow2_transfer(BlockNode *node, BlockOp op, uint64_t offset, uint64_t bytes,
     BlockRequest req = { .op = op, .offset = offset, .bytes = bytes, .iov = iov };
 
     req.niov = iov_slice(data.iov, data.niov, data.skip, bytes, iov, data.niov);
-    return block_execute(node, &req);
+    return backed ? block_execute(s->backing, &req) : qcow2_execute_data(s, &req);
+}
+
+int qcow2_transfer(Qcow2 *s, BlockOp op, uint64_t offset, uint64_t bytes, Qcow2Data data)
+{
+    return transfer(s, false, op, offset, bytes, data);
 }
 
 uint64_t qcow2_backed_bytes(const Qcow2 *s, uint64_t offset, uint64_t bytes)
@@ -29,7 +36,7 @@ static int read_run(Qcow2 *s, uint64_t offset, const Qcow2Run *run, Qcow2Data da
 
     switch (run->kind) {
     case QCOW2_KIND_DATA:
-        return qcow2_transfer(s->file, BLOCK_OP_READ, run->host, run->bytes, data);
+        return qcow2_transfer(s, BLOCK_OP_READ, run->host, run->bytes, data);
     case QCOW2_KIND_COMPRESSED:
         return qcow2_read_compressed(s, run->entry.word, offset, run->bytes, data);
     case QCOW2_KIND_BACKING:
@@ -39,7 +46,7 @@ static int read_run(Qcow2 *s, uint64_t offset, const Qcow2Run *run, Qcow2Data da
         break;
     }
     iov_memset(data.iov, data.niov, data.skip + backed, 0, run->bytes - backed);
-    return backed ? qcow2_transfer(s->backing, BLOCK_OP_READ, offset, backed, data) : 0;
+    return backed ? transfer(s, true, BLOCK_OP_READ, offset, backed, data) : 0;
 }
 
 int qcow2_read(Qcow2 *s, uint64_t offset, uint64_t bytes, Qcow2Data data)

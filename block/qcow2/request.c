@@ -15,11 +15,6 @@ typedef struct Piece {
     struct iovec iov[];
 } Piece;
 
-static Qcow2Channel *qcow2_channel(NodeChannel *base)
-{
-    return container_of(base, Qcow2Channel, base);
-}
-
 /* ---- On a worker ---- */
 
 static int dispatch(Qcow2 *s, BlockRequest *req)
@@ -257,7 +252,7 @@ static uint64_t submit_run(Qcow2 *s, BlockRequest *req, size_t skip)
         return qcow2_submit_compressed(s, req, skip, &run);
     }
     if (likely(run.kind == QCOW2_KIND_DATA)) {
-        return submit_piece(req, skip, run.bytes, req->at->file, run.host);
+        return submit_piece(req, skip, run.bytes, qcow2_channel(req->at)->data, run.host);
     }
     backed = run.kind == QCOW2_KIND_BACKING ? qcow2_backed_bytes(s, offset, run.bytes) : 0;
     if (backed) {
@@ -345,6 +340,7 @@ bool qcow2_channel_open(NodeChannel *base, Error **errp)
     QCOW2_GUARD(&s->channels_lock);
 
     base->submit = qcow2_submit;
+    qcow2_data_channel_open(s, qcow2_channel(base));
     LIST_INSERT_HEAD(&s->channels, qcow2_channel(base), link);
     return true;
 }
@@ -356,6 +352,7 @@ void qcow2_channel_close(NodeChannel *base)
     QCOW2_GUARD(&s->channels_lock);
 
     LIST_REMOVE(channel, link);
+    crypt_channel_close(&channel->cipher);
     block_pool_destroy(&channel->whole);
     block_pool_destroy(&channel->pieces);
 }

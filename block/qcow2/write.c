@@ -64,7 +64,7 @@ static int write_padded(Qcow2 *s, const Placement *p, uint64_t start, uint64_t e
     iov[0] = (struct iovec){ old, head };
     iov[last] = (struct iovec){ old + head + gap, tail };
     return ret ? ret
-               : qcow2_transfer(s->file, BLOCK_OP_WRITE, host_offset(s, p, start), end - start,
+               : qcow2_transfer(s, BLOCK_OP_WRITE, host_offset(s, p, start), end - start,
                                 (Qcow2Data){ iov, last + 1 });
 }
 
@@ -139,7 +139,7 @@ static int fill_new_clusters(Qcow2 *s, Placement *p)
 {
     uint64_t start = p->cluster << s->cluster_bits, end;
     Qcow2Extent extent;
-    bool zero;
+    bool zero = false;
     int ret = qcow2_allocate(s, p->count, &extent);
 
     if (ret) {
@@ -150,10 +150,9 @@ static int fill_new_clusters(Qcow2 *s, Placement *p)
     end = start + (extent.count << s->cluster_bits);
     p->bytes = MIN(p->bytes, end - p->offset);
 
-    ret = reads_as_zeroes(s, start, end - start, &zero);
+    ret = s->crypt ? 0 : reads_as_zeroes(s, start, end - start, &zero);
     if (!ret && zero) {
-        ret = qcow2_transfer(s->file, BLOCK_OP_WRITE, host_offset(s, p, p->offset), p->bytes,
-                             p->data);
+        ret = qcow2_transfer(s, BLOCK_OP_WRITE, host_offset(s, p, p->offset), p->bytes, p->data);
     } else if (!ret) {
         ret = copy_on_write(s, p, copy_granule(s, p), &start, &end);
     }
@@ -194,7 +193,7 @@ static int write_some(Qcow2 *s, uint64_t offset, uint64_t *bytes, Qcow2Data data
     }
     if (run.in_place) {
         *bytes = run.bytes;
-        return qcow2_transfer(s->file, BLOCK_OP_WRITE, run.host, run.bytes, data);
+        return qcow2_transfer(s, BLOCK_OP_WRITE, run.host, run.bytes, data);
     }
     p.offset = offset;
     p.data = data;
@@ -236,14 +235,17 @@ static bool can_unmap(const Qcow2 *s)
     return s->header.version > 2 || !has_backing(s);
 }
 
-/* Space goes back to the host at once. A crash may then show zeroes early, which is allowed. */
+/*
+ * Space goes back to the host at once. A crash may then show zeroes early, which is allowed. An
+ * encrypted image would show noise, so its space goes once the new entries are stable.
+ */
 static void release_entries(Qcow2 *s, const Qcow2Entry *old, const Qcow2Entry *now, unsigned count)
 {
     for (unsigned i = 0, run; i < count; i += run) {
         Qcow2Extent extent = qcow2_entry_extent(s, old[i]);
 
         run = 1;
-        if ((old[i].word & QCOW2_COPIED) && s->node->discard) {
+        if ((old[i].word & QCOW2_COPIED) && s->node->discard && (!s->crypt || now[i].word)) {
             while (i + run < count && old[i + run].word == old[i].word + run * s->cluster_size) {
                 extent.count = ++run;
             }
@@ -281,6 +283,9 @@ static int unmap_some(Qcow2 *s, uint64_t offset, uint64_t *bytes)
     }
     ret = qcow2_own_table(s, cluster);
     ret = ret ? ret : qcow2_entries_set(s, cluster, count, entries, false);
+    if (!ret && s->crypt && s->keeps_discarded) {
+        ret = qcow2_flush(s);
+    }
     if (!ret) {
         release_entries(s, old, entries, count);
     }
@@ -318,8 +323,9 @@ static int zero_some(Qcow2 *s, uint64_t offset, uint64_t *bytes, bool unmap)
     }
     *bytes = run.bytes;
     if (run.in_place) {
-        return block_run(s->file, BLOCK_OP_WRITE_ZEROES, run.host, run.bytes,
-                         unmap ? BLOCK_MAY_UNMAP : 0);
+        return qcow2_execute_data(s, &(BlockRequest){ BLOCK_OP_WRITE_ZEROES,
+                                                      unmap ? BLOCK_MAY_UNMAP : 0, run.host,
+                                                      run.bytes });
     }
     if (run.kind == QCOW2_KIND_ZERO) {
         return 0;

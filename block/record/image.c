@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/crypt.h"
 #include "block/record/record-internal.h"
 #include "util/file.h"
 
@@ -109,7 +110,10 @@ const char *record_image_format(const BlockNode *node)
 {
     for (const BlockNode *file; (file = block_file_child(node)); node = file) {
         if (node->driver == &block_driver_qcow2) {
-            return "qcow2";
+            return block_write_crypt(file) ? NULL : "qcow2";
+        }
+        if (node->driver == &block_driver_luks) {
+            return g_strcmp0(record_image_format(file), "raw") ? NULL : "luks";
         }
         if (node->driver->is_past || block_node_size(node) != block_node_size(file)) {
             return NULL;

@@ -7,6 +7,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/crypt.h"
 #include "block/record/record-internal.h"
 #include "util/file.h"
 
@@ -223,12 +224,13 @@ bool marker_store(const BlockNode *node, const Marker *marker, Error **errp)
     return true;
 }
 
-/* As which format a path alone would open all of @node's disk. */
-static const char *format_to_open(const BlockNode *node)
+/* As which format a path, and the secret of @old, would open all of @node's disk. */
+static const char *format_to_open(const BlockNode *old, const BlockNode *node)
 {
     bool whole = !block_backing_child(node) == !node->names_backing;
+    const char *format = block_descriptor(node) >= 0 && whole ? record_image_format(node) : NULL;
 
-    return block_descriptor(node) >= 0 && whole ? record_image_format(node) : NULL;
+    return !g_strcmp0(format, "raw") || block_shares_secret(old, node) ? format : NULL;
 }
 
 bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *peer, Error **errp)
@@ -240,8 +242,8 @@ bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *pee
         .format = (char *)record_image_format(node),
         .peer_identity = image.identity,
         .stamp = stamp ?: (char *)MARKER_UNKNOWN,
-        .peer_format =
-            (char *)(state == MARKER_MOVED ? format_to_open(peer) ?: MARKER_UNKNOWN : "qcow2"),
+        .peer_format = (char *)(state == MARKER_MOVED ? format_to_open(node, peer) ?: MARKER_UNKNOWN
+                                                      : "qcow2"),
         .peer = image.name,
     };
 

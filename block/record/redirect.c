@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/encryption.h"
 #include "block/record/record-internal.h"
 #include "util/file.h"
 #include "util/own-files.h"
@@ -101,6 +102,7 @@ static json_t *options_for_peer(json_t *opts, const Marker *marker, json_t *allo
     json_object_update_new(redirected, json_pack("{ss s{ss so}}", "driver", marker->peer_format,
                                                  "file", "driver", "file", "filename",
                                                  json_string_nocheck(marker->peer)));
+    block_opts_set_secret(redirected, block_opts_secret(opts));
     json_array_extend(allowed, given);
     if (g_str_equal(marker->peer_format, "qcow2")) {
         json_object_set(redirected, "allow-backing", allowed);

@@ -117,7 +117,8 @@ bool record_trust(const char *path, Error **errp);
 
 /* How a header names the image of @node. */
 char *record_image_name(const BlockNode *node);
-/* "raw" or "qcow2"; NULL if @node is only a window into its image. */
+/* "raw", "luks" or "qcow2"; NULL if @node is only a window into its image, or a format in another.
+ */
 const char *record_image_format(const BlockNode *node);
 
 /* Whether @node is a current disk that could get a successor. */

@@ -82,10 +82,13 @@ static void allow_system(SandboxNeeds needs, bool writes_markers)
     files_allow(record_marker_directory(), writes_markers ? FILES_MANAGE : FILES_READ, NULL);
     files_allow(record_directory(), needs & NEED_MANAGE ? FILES_MANAGE : FILES_READ, NULL);
 
-    if (needs & (NEED_RESOLVE | NEED_MANAGE) || SANDBOX_INSTRUMENTED) {
-        /* libnbd, librbd and glibc's name services are loaded on first use. */
+    if (needs & (NEED_RESOLVE | NEED_MANAGE | NEED_LUKS) || SANDBOX_INSTRUMENTED) {
+        /* Many libraries, and glibc's name services, are loaded on first use. */
         ALLOW_READING("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib",
                       "/etc/ld.so.cache");
+    }
+    if (needs & (NEED_MANAGE | NEED_LUKS)) {
+        ALLOW_READING("/dev/random", "/dev/urandom"); /* libcryptsetup insists on both */
     }
     if (needs & NEED_MANAGE) {
         ALLOW_READING("/etc/nsswitch.conf", "/etc/passwd", "/etc/group", "/etc/hosts",

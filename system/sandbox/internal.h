@@ -19,6 +19,7 @@ typedef enum SandboxNeeds {
     NEED_START = 1 << 4,   /* make rings, and set the sandbox up */
     NEED_INET = 1 << 5,    /* open TCP and UDP sockets for a guest */
     NEED_TAP = 1 << 6,     /* adapt a tap to a guest's driver */
+    NEED_LUKS = 1 << 7,    /* unlock an image that comes late, or has got a new header */
 } SandboxNeeds;
 
 /* A sanitizer reads /proc and traces the process, and coverage is written to files at the end. */

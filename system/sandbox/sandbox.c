@@ -5,6 +5,7 @@
  */
 #include "system/sandbox/internal.h"
 
+#include "block/encryption.h"
 #include "block/record.h"
 #include "export/export.h"
 #include "net/netdev.h"
@@ -93,7 +94,7 @@ static bool needs_lookup(json_t *address)
 static SandboxNeeds node_needs(json_t *opts, GPtrArray *files)
 {
     const char *driver = opts_text(opts, "driver"), *key;
-    SandboxNeeds needs = NEED_NOTHING;
+    SandboxNeeds needs = block_opts_secret(opts) ? NEED_LUKS : NEED_NOTHING;
     json_t *member;
 
     if (!g_strcmp0(driver, "rbd")) { /* Ceph's own settings name keyrings, logs and sockets */

@@ -34,7 +34,7 @@ def refusal(image, options=""):
 @pytest.mark.parametrize("field, value, cause", [
     ("magic", 0, "not a qcow2 image"),
     ("version", 4, "version 4"),
-    ("crypt_method", 2, "encryption"),
+    ("crypt_method", 2, "encrypted"),
     ("incompatible", 4, "external data file"),
     ("incompatible", 1 << 40, "unknown incompatible features 0x10000000000"),
     ("incompatible", CORRUPT, "marked as corrupt"),

@@ -1,0 +1,125 @@
+/*
+ * Where the data of an encrypted disk may go, and which secret its next image gets.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "block/crypt/crypt.h"
+#include "block/encryption.h"
+#include "block/graph.h"
+
+/* ---- Options ---- */
+
+static bool has_driver(json_t *opts, const BlockDriver *driver)
+{
+    return !g_strcmp0(opts_text(opts, "driver"), driver->name);
+}
+
+const char *block_opts_secret(json_t *opts)
+{
+    return opts_text(has_driver(opts, &block_driver_luks) ? opts : json_object_get(opts, "encrypt"),
+                     "key-secret");
+}
+
+bool block_opts_set_secret(json_t *opts, const char *id)
+{
+    if (id && has_driver(opts, &block_driver_luks)) {
+        json_object_set_new(opts, "key-secret", json_string_nocheck(id));
+    } else if (id && has_driver(opts, &block_driver_qcow2)) {
+        json_object_set_new(
+            opts, "encrypt",
+            json_pack("{ss so}", "format", "luks", "key-secret", json_string_nocheck(id)));
+    }
+    return !id || block_opts_secret(opts);
+}
+
+void block_opts_set_ephemeral(json_t *opts)
+{
+    json_object_set_new(opts, "encrypt", json_pack("{ss}", "format", "ephemeral"));
+}
+
+/* ---- Nodes ---- */
+
+const Crypt *block_write_crypt(const BlockNode *node)
+{
+    while (node && !node->crypt) {
+        node = block_file_child(node);
+    }
+    return node ? node->crypt : NULL;
+}
+
+const Crypt *block_find_crypt(const BlockNode *node)
+{
+    if (!node || node->crypt) {
+        return node ? node->crypt : NULL;
+    }
+    return block_find_crypt(block_file_child(node)) ?: block_find_crypt(block_backing_child(node));
+}
+
+const char *block_find_secret(const BlockNode *node)
+{
+    const Crypt *crypt = block_find_crypt(node);
+
+    return crypt ? crypt->secret : NULL;
+}
+
+bool block_shares_secret(const BlockNode *source, const BlockNode *successor)
+{
+    const Crypt *crypt = block_write_crypt(successor);
+
+    return !g_strcmp0(block_find_secret(source), crypt ? crypt->secret : NULL);
+}
+
+static bool lays_bare(const BlockNode *source, const BlockNode *target)
+{
+    return block_find_crypt(source) && !block_write_crypt(target);
+}
+
+static bool check_lasting(const BlockNode *node, Error **errp)
+{
+    const Crypt *crypt = block_write_crypt(node);
+
+    return !crypt || crypt->secret ||
+           error_setg(errp, "the key of '%s' is ephemeral, so nobody could read it later",
+                      node->name);
+}
+
+bool block_check_scratch(const BlockNode *source, const BlockNode *scratch, Error **errp)
+{
+    if (lays_bare(source, scratch)) {
+        error_setg(errp,
+                   "the disk is encrypted, and the scratch file '%s' would have its plain text; "
+                   "encrypt that too",
+                   block_node_filename(scratch));
+        error_append_hint(errp, "add its node with encrypt.format=ephemeral; under libvirt, give "
+                                "<scratch> an <encryption>");
+        return false;
+    }
+    return true;
+}
+
+/* A server on the network may do the encrypting, as a migration's destination does. */
+bool block_check_copy(const BlockNode *source, const BlockNode *target, Error **errp)
+{
+    if (lays_bare(source, target) && block_descriptor(target) >= 0) {
+        warn_report("'%s' is encrypted, and '%s' gets its plain text", block_node_filename(source),
+                    block_node_filename(target));
+    }
+    return check_lasting(target, errp);
+}
+
+bool block_check_overlay_key(const BlockNode *source, const BlockNode *overlay, Error **errp)
+{
+    if (lays_bare(source, overlay)) {
+        error_setg(errp,
+                   "the disk is encrypted, and the overlay '%s' would have its plain text; encrypt "
+                   "that too",
+                   block_node_filename(overlay));
+        error_append_hint(errp, "under libvirt, give the snapshot's <source> an <encryption>");
+        return false;
+    }
+    if (block_is_exported(source) && !block_shares_secret(source, overlay)) {
+        return error_setg(errp, "the overlay of an export needs the key-secret of its base, since "
+                                "the next server opens it with that");
+    }
+    return check_lasting(overlay, errp);
+}
