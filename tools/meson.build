@@ -16,6 +16,7 @@ tool_sources += files(
   'explain-diff.c',
   'explain.c',
   'guest-files.c',
+  'image-options.c',
   'interrupt.c',
   'main.c',
   'qmp-client.c',

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/record.h"
+#include "tools/image-options.h"
 #include "tools/run-firmware.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
@@ -16,7 +16,7 @@
 #define HOST_RAM_SHARE 4
 
 typedef struct RunOptions {
-    char *format, *cpus, *memory, *seed, *allow_backing;
+    char *format, *cpus, *memory, *seed, *allow_backing, *key_file;
     char **forwards;
     gboolean uefi, bios, snapshot, offline, print;
     const char *image;
@@ -32,6 +32,7 @@ static void run_options_clear(RunOptions *options)
     g_free(options->memory);
     g_free(options->seed);
     g_free(options->allow_backing);
+    g_free(options->key_file);
     g_free(options->vars);
     g_strfreev(options->forwards);
 }
@@ -55,7 +56,10 @@ static bool parse_options(RunOptions *o, int argc, char **argv, Error **errp)
         { "offline", 0, 0, G_OPTION_ARG_NONE, &o->offline, "Let the guest connect to nothing" },
         { "snapshot", 0, 0, G_OPTION_ARG_NONE, &o->snapshot, "Throw the guest's writes away" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
-          "The image's format [qcow2 if the name ends so, else raw]", "FORMAT" },
+          "The image's format [qcow2 if the name ends so, else raw; luks with --key-file]",
+          "FORMAT" },
+        { "key-file", 0, 0, G_OPTION_ARG_FILENAME, &o->key_file,
+          "The image is encrypted, and all of this file is its passphrase", "FILE" },
         { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME, &o->allow_backing,
           "A file or directory that a qcow2 header may name, beyond the usual", "PATH" },
         { "print", 0, 0, G_OPTION_ARG_NONE, &o->print, "Print the long form, and do not run it" },
@@ -155,30 +159,49 @@ static bool add_uefi(GPtrArray *words, RunOptions *o, Error **errp)
     return true;
 }
 
+static void add_image(GPtrArray *words, const RunOptions *o, const char *format)
+{
+    g_autofree char *escaped = quote_commas(format);
+    g_autofree char *allowed = quote_commas(o->allow_backing ?: "");
+    g_autofree char *key_file = quote_commas(o->key_file ?: "");
+    g_autoptr(GString) disk = g_string_new(NULL);
+
+    g_string_printf(disk, "if=none,id=disk0,discard=%s,format=%s%s%s", tool_usual_discard(format),
+                    escaped, *allowed ? ",allow-backing=" : "", allowed);
+    if (o->key_file) {
+        add(words, "-object", g_strconcat("secret,id=" TOOL_SECRET_ID ",file=", key_file, NULL));
+        g_string_append_printf(disk, ",%skey-secret=" TOOL_SECRET_ID,
+                               g_str_equal(format, "qcow2") ? "encrypt." : "");
+    }
+    add_drive(words, disk->str, o->image);
+}
+
+/* The passphrase may come through a pipe, once. So an encrypted disk is not looked into. */
+static bool needs_uefi(const RunOptions *o, const char *format)
+{
+    return o->uefi || has_vars(o) ||
+           (!o->key_file && image_needs_uefi(o->image, format, o->allow_backing));
+}
+
 static bool add_disks(GPtrArray *words, RunOptions *o, Error **errp)
 {
-    const char *format = o->format ?: block_format_by_name(o->image);
-    g_autofree char *escaped = quote_commas(format ?: "raw");
-    g_autofree char *allowed = quote_commas(o->allow_backing ?: "");
-    g_autofree char *disk = g_strdup_printf("if=none,id=disk0,discard=unmap,format=%s%s%s", escaped,
-                                            *allowed ? ",allow-backing=" : "", allowed);
+    const char *format;
 
     if (access(o->image, F_OK)) {
         return error_setg_errno(errp, errno, "run: cannot open '%s'", o->image);
     }
-    if (!format && !record_settle_raw_file(o->image, !o->snapshot, "--format ", errp)) {
+    format = tool_image_format(o->image, o->format, o->key_file, !o->snapshot, errp);
+    if (!format) {
         return false;
     }
     o->vars = vars_path(o->image);
     if (!o->bios && !o->uefi && has_vars(o)) {
         note_report("booting with UEFI, since '%s' exists; --bios overrides that", o->vars);
     }
-    if (!o->bios &&
-        (o->uefi || has_vars(o) || image_needs_uefi(o->image, format ?: "raw", o->allow_backing)) &&
-        !add_uefi(words, o, errp)) {
+    if (!o->bios && needs_uefi(o, format) && !add_uefi(words, o, errp)) {
         return false;
     }
-    add_drive(words, disk, o->image);
+    add_image(words, o, format);
     add(words, "-device", g_strdup("virtio-blk-pci,drive=disk0,bootindex=0"));
     if (o->seed) {
         add_drive(words, "if=virtio,id=seed,format=raw,readonly=on", o->seed);

@@ -3,10 +3,11 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/record.h"
+#include "block/encryption.h"
 #include "export/export.h"
 #include "system/options.h"
 #include "system/vm.h"
+#include "tools/image-options.h"
 #include "tools/serve-advice.h"
 #include "tools/serve-nbd.h"
 #include "tools/tool-options.h"
@@ -18,16 +19,17 @@
 typedef struct ServeOptions {
     char **images, **allow_backing;
     char *socket, *format, *owner, *group, *mode, *qmp, *sandbox, *user, *state;
-    char *name, *log_file, *msg;
+    char *name, *log_file, *msg, *key_file;
     gboolean read_only, direct, standby, ublk, keep_going;
     ServeNbd nbd;
 } ServeOptions;
 
 static void serve_options_clear(ServeOptions *options)
 {
-    char *texts[] = { options->socket, options->format, options->owner,    options->group,
-                      options->mode,   options->qmp,    options->sandbox,  options->user,
-                      options->state,  options->name,   options->log_file, options->msg };
+    char *texts[] = { options->socket,  options->format, options->owner,    options->group,
+                      options->mode,    options->qmp,    options->sandbox,  options->user,
+                      options->state,   options->name,   options->log_file, options->msg,
+                      options->key_file };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_free(texts[i]);
@@ -53,7 +55,10 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
         { "tls-psk", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd.psk,
           "With --nbd: demand TLS, and one of the keys in DIR/keys.psk", "DIR" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
-          "The images' format [qcow2 if the name ends so, else raw]", "FORMAT" },
+          "The images' format [qcow2 if the name ends so, else raw; luks with --key-file]",
+          "FORMAT" },
+        { "key-file", 0, 0, G_OPTION_ARG_FILENAME, &o->key_file,
+          "The images are encrypted, and all of this file is their passphrase", "FILE" },
         { "allow-backing", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->allow_backing,
           "A file, or a directory of files, that qcow2 headers may name", "PATH" },
         { "read-only", 0, 0, G_OPTION_ARG_NONE, &o->read_only, "Refuse writes" },
@@ -135,14 +140,17 @@ static char *socket_path(const ServeOptions *options, unsigned index)
                : g_steal_pointer(&path);
 }
 
-static json_t *node_options(const ServeOptions *options, const char *image, const char *name)
+static json_t *node_options(const ServeOptions *options, const char *image, const char *format,
+                            const char *name)
 {
-    json_t *opts = json_pack("{s:s, s:{s:s}, s:s, s:b, s:b, s:{s:b}}", "node-name", name, "file",
-                             "driver", "file", "discard", "unmap", "read-only", options->read_only,
-                             "active", !options->standby, "cache", "direct", options->direct);
+    json_t *opts = json_pack("{s:s, s:{s:s}, s:b, s:b, s:{s:b}}", "node-name", name, "file",
+                             "driver", "file", "read-only", options->read_only, "active",
+                             !options->standby, "cache", "direct", options->direct);
 
-    opts_set_text(opts, "driver", options->format ?: block_format_by_name(image) ?: "raw");
-    if (options->allow_backing && g_str_equal(opts_text(opts, "driver"), "qcow2")) {
+    opts_set_text(opts, "driver", format);
+    opts_set_text(opts, "discard", tool_usual_discard(format));
+    block_opts_set_secret(opts, options->key_file ? TOOL_SECRET_ID : NULL);
+    if (options->allow_backing && g_str_equal(format, "qcow2")) {
         json_t *paths = json_array();
 
         for (char **path = options->allow_backing; *path; path++) {
@@ -208,10 +216,11 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     for (unsigned i = 0; i < count; i++) {
         const char *image = options->images[i];
         g_autofree char *name = g_strdup_printf("disk%u", i);
+        const char *format =
+            tool_image_format(image, options->format, options->key_file, !options->read_only, errp);
         json_t *addr = NULL;
 
-        if (!options->format && !block_format_by_name(image) &&
-            !record_settle_raw_file(image, !options->read_only, "--format ", errp)) {
+        if (!format) {
             return false;
         }
         if (activated) {
@@ -222,8 +231,14 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
             addr = opts_with_text("type", "unix");
             opts_set_text(addr, "path", sockets->pdata[i]);
         }
-        config_add(config, SECTION_BLOCKDEV, node_options(options, image, name), image);
+        config_add(config, SECTION_BLOCKDEV, node_options(options, image, format, name), image);
         config_add(config, SECTION_EXPORT, export_options(options, image, name, addr), image);
+    }
+    if (options->key_file) {
+        json_t *secret = json_pack("{s:s, s:s}", "qom-type", "secret", "id", TOOL_SECRET_ID);
+
+        opts_set_text(secret, "file", options->key_file);
+        config_add(config, SECTION_OBJECT, secret, "--key-file");
     }
     if (options->qmp) {
         add_monitor(config, options->qmp);
