@@ -9,6 +9,7 @@ tool_sources += files(
   'disk/disk.c',
   'disk/main.c',
   'disk/new-file.c',
+  'disk/new-image.c',
   'disk/progress.c',
   'disk/session.c',
   'disk/settings.c',

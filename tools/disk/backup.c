@@ -6,8 +6,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/encryption.h"
 #include "tools/disk/agent.h"
 #include "tools/disk/chains.h"
+#include "tools/disk/new-image.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 
@@ -21,16 +23,17 @@
 typedef struct Part {
     Disk *disk;
     NewFile *file, *scratch;
-    char *name;       /* of its file in a chain */
-    json_t *base;     /* for an increment, the entry of the backup before */
-    char *bitmap;     /* that will continue it */
-    const char *node; /* of its file */
+    char *name;         /* of its file in a chain */
+    json_t *base;       /* for an increment, the entry of the backup before */
+    char *bitmap;       /* that will continue it */
+    const char *node;   /* of its file */
+    json_t *encryption; /* that its file gets, or NULL */
 } Part;
 
 typedef struct Backup {
     Session session;
     char **disk_ids, *to, *scratch_dir, *nbd, *agent, **files;
-    gboolean full;
+    gboolean full, plain;
 
     GPtrArray *disks;
     Part *parts; /* one for each of them */
@@ -69,6 +72,7 @@ static bool parse_options(Backup *b, int argc, char **argv, Error **errp)
         SESSION_OPTION_QMP(&b->session),
         { "to", 0, 0, G_OPTION_ARG_FILENAME, &b->to, "The directory of the chains", "DIR" },
         { "full", 0, 0, G_OPTION_ARG_NONE, &b->full, "Start a new chain" },
+        { "plain", 0, 0, G_OPTION_ARG_NONE, &b->plain, "Back encrypted disks up as plain text" },
         { "disk", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &b->disk_ids,
           "The id of a drive, a device or an export [all; for FILE, the only one]", "ID" },
         { "agent", 0, 0, G_OPTION_ARG_FILENAME, &b->agent,
@@ -87,7 +91,7 @@ static bool parse_options(Backup *b, int argc, char **argv, Error **errp)
         NULL,
         "Copy disks that are in use, as they are at one instant. With --to, the first run makes a\n"
         "full copy and later ones add increments, as qcow2 chains. With FILE, one disk is copied\n"
-        "into that new raw file.",
+        "into that new raw file. The backup of an encrypted disk is encrypted with its passphrase.",
         entries,
     };
 
@@ -148,11 +152,33 @@ static bool find_disks(Backup *b, Error **errp)
     b->parts = g_new0(Part, b->disks->len);
     FOREACH_PART (part, b) {
         part->disk = b->disks->pdata[part - b->parts];
+        part->encryption = b->plain ? NULL : disk_encryption(part->disk);
+        if (disk_encryption(part->disk)) {
+            note_report(b->plain ? "%s: the disk is encrypted, but its backup is plain text"
+                                 : "%s: the backup is encrypted, with the disk's passphrase",
+                        part->disk->id);
+        }
     }
     return true;
 }
 
 /* ---- The files ---- */
+
+/* So that one passphrase restores a whole chain. Returns a new string unless it does. */
+static char *try_passphrase(Backup *b, const Part *part)
+{
+    AUTO_CLOSE int fd =
+        openat(b->chains.directory, chains_entry_file(part->base), O_RDONLY | O_CLOEXEC);
+    g_autoptr(Error) err = NULL;
+
+    if (fd < 0) {
+        return g_strdup_printf("the last one cannot be read: %s", strerror(errno));
+    }
+    session_add_node(&b->session, "qcow2", encryption_secret(part->encryption), fd,
+                     json_pack("{sb}", "read-only", true), &err);
+    session_tidy(&b->session);
+    return err ? g_strdup_printf("the server cannot open the last one: %s", err->message) : NULL;
+}
 
 static bool choose_chain(Backup *b, Error **errp)
 {
@@ -164,7 +190,10 @@ static bool choose_chain(Backup *b, Error **errp)
     FOREACH_PART (part, b) {
         g_autofree char *why = g_strdup(reason);
 
-        part->base = why ? NULL : chains_base(&b->chains, part->disk, &why);
+        part->base = why ? NULL : chains_base(&b->chains, part->disk, part->encryption, &why);
+        if (part->base && part->encryption && (why = try_passphrase(b, part))) {
+            part->base = NULL;
+        }
         continues |= part->base != NULL;
         if (why) {
             note_report("%s: a full copy, since %s", part->disk->id, why);
@@ -176,14 +205,15 @@ static bool choose_chain(Backup *b, Error **errp)
 static bool make_chain_files(Backup *b, Error **errp)
 {
     FOREACH_PART (part, b) {
+        NewImage image = { "qcow2", node_size(part->disk->image), chains_entry_file(part->base),
+                           "qcow2", part->encryption };
         g_autofree char *label = NULL;
 
         part->name = chains_file_name(&b->chains, part->disk);
         part->bitmap = chains_new_bitmap(&b->chains);
         label = chains_path(&b->chains, part->name);
         part->file = new_file_in(b->chains.directory, label, false, errp);
-        if (!part->file || !new_file_format(part->file, "qcow2", node_size(part->disk->image),
-                                            chains_entry_file(part->base), "qcow2", errp)) {
+        if (!part->file || !new_image_make(&b->session, part->file, &image, errp)) {
             return false;
         }
     }
@@ -207,14 +237,15 @@ static char *usual_scratch_dir(const Part *part, uint64_t *needed)
     return g_path_get_dirname(image);
 }
 
-static NewFile *make_scratch(const char *path, uint64_t size, Error **errp)
+static NewFile *make_scratch(Session *s, const char *path, uint64_t size, Error **errp)
 {
     g_autofree char *label = g_build_filename(path, "(scratch)", NULL);
     AUTO_CLOSE int directory = directory_open(AT_FDCWD, path, errp);
     g_autoptr(NewFile) file = directory < 0 ? NULL : new_file_in(directory, label, false, errp);
 
-    return file && new_file_format(file, "qcow2", size, NULL, NULL, errp) ? g_steal_pointer(&file)
-                                                                          : NULL;
+    return file && new_image_make(s, file, &(NewImage){ "qcow2", size }, errp)
+               ? g_steal_pointer(&file)
+               : NULL;
 }
 
 static bool make_scratch_files(Backup *b, Error **errp)
@@ -224,9 +255,9 @@ static bool make_scratch_files(Backup *b, Error **errp)
     FOREACH_PART (part, b) {
         g_autofree char *path = g_strdup(b->scratch_dir) ?: usual_scratch_dir(part, &needed);
 
-        part->scratch =
-            path ? make_scratch(path, node_size(part->disk->image), b->scratch_dir ? errp : NULL)
-                 : NULL;
+        part->scratch = path ? make_scratch(&b->session, path, node_size(part->disk->image),
+                                            b->scratch_dir ? errp : NULL)
+                             : NULL;
         if (b->scratch_dir && !part->scratch) {
             error_prepend(errp, "--overlay-dir: ");
             return false;
@@ -237,11 +268,34 @@ static bool make_scratch_files(Backup *b, Error **errp)
 
 /* ---- The jobs ---- */
 
-/* We sync the file ourselves, and only if all has gone well. */
-static const char *add_file(Session *s, const NewFile *file, const char *format, Error **errp)
+static const char *format_of(const Backup *b, const Part *part)
 {
-    return session_add_node(s, format, file->fd, json_pack("{s{sb}}", "cache", "no-flush", true),
+    return b->to ? "qcow2" : part->encryption ? "luks" : "raw";
+}
+
+/* We sync a file ourselves, and only if all has gone well. */
+static json_t *without_flushes(void)
+{
+    return json_pack("{s{sb}}", "cache", "no-flush", true);
+}
+
+static const char *add_target(Backup *b, const Part *part, Error **errp)
+{
+    const char *format = format_of(b, part);
+
+    return session_add_node(&b->session, g_str_equal(format, "raw") ? "file" : format,
+                            encryption_secret(part->encryption), part->file->fd, without_flushes(),
                             errp);
+}
+
+static const char *add_scratch(Backup *b, const Part *part, Error **errp)
+{
+    json_t *opts = without_flushes();
+
+    if (disk_encryption(part->disk)) {
+        block_opts_set_ephemeral(opts);
+    }
+    return session_add_node(&b->session, "qcow2", NULL, part->scratch->fd, opts, errp);
 }
 
 static bool add_actions(Backup *b, Part *part, json_t *actions, Error **errp)
@@ -250,8 +304,8 @@ static bool add_actions(Backup *b, Part *part, json_t *actions, Error **errp)
     const char *image = node_name(part->disk->image), *scratch = NULL, *job;
     json_t *args;
 
-    if (!(part->node = add_file(s, part->file, b->to ? "qcow2" : "file", errp)) ||
-        (part->scratch && !(scratch = add_file(s, part->scratch, "qcow2", errp))) ||
+    if (!(part->node = add_target(b, part, errp)) ||
+        (part->scratch && !(scratch = add_scratch(b, part, errp))) ||
         !(job = session_new_job(s, errp))) {
         return false;
     }
@@ -335,7 +389,7 @@ static bool publish_chain(Backup *b, Error **errp)
             !new_file_publish_as(part->file, b->chains.directory, part->name, errp)) {
             return false;
         }
-        chains_add(&b->chains, part->disk, part->file, part->base, part->bitmap);
+        chains_add(&b->chains, part->disk, part->file, part->base, part->bitmap, part->encryption);
     }
     return chains_finish(&b->chains, errp);
 }
@@ -369,10 +423,12 @@ static bool back_up_to_chain(Backup *b, Error **errp)
 static bool back_up_to_file(Backup *b, NewFile *file, Error **errp)
 {
     const Disk *disk = b->disks->pdata[0];
+    Part *part = b->parts;
+    NewImage image = { format_of(b, part), node_size(disk->image), .encryption = part->encryption };
 
-    b->parts->file = file;
-    file->keep = new_file_format(file, "raw", node_size(disk->image), NULL, NULL, errp) &&
-                 copy(b, errp) && interrupt_check(errp) && new_file_publish(file, errp);
+    part->file = file;
+    file->keep = new_image_make(&b->session, file, &image, errp) && copy(b, errp) &&
+                 interrupt_check(errp) && new_file_publish(file, errp);
     return file->keep;
 }
 

@@ -195,7 +195,7 @@ const char *chains_entry_file(json_t *entry)
     return opts_text(json_array_get(json_object_get(entry, "files"), 0), "name");
 }
 
-json_t *chains_base(const Chains *chains, const Disk *disk, char **why)
+json_t *chains_base(const Chains *chains, const Disk *disk, bool encrypted, char **why)
 {
     json_t *bitmap, *entry = continued(chains->last, disk, &bitmap);
     const char *changed = entry ? find_changed(chains, entry) : NULL;
@@ -207,6 +207,8 @@ json_t *chains_base(const Chains *chains, const Disk *disk, char **why)
                             : "it is the first here");
     } else if (json_is_true(json_object_get(bitmap, "inconsistent"))) {
         *why = g_strdup(opts_text(bitmap, "reason") ?: "its bitmap is inconsistent");
+    } else if (json_is_true(json_object_get(entry, "encrypted")) != encrypted) {
+        *why = g_strdup(encrypted ? "the last one is plain text" : "the last one is encrypted");
     } else if (changed) {
         g_autofree char *path = chains_path(chains, changed);
 
@@ -286,7 +288,7 @@ GPtrArray *chains_spent_bitmaps(const Chains *chains, const Disk *disk, const ch
 /* ---- The manifest ---- */
 
 void chains_add(Chains *chains, const Disk *disk, const NewFile *file, json_t *base,
-                const char *bitmap)
+                const char *bitmap, bool encrypted)
 {
     struct stat st = { 0 };
     json_t *files;
@@ -295,9 +297,9 @@ void chains_add(Chains *chains, const Disk *disk, const NewFile *file, json_t *b
     files = json_pack("[o]", describe_file(file->name, &st));
     json_array_extend(files, json_object_get(base, "files"));
     json_array_append_new(json_object_get(chains->manifest, "disks"),
-                          json_pack("{ss sO ss so}", "disk", disk->id, "image",
-                                    json_object_get(disk->image, "file"), "bitmap", bitmap, "files",
-                                    files));
+                          json_pack("{ss sO ss so* so}", "disk", disk->id, "image",
+                                    json_object_get(disk->image, "file"), "bitmap", bitmap,
+                                    "encrypted", encrypted ? json_true() : NULL, "files", files));
 }
 
 bool chains_finish(Chains *chains, Error **errp)

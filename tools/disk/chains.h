@@ -39,7 +39,7 @@ bool chains_is_long(const Chains *chains);
  * The entry in its last manifest that an increment of @disk can build on; else NULL, and *@why is
  * a new string.
  */
-json_t *chains_base(const Chains *chains, const Disk *disk, char **why);
+json_t *chains_base(const Chains *chains, const Disk *disk, bool encrypted, char **why);
 /* Have this run start a new chain. */
 bool chains_start(Chains *chains, Error **errp);
 
@@ -52,7 +52,7 @@ GPtrArray *chains_spent_bitmaps(const Chains *chains, const Disk *disk, const ch
 
 /* Note the published @file, with the @base that it builds on and the @bitmap that continues it. */
 void chains_add(Chains *chains, const Disk *disk, const NewFile *file, json_t *base,
-                const char *bitmap);
+                const char *bitmap, bool encrypted);
 /* Write the manifest, which makes the run count. */
 bool chains_finish(Chains *chains, Error **errp);
 

@@ -21,7 +21,25 @@ uint64_t node_size(json_t *node)
 
 const char *node_format(json_t *node)
 {
-    return g_strcmp0(opts_text(node, "drv"), "qcow2") ? "raw" : "qcow2";
+    if (!g_strcmp0(opts_text(node, "drv"), "qcow2")) {
+        return "qcow2";
+    }
+    return json_object_get(node, "encryption") ? "luks" : "raw";
+}
+
+json_t *disk_encryption(const Disk *disk)
+{
+    json_t *node = disk->image;
+
+    for (size_t left = json_array_size(disk->nodes); node && left; left--) {
+        json_t *encryption = json_object_get(node, "encryption");
+
+        if (encryption_secret(encryption)) {
+            return encryption;
+        }
+        node = disk_child(disk, node, "backing") ?: disk_child(disk, node, "file");
+    }
+    return NULL;
 }
 
 static json_t *host_file(json_t *node)

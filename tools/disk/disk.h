@@ -39,13 +39,21 @@ void disk_drop_node(Session *s, const Disk *disk, json_t *node);
 /* The "file" or the "backing" child of @node, or NULL. */
 json_t *disk_child(const Disk *disk, json_t *node, const char *role);
 
+/* QMP's BlockEncryptionInfo of its highest image that has a passphrase, or NULL. */
+json_t *disk_encryption(const Disk *disk);
+
+static inline const char *encryption_secret(json_t *encryption)
+{
+    return opts_text(encryption, "key-secret");
+}
+
 static inline const char *node_name(json_t *node)
 {
     return opts_text(node, "node-name");
 }
 
 uint64_t node_size(json_t *node);
-/* "raw" or "qcow2". */
+/* "raw", "luks" or "qcow2". */
 const char *node_format(json_t *node);
 /* A path that leads this process to the file or the device of @node now, or else NULL. */
 char *node_path(json_t *node, struct stat *st);

@@ -120,7 +120,7 @@ static const Verb *parse_options(DiskOptions *o, int argc, char **argv, Error **
         { "disk", 0, 0, G_OPTION_ARG_FILENAME, &o->disk_id,
           "The id of a drive, a device or an export [the only disk]", "ID" },
         { "format", 0, 0, G_OPTION_ARG_FILENAME, &o->format,
-          "For move: raw or qcow2 [by the name's ending, or else the disk's]", "FORMAT" },
+          "For move: raw, luks or qcow2 [by the name's ending, or else the disk's]", "FORMAT" },
         { "speed", 0, 0, G_OPTION_ARG_FILENAME, &o->speed, "For move: bytes per second [no limit]",
           "BYTES" },
         { "force", 0, 0, G_OPTION_ARG_NONE, &o->force,

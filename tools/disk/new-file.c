@@ -5,7 +5,6 @@
  */
 #include "tools/disk/new-file.h"
 
-#include "block/qcow2.h"
 #include "tools/disk/session.h"
 
 #include <fcntl.h>
@@ -119,22 +118,7 @@ void new_file_free(NewFile *file)
     g_free(file);
 }
 
-/* ---- Content and access ---- */
-
-bool new_file_format(NewFile *file, const char *format, uint64_t size, const char *backing,
-                     const char *backing_format, Error **errp)
-{
-    if (g_str_equal(format, "raw")) {
-        return !ftruncate(file->fd, (off_t)size) ||
-               error_setg_errno(errp, errno, "cannot give '%s' the disk's %" PRIu64 " bytes",
-                                file->label, size);
-    }
-    if (!qcow2_create(file->fd, size, backing, backing_format, errp)) {
-        error_prepend(errp, "'%s': ", file->label);
-        return false;
-    }
-    return true;
-}
+/* ---- Access ---- */
 
 /* Also drops what the directory's default ACL has given the file. */
 static bool copy_acl(const char *path, int fd)

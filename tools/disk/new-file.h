@@ -32,9 +32,6 @@ NewFile *new_file_for(const char *path, bool named, Error **errp);
 void new_file_free(NewFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(NewFile, new_file_free)
 
-/* Make it an empty "raw" or "qcow2" image. @backing may be NULL. */
-bool new_file_format(NewFile *file, const char *format, uint64_t size, const char *backing,
-                     const char *backing_format, Error **errp);
 /* Give it the owner and the permissions of the image at @path, and never wider ones. */
 void new_file_inherit(NewFile *file, const char *path, const struct stat *st);
 bool new_file_sync(NewFile *file, Error **errp);

@@ -5,6 +5,7 @@
  */
 #include "tools/disk/session.h"
 
+#include "block/encryption.h"
 #include "tools/disk/progress.h"
 
 #define LOOK_NS (100 * NS_PER_MS)
@@ -68,7 +69,8 @@ const char *session_new_job(Session *s, Error **errp)
 
 /* ---- Nodes ---- */
 
-const char *session_add_node(Session *s, const char *format, int fd, json_t *opts, Error **errp)
+const char *session_add_node(Session *s, const char *format, const char *secret, int fd,
+                             json_t *opts, Error **errp)
 {
     g_autoptr(json_t) node = opts ?: json_object();
     const char *name = new_name(s, "nodes", s->nodes, errp);
@@ -85,6 +87,7 @@ const char *session_add_node(Session *s, const char *format, int fd, json_t *opt
                                      ? file
                                      : json_pack("{ss so}", "driver", format, "file", file));
     json_object_update_new(node, json_pack("{ss sb}", "node-name", name, "active", true));
+    block_opts_set_secret(node, secret);
     if (g_str_equal(format, "qcow2")) {
         json_object_set_new(node, "backing", json_null());
     }

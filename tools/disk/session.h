@@ -44,8 +44,9 @@ bool session_lease(Session *s, const char *kind, const char *name, Error **errp)
 
 /* Both return a name that lasts until session_tidy(). */
 const char *session_new_job(Session *s, Error **errp);
-/* Add a node of the @format on the file @fd. @opts (taken) has further options. */
-const char *session_add_node(Session *s, const char *format, int fd, json_t *opts, Error **errp);
+/* Add a node of the @format on the file @fd. @opts (taken) has more. It and @secret may be NULL. */
+const char *session_add_node(Session *s, const char *format, const char *secret, int fd,
+                             json_t *opts, Error **errp);
 /* Flush and close the node. */
 bool session_del_node(Session *s, const char *name, Error **errp);
 

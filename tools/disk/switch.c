@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/disk/commands.h"
-#include "tools/disk/new-file.h"
+#include "tools/disk/new-image.h"
 
 static bool check_writable(const Disk *disk, Error **errp)
 {
@@ -17,16 +17,17 @@ static bool check_writable(const Disk *disk, Error **errp)
     return true;
 }
 
-/* An image as private as the disk's, and with its owner. */
-static NewFile *make_image(const Disk *disk, const char *path, const char *format,
+/* An image as private as the disk's, with its owner and its passphrase. */
+static NewFile *make_image(Session *s, const Disk *disk, const char *path, const char *format,
                            const char *backing, Error **errp)
 {
     g_autoptr(NewFile) file = check_writable(disk, errp) ? new_file_for(path, true, errp) : NULL;
     struct stat st;
     g_autofree char *old = node_path(disk->image, &st);
+    NewImage image = { format, node_size(disk->image), backing, node_format(disk->image),
+                       disk_encryption(disk) };
 
-    if (!file || !new_file_format(file, format, node_size(disk->image), backing,
-                                  node_format(disk->image), errp)) {
+    if (!file || !new_image_make(s, file, &image, errp)) {
         return NULL;
     }
     if (old) {
@@ -41,7 +42,7 @@ static const char *add_image(Session *s, const Disk *disk, const NewFile *file, 
 {
     json_t *cache = json_object_get(disk->image, "cache");
 
-    return session_add_node(s, format, file->fd,
+    return session_add_node(s, format, encryption_secret(disk_encryption(disk)), file->fd,
                             json_pack("{s{sO sO} sO sO}", "cache", "direct",
                                       json_object_get(cache, "direct"), "no-flush",
                                       json_object_get(cache, "no-flush"), "discard",
@@ -87,13 +88,15 @@ static void advise(Session *s, const Disk *disk, const char *image, const char *
 static const char *choose_format(const DiskOptions *options, const Disk *disk, Error **errp)
 {
     const char *path = *options->operands;
+    const char *flat = disk_encryption(disk) ? "luks" : "raw";
     const char *format = options->format                    ? options->format
                          : g_str_has_suffix(path, ".qcow2") ? "qcow2"
-                         : g_str_has_suffix(path, ".raw")   ? "raw"
+                         : g_str_has_suffix(path, ".raw")   ? flat
                                                             : node_format(disk->image);
 
-    if (!g_str_equal(format, "raw") && !g_str_equal(format, "qcow2")) {
-        error_set(errp, 0, "--format takes raw or qcow2");
+    if (!g_str_equal(format, flat) && !g_str_equal(format, "qcow2")) {
+        error_set(errp, 0, "--format takes %s or qcow2%s", flat,
+                  disk_encryption(disk) ? ", since the disk is encrypted" : "");
         return NULL;
     }
     return format;
@@ -104,7 +107,7 @@ bool disk_move_command(DiskOptions *options, Disk *disk, Error **errp)
     Session *s = &options->session;
     const char *format = choose_format(options, disk, errp), *node, *job;
     g_autoptr(NewFile) file =
-        format ? make_image(disk, *options->operands, format, NULL, errp) : NULL;
+        format ? make_image(s, disk, *options->operands, format, NULL, errp) : NULL;
     g_autofree char *old = node_label(disk->image);
 
     if (!file || !(node = add_image(s, disk, file, format, errp)) ||
@@ -125,6 +128,10 @@ bool disk_move_command(DiskOptions *options, Disk *disk, Error **errp)
         disk_drop_node(s, disk, image);
     }
     note_report("%s is now in '%s', and no longer needs '%s'", disk->id, file->label, old);
+    if (disk_encryption(disk)) {
+        note_report("'%s' has a new key, and only the passphrase that the server has opens it",
+                    file->label);
+    }
     advise(s, disk, file->label, format);
     return true;
 }
@@ -135,7 +142,7 @@ bool disk_snapshot_command(DiskOptions *options, Disk *disk, Error **errp)
 {
     Session *s = &options->session;
     g_autofree char *base = node_label(disk->image);
-    g_autoptr(NewFile) file = make_image(disk, *options->operands, "qcow2", base, errp);
+    g_autoptr(NewFile) file = make_image(s, disk, *options->operands, "qcow2", base, errp);
     const char *node = file ? add_image(s, disk, file, "qcow2", errp) : NULL;
 
     if (!node || !new_file_publish(file, errp) ||
