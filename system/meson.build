@@ -84,6 +84,7 @@ if libxml2.found()
     'libvirt/editor.c',
     'libvirt/offload-disk.c',
     'libvirt/offload-identity.c',
+    'libvirt/offload-keys.c',
     'libvirt/offload-memory.c',
     'libvirt/offload-undo.c',
     'libvirt/offload.c',

@@ -15,7 +15,7 @@
 
 typedef struct OffloadOptions {
     char **files, **images;
-    char *unit_dir, *socket_dir, *user, *ceph_key, *nbd_tls;
+    char *unit_dir, *socket_dir, *user, *ceph_key, *nbd_tls, *key_dir;
     gboolean adopt, undo;
 } OffloadOptions;
 
@@ -28,6 +28,7 @@ static void offload_options_clear(OffloadOptions *options)
     g_free(options->user);
     g_free(options->ceph_key);
     g_free(options->nbd_tls);
+    g_free(options->key_dir);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OffloadOptions, offload_options_clear)
@@ -65,7 +66,8 @@ static bool check_user(const char *user, Error **errp)
 
 static bool check_options(OffloadOptions *o, Error **errp)
 {
-    if (o->undo && (o->unit_dir || o->socket_dir || o->user || o->ceph_key || o->nbd_tls)) {
+    if (o->undo &&
+        (o->unit_dir || o->socket_dir || o->user || o->ceph_key || o->nbd_tls || o->key_dir)) {
         return error_setg(errp, "offload: --undo takes no other option but --image and --adopt");
     }
     for (char **image = o->images; image && *image; image++) {
@@ -75,6 +77,7 @@ static bool check_options(OffloadOptions *o, Error **errp)
     }
     return check_user(o->user, errp) && make_absolute("--unit-dir", &o->unit_dir, errp) &&
            make_absolute("--socket-dir", &o->socket_dir, errp) &&
+           make_absolute("--key-dir", &o->key_dir, errp) &&
            make_absolute("--ceph-key", &o->ceph_key, errp) &&
            make_absolute("--nbd-tls", &o->nbd_tls, errp);
 }
@@ -92,6 +95,8 @@ static bool parse_options(OffloadOptions *o, int argc, char **argv, Error **errp
           "A file with the key, as 'ceph auth get-key' prints it", "FILE" },
         { "nbd-tls", 0, 0, G_OPTION_ARG_FILENAME, &o->nbd_tls,
           "The certificates for NBD disks that have tls='yes'", "DIR" },
+        { "key-dir", 0, 0, G_OPTION_ARG_FILENAME, &o->key_dir,
+          "Has the passphrases of encrypted disks in base64, each under its secret's UUID", "DIR" },
         { "image", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &o->images,
           "Give an offloaded disk another image, as a clone needs", "DISK=PATH" },
         { "adopt", 0, 0, G_OPTION_ARG_NONE, &o->adopt,
@@ -265,7 +270,7 @@ static bool offload(const OffloadOptions *options, Error **errp)
 {
     OffloadRequest request = { options->files[0], options->socket_dir, options->ceph_key,
                                options->user,     options->images,     options->adopt,
-                               options->undo,     options->nbd_tls };
+                               options->undo,     options->nbd_tls,    options->key_dir };
     g_auto(OffloadResult) result = { 0 };
     bool ok = offload_domain(&request, &result, errp);
 

@@ -20,6 +20,7 @@ typedef struct OffloadRequest {
     bool adopt;             /* it is no clone, whatever its name and UUID say */
     bool undo;
     const char *nbd_tls; /* the absolute directory of a client's certificates, or NULL */
+    const char *key_dir; /* the absolute directory of the passphrases, or NULL */
 } OffloadRequest;
 
 typedef struct OffloadResult {

@@ -67,6 +67,8 @@ bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts);
 
 /* Add the nodes of @disk, and point the device's @opts at them. False if it has to be left out. */
 bool domain_add_storage(Domain *dom, xmlNode *disk, json_t *opts);
+/* The <encryption> of a <disk> or a <backingStore>, or NULL. */
+xmlNode *domain_disk_encryption(const xmlNode *holder);
 
 /* ---- qemu-namespace.c ---- */
 

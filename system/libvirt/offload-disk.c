@@ -179,7 +179,8 @@ static const char *translate(Domain *dom, xmlNode *disk, json_t *opts)
 /* Point the nodes in @node at the user's Ceph key. Returns what prevents it, or NULL. */
 static const char *supply_key(Offload *offload, json_t *node)
 {
-    const char *secret = opts_text(node, "key-secret");
+    bool is_ceph = !g_strcmp0(opts_text(node, "driver"), "rbd");
+    const char *secret = is_ceph ? opts_text(node, "key-secret") : NULL;
 
     if (!json_is_object(node)) {
         return NULL;
@@ -218,6 +219,11 @@ static bool has_id(json_t *list, const char *id)
     return false;
 }
 
+bool offload_has_object(const Offload *offload, const char *id)
+{
+    return has_id(offload->result->objects, id);
+}
+
 static bool uses_tls(json_t *node)
 {
     return json_is_object(node) &&
@@ -249,7 +255,7 @@ static const char *storage_obstacle(Offload *offload, json_t *node)
     if (!block_node_check(node, &err)) {
         return xml_printf(&offload->dom.xml, "%s", err->message);
     }
-    return supply_key(offload, node) ?: supply_certificates(offload, node);
+    return supply_key(offload, node) ?: supply_certificates(offload, node) ?: offload_supply_passphrases(offload, node);
 }
 
 /* Give the server the iothread or throttle group @id of the domain. */

@@ -14,7 +14,7 @@ typedef struct Offload {
     const OffloadRequest *request;
     OffloadResult *result;
     const char *socket_dir;
-    const char *ceph_key, *nbd_tls;
+    const char *ceph_key, *nbd_tls, *key_dir;
     GHashTable *frontends;   /* by name, a copy of the <disk> that an earlier run has put there */
     GHashTable *overrides;   /* of domain_index_overrides(), while the disks move */
     const char *ceph_secret; /* libvirt's name for the key that the user gave */
@@ -47,6 +47,14 @@ GHashTable *offload_index_disks(Domain *dom);
 extern const char *const offload_guest_elements[];
 /* Move each disk that can be moved, and note why the others stay. */
 void offload_disks(Offload *offload);
+/* Whether the server has got an object with this @id. */
+bool offload_has_object(const Offload *offload, const char *id);
+
+/* ---- offload-keys.c ---- */
+
+/* Give the server the secrets of the encrypted images in @node. Returns what prevents it, or NULL.
+ */
+const char *offload_supply_passphrases(Offload *offload, json_t *node);
 
 /* ---- offload-undo.c ---- */
 

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/qcow2.h"
 #include "block/record.h"
 #include "system/libvirt/offload-internal.h"
 #include "util/file.h"
@@ -44,14 +45,36 @@ static xmlNode *driver_of(Xml *xml, xmlNode *disk)
 static void name_image(Xml *xml, xmlNode *disk, const char *path, const char *format)
 {
     bool is_file = !g_str_has_prefix(path, "/dev/") || g_file_test(path, G_FILE_TEST_IS_REGULAR);
+    xmlNode *encryption = xml_peek(xml_peek(disk, "source"), "encryption");
+    xmlNode *kept = encryption ? xml_copy(encryption) : NULL;
 
     xml_set(disk, "type", is_file ? "file" : "block");
     xml_put(disk, xml_element(xml, "source", is_file ? "file" : "dev", path, NULL));
+    if (kept) {
+        xml_append(xml_peek(disk, "source"), kept);
+    }
+    format = g_strcmp0(format, "luks") ? format : "raw";
     if (format) {
         xml_set(driver_of(xml, disk), "type", format);
     }
     xml_remove(xml_peek(disk, "backingStore")); /* it is read from the image */
     xml_remove(xml_peek(disk, "auth"));
+}
+
+/* libvirt would find an encrypted backing file by itself, but not its secret. */
+static void follow_encryption(Xml *xml, xmlNode *disk, const char *path, const char *format)
+{
+    g_auto(GStrv) chain = NULL;
+
+    if (!domain_disk_encryption(disk) || g_str_equal(format, "luks")) {
+        return;
+    }
+    if (g_str_equal(format, "raw")) {
+        xml_remove(domain_disk_encryption(disk));
+    } else if (*(chain = qcow2_read_chain(path))) {
+        xml_fail(xml, NULL, "%s is encrypted, and has the overlay '%s'; run 'virtlane disk commit'",
+                 offload_disk_name(xml, disk), path);
+    }
 }
 
 static const char *given_image(const OffloadRequest *request, const char *name)
@@ -93,6 +116,7 @@ static void choose_image(Offload *offload, xmlNode *disk, const char *name, bool
         error_prepend(&xml->error, "%s: ", name);
     } else if (format) {
         offload_note(offload, "%s is now in '%s', which the domain will name", name, current);
+        follow_encryption(xml, disk, current, format);
         name_image(xml, disk, current, format);
     }
 }

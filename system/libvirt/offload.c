@@ -131,6 +131,7 @@ static bool move(Offload *offload, xmlNode *name)
     offload->nbd_tls = remembered(offload, "nbd-tls", offload->request->nbd_tls);
     result->user =
         g_strdup(remembered(offload, "user", offload->request->user)) ?: static_user(xml);
+    offload->key_dir = remembered(offload, "key-dir", offload->request->key_dir);
     choose_socket_dir(offload);
     result->monitor = g_strdup(offload_socket_path(offload, "qmp"));
     offload_disks(offload);

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/encryption.h"
 #include "system/libvirt/domain.h"
 
 #define NBD_PORT "10809"
@@ -61,13 +62,13 @@ static json_t *nbd_opts(Storage *storage, xmlNode *source)
 }
 
 /* libvirt keeps the key itself, so it has to come from an -object secret with this id. */
-static const char *secret_id(Xml *xml, xmlNode *auth)
+static const char *secret_id(Xml *xml, xmlNode *parent, const char *type)
 {
     xmlNode *secret;
 
-    xml_use(auth);
-    secret = xml_child(xml, auth, "secret");
-    xml_choice(xml, secret, "type", (const char *const[]){ "ceph", NULL }, 0);
+    xml_use(parent);
+    secret = xml_child(xml, parent, "secret");
+    xml_choice(xml, secret, "type", (const char *const[]){ type, NULL }, 0);
     return xml_text(xml, secret, "uuid") ?: xml_text(xml, secret, "usage");
 }
 
@@ -95,8 +96,8 @@ static json_t *rbd_opts(Storage *storage, xmlNode *source)
                      parts[0], "namespace", count > 2 ? parts[1] : NULL, "image", parts[count - 1],
                      "snapshot", xml_text(xml, xml_child(xml, source, "snapshot"), "name"), "conf",
                      xml_text(xml, xml_child(xml, source, "config"), "file"), "user",
-                     xml_text(xml, auth, "username"), "key-secret", secret_id(xml, auth), "server",
-                     json_array_size(servers) ? servers : NULL);
+                     xml_text(xml, auth, "username"), "key-secret", secret_id(xml, auth, "ceph"),
+                     "server", json_array_size(servers) ? servers : NULL);
 }
 
 static json_t *network_opts(Storage *storage, xmlNode *source)
@@ -142,7 +143,6 @@ static void refuse_transforms(Storage *storage, xmlNode *parent)
     static const struct {
         const char *element, *what;
     } transforms[] = {
-        { "encryption", "an encrypted image" },
         { "slices", "a slice of an image" },
         { "dataStore", "an external data file" },
         { "throttlefilters", "a chain of throttle filters" },
@@ -154,6 +154,33 @@ static void refuse_transforms(Storage *storage, xmlNode *parent)
         if (node) {
             json_decref(refuse(storage, node, transforms[i].what));
         }
+    }
+}
+
+xmlNode *domain_disk_encryption(const xmlNode *holder)
+{
+    return xml_peek(xml_peek(holder, "source"), "encryption") ?: xml_peek(holder, "encryption");
+}
+
+static void add_encryption(Storage *storage, xmlNode *encryption, json_t *node)
+{
+    Xml *xml = storage->xml;
+    const char *engine = xml_text(xml, encryption, "engine") ?: "qemu", *id;
+
+    if (!xml_has(xml, encryption, "format", "luks") || strcmp(engine, "qemu") != 0) {
+        json_decref(refuse(storage, encryption,
+                           "an image that is encrypted otherwise than with "
+                           "format='luks' and engine='qemu'"));
+        return;
+    }
+    if (!g_strcmp0(opts_text(node, "driver"), "raw")) {
+        opts_set_text(node, "driver", "luks");
+    }
+    id = secret_id(xml, encryption, "passphrase");
+    if (!id || !block_opts_set_secret(node, id)) {
+        json_decref(refuse(storage, encryption,
+                           id ? "an encrypted image of this format"
+                              : "an encrypted image without a <secret>"));
     }
 }
 
@@ -175,6 +202,9 @@ static json_t *format_opts(Storage *storage, xmlNode *holder, const char *format
 
     refuse_transforms(storage, holder);
     refuse_transforms(storage, xml_peek(holder, "source"));
+    if (domain_disk_encryption(holder)) {
+        add_encryption(storage, domain_disk_encryption(holder), node);
+    }
     set_common(storage, node, read_only);
     set_common(storage, file, read_only);
     opts_set_text(file, "discard", "unmap"); /* the format node decides */
