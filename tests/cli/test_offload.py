@@ -1,6 +1,8 @@
 # "virtlane offload": what stays in the domain, what goes to the server, and the way back.
 # SPDX-License-Identifier: GPL-2.0-or-later
 
+import base64
+import json
 import os
 import re
 import shlex
@@ -15,7 +17,8 @@ import pytest
 
 from lib.backup import Image, ToolServer
 from lib.blk import SECTOR
-from lib.blk_export import connected_disk
+from lib.blk_export import BlkServer, connected_disk
+from lib.luks import ENCRYPTION, PASSPHRASE, UUID, Encrypted
 from lib.offload import Offloaded, canonical, undo
 from lib.process import Process, refused, run
 from lib.qcow2 import Qcow2
@@ -117,6 +120,8 @@ def nbd_with_tls(name):
     (disk("vdb", "queues='300'"), "at most 256"),
     (disk("vdb", "novel='1'"), "the attribute novel"),
     (disk("vdb", more="<encryption format='luks'/>"), "encrypted"),
+    (disk("vdb", more=ENCRYPTION), f"DIR/{UUID}, in base64, and give --key-dir"),
+    (disk("vdb", more=ENCRYPTION.replace("qemu", "librbd")), "encrypted otherwise"),
     (disk("vdb", more="<transient/>"), "transient"),
     (disk("vdb", more="<wwn>5000c50015ea71ad</wwn>"), "<wwn>"),
     (disk("vdb", more="<geometry cyls='1' heads='2' secs='3'/>"), "<geometry>"),
@@ -205,6 +210,27 @@ def test_a_second_run_names_the_new_image_of_a_disk_whose_old_one_is_gone(tmp_pa
     image.path.unlink()
     node, = Offloaded(tmp_path, text).options("--blockdev")
     assert (node["driver"], node["file"]["filename"]) == ("qcow2", str(new))
+
+
+def test_an_encrypted_disk_goes_there_and_back(tmp_path):
+    image, keys = Encrypted(tmp_path), tmp_path / "keys"
+    text = domain(disk(source=image.path).replace("/><target", f">{ENCRYPTION}</source><target"))
+    assert f"{keys}/{UUID}" in refused("offload", "--key-dir", keys, "-", input=text)
+    keys.mkdir()
+    (keys / UUID).write_bytes(base64.encodebytes(PASSPHRASE.encode()) + b"\n")
+    result = Offloaded(tmp_path, Offloaded(tmp_path, text, "--key-dir", keys).text)
+    (secret,), (node,) = result.options("--object"), result.options("--blockdev")
+    assert canonical(undo(result.text)) == canonical(text)
+    first = image.content()[:SECTOR]
+    with BlkServer(tmp_path, "raw,file=vda,active=off", "--object", json.dumps(secret),
+                   "--blockdev", json.dumps(node)) as server, server.disk() as served:
+        assert served.start().read(0, SECTOR) == first
+
+    with ToolServer(tmp_path, image.node(), *image.secret) as server:
+        server.tool("disk", "snapshot", tmp_path / "top.qcow2")
+        assert "disk commit" in refused("offload", "--undo", "-", input=result.text)
+        server.tool("disk", "move", tmp_path / "new.raw")
+    assert canonical(undo(result.text)) == canonical(text.replace("disk.luks", "new.raw"))
 
 
 def test_the_chain_of_today_is_allowed(tmp_path):

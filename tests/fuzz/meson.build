@@ -10,6 +10,7 @@ fuzzers = {
   'ccw': guest,
   'cdrom': guest,
   'guest-services': guest,
+  'luks': ['peer.c'],
   'nbd-server': ['peer.c'],
   'qcow2': ['peer.c'],
   'vhost-user-export': ['peer.c'],

@@ -19,11 +19,14 @@ done
 
 # The other drivers would look at this machine's hardware, or belong to another release.
 for driver in /usr/lib/*/libvirt/connection-driver/*; do
-    [ "${driver##*_}" = qemu.so ] || rm "$driver"
+    case ${driver##*_} in
+    qemu.so | secret.so) ;;
+    *) rm "$driver" ;;
+    esac
 done
 # libvirt would probe QEMU, which takes long. A test that wants it copies it in.
 rm -rf /usr/bin/qemu-system-* /usr/bin/kvm /etc/libvirt/qemu /etc/libvirt/hooks \
-    /var/lib/libvirt /var/cache/libvirt /var/log/libvirt
+    /etc/libvirt/secrets /var/lib/libvirt /var/cache/libvirt /var/log/libvirt
 
 ip link set lo up
 ip link show "$bridge" >/dev/null 2>&1 || ip link add "$bridge" up type bridge

@@ -30,7 +30,8 @@ USER, UID = "libvirt-qemu", 64055
 _FIRST_PROCESS = Path(__file__).with_name("libvirt-host.sh")
 _KVM = Path("/dev/kvm")
 _RECENT_PACKAGES = ["libvirt0", "libvirt-clients", "libvirt-common", "libvirt-daemon",
-                    "libvirt-daemon-common", "libvirt-daemon-driver-qemu", "libvirt-daemon-log"]
+                    "libvirt-daemon-common", "libvirt-daemon-driver-qemu",
+                    "libvirt-daemon-driver-secret", "libvirt-daemon-log"]
 _ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin", "LANG": "C.UTF-8", "LIBVIRT_AUTOSTART": "0"}
 
 _WITHOUT_KVM = """#!/bin/sh
@@ -48,7 +49,8 @@ exec /usr/bin/virtlane-itself "$@"
 
 def recent_libvirt():
     """The files of libvirt 11.3, or None where the installed one is as new."""
-    return unpacked("recent-libvirt", _RECENT_PACKAGES, recent=True) if HAS_BACKPORTS else None
+    name = f"recent-libvirt-{len(_RECENT_PACKAGES)}"  # a cache with fewer packages will not do
+    return unpacked(name, _RECENT_PACKAGES, recent=True) if HAS_BACKPORTS else None
 
 
 def _recent():

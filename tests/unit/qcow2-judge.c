@@ -17,6 +17,7 @@
 
 typedef struct Image {
     const GByteArray *file;
+    Xts *xts;
     uint64_t cluster_size, entry_size;
     unsigned *uses; /* of each cluster of the file, and of one more */
     bool damaged;
@@ -124,6 +125,20 @@ static uint64_t word_at(const uint8_t *data, size_t length, uint64_t offset)
     return word;
 }
 
+static uint64_t data_word(const Image *image, uint64_t offset)
+{
+    uint64_t sector[SECTOR / sizeof(uint64_t)];
+
+    /* The first word depends on no more than the first block. */
+    sector[0] = word_at(image->file->data, image->file->len, offset);
+    if (image->xts) {
+        memset(sector + 1, 0, SECTOR - sizeof(*sector));
+        sector[1] = word_at(image->file->data, image->file->len, offset + sizeof(*sector));
+        g_assert_cmpint(xts_decrypt(image->xts, offset, sector, SECTOR), ==, 0);
+    }
+    return sector[0];
+}
+
 static uint8_t *inflate_cluster(Image *image, uint64_t entry)
 {
     struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
@@ -158,7 +173,7 @@ static void read_cluster(Image *image, uint64_t cluster, GBytes *backing, GArray
         if (inflated) {
             word = word_at(inflated, image->cluster_size, at);
         } else if (state & 1) {
-            word = word_at(image->file->data, image->file->len, (entry & OFFSET_MASK) + at);
+            word = data_word(image, (entry & OFFSET_MASK) + at);
         } else if (!(state >> 32 & 1) && number(image, 8, 8)) {
             word = word_at(g_bytes_get_data(backing, NULL), g_bytes_get_size(backing),
                            cluster * image->cluster_size + at);
@@ -167,10 +182,10 @@ static void read_cluster(Image *image, uint64_t cluster, GBytes *backing, GArray
     }
 }
 
-GArray *qcow2_judge(const GByteArray *file, GBytes *backing)
+GArray *qcow2_judge(const GByteArray *file, GBytes *backing, Xts *xts)
 {
     g_autoptr(GArray) words = g_array_new(false, false, sizeof(uint64_t));
-    Image image = { file };
+    Image image = { file, xts };
 
     image.cluster_size = UINT64_C(1) << number(&image, 20, 4);
     image.entry_size = number(&image, 72, 8) & EXTENDED_L2 ? 16 : 8;

@@ -5,13 +5,11 @@
  */
 #pragma once
 
-#pragma once
-
-#include <glib.h>
-#include <stdint.h>
+#include "util/cipher.h"
 
 /*
  * The first word of each sector of the disk in the version 3 image @file, or NULL if that is
- * damaged by more than leaks. @backing is the backing file's content, should it name one.
+ * damaged by more than leaks. @backing is the backing file's content, should it name one. @xts is
+ * NULL unless the data are encrypted.
  */
-GArray *qcow2_judge(const GByteArray *file, GBytes *backing);
+GArray *qcow2_judge(const GByteArray *file, GBytes *backing, Xts *xts);

@@ -9,6 +9,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/crypt.h"
 #include "tests/unit/block-harness.h"
 #include "tests/unit/qcow2-judge.h"
 #include "tests/unit/syscall-spy.h"
@@ -44,12 +45,18 @@ typedef struct Flush {
     unsigned began, ended;
 } Flush;
 
+typedef struct Kind {
+    const char *name, *make;
+    const char *options; /* more of the node's, or NULL */
+} Kind;
+
 static struct {
     pthread_mutex_t lock;
     GArray *changes, *flushes;
     GArray *versions[SIZE / SECTOR];
     GHashTable *flushing; /* from request to the time when it began */
     bool lose_own_syncs;
+    Xts *xts; /* NULL unless the image is encrypted */
 } record = { PTHREAD_MUTEX_INITIALIZER };
 
 static __thread unsigned sync_began;
@@ -137,7 +144,7 @@ static uint8_t *read_disk(const char *image, size_t *length)
     return (uint8_t *)content;
 }
 
-static void record_load(uint32_t seed)
+static void record_load(const Kind *kind, uint32_t seed)
 {
     g_autofree uint8_t *model = read_disk("image", NULL);
     TestLoad load = { model, SIZE, seed, 400, 40 * KiB, .flush_rate = 2, .observe = observe };
@@ -154,8 +161,12 @@ static void record_load(uint32_t seed)
         g_array_append_val(record.versions[i], first);
     }
     spy = (struct Spy){ .before = before_call, .after = after_call, .skip_syncs = true };
-    disk = test_disk_open(test_json("{'driver': 'qcow2', 'discard': 'unmap', 'file':"
-                                    " {'driver': 'file', 'filename': 'image', 'aio': 'threads'}}"));
+    disk = test_disk_open(test_json("{'driver': 'qcow2', 'discard': 'unmap', %s 'file':"
+                                    " {'driver': 'file', 'filename': 'image', 'aio': 'threads'}}",
+                                    kind->options ?: ""));
+    if (blk_node(disk->blk)->crypt) {
+        ASSERT_OK(record.xts = xts_new(blk_node(disk->blk)->crypt->volume.key, SECTOR, &err));
+    }
     test_load_run(disk, &load);
     ASSERT_OK(block_node_resize(blk_node(disk->blk), 2 * SIZE, &err));
     test_disk_close(disk);
@@ -173,6 +184,7 @@ static void forget_load(void)
     g_array_unref(record.changes);
     g_array_unref(record.flushes);
     g_hash_table_unref(record.flushing);
+    g_clear_pointer(&record.xts, xts_free);
 }
 
 /* ---- Crash states ---- */
@@ -272,7 +284,7 @@ static bool qemu_agrees(const GByteArray *file, const GArray *words)
 /* What is wrong with @file, or NULL. */
 static char *judge_state(const GByteArray *file, unsigned time, bool ask_qemu)
 {
-    g_autoptr(GArray) words = qcow2_judge(file, backing);
+    g_autoptr(GArray) words = qcow2_judge(file, backing, record.xts);
     unsigned flushed = 0;
 
     if (!words || (ask_qemu && !qemu_agrees(file, words))) {
@@ -361,61 +373,60 @@ static Crash choose_crash(GBytes *original, unsigned number, GRand *rand)
 }
 
 /* The first fault in the crash states of one load, or NULL. */
-static char *find_fault(const char *make)
+static char *find_fault(const Kind *kind)
 {
-    uint32_t seed = g_str_hash(make) + (g_test_slow() ? g_test_rand_int() : 0);
+    uint32_t seed = g_str_hash(kind->make) + (g_test_slow() ? g_test_rand_int() : 0);
     g_autoptr(GRand) rand = g_rand_new_with_seed(seed);
     g_autoptr(GBytes) original = NULL;
     char *bytes, *fault = NULL;
     size_t length;
 
-    SHELL("rm -f image && %s", make);
+    SHELL("rm -f image && %s", kind->make);
     g_assert_true(g_file_get_contents("image", &bytes, &length, NULL));
     original = g_bytes_new_take(bytes, length);
-    record_load(seed);
+    record_load(kind, seed);
     for (unsigned i = 0; i < STATES_PER_LOAD && !fault; i++) {
         Crash crash = choose_crash(original, i, rand);
         g_autoptr(GByteArray) file = make_state(original, crash, rand);
 
-        fault = judge_state(file, crash.time, i < STATES_FOR_QEMU);
+        fault = judge_state(file, crash.time, i < STATES_FOR_QEMU && !record.xts);
     }
     forget_load();
     return fault;
 }
 
-static void test_crashes(const void *make)
+static void test_crashes(const void *kind)
 {
     for (unsigned i = 0; i < (g_test_slow() ? SLOW_LOADS : 1); i++) {
-        g_autofree char *fault = find_fault(make);
+        g_autofree char *fault = find_fault(kind);
 
         g_assert_cmpstr(fault, ==, NULL);
     }
 }
 
 /* There is no way back from this, so these tests come last. */
-static void test_crashes_with_record(const void *make)
+static void test_crashes_with_record(const void *kind)
 {
     block_expect_exports();
-    test_crashes(make);
+    test_crashes(kind);
 }
 
 /* The test can fail: it does when the syncs that the driver adds have no effect. */
-static void test_needs_syncs(const void *make)
+static void test_needs_syncs(const void *kind)
 {
     g_autofree char *fault = NULL;
 
     record.lose_own_syncs = true;
-    fault = find_fault(make);
+    fault = find_fault(kind);
     record.lose_own_syncs = false;
     g_assert_nonnull(fault);
 }
 
 #define CREATE "qemu-img create -f qcow2 "
+#define ENCRYPT "'encrypt': {'format': 'ephemeral'},"
 #define CONVERT "qemu-img convert -f raw -O qcow2 "
 
-static const struct {
-    const char *name, *make;
-} kinds[] = {
+static const Kind kinds[] = {
     { "empty", CREATE "-o cluster_size=4k image 3M" },
     { "growing-tables",
       CREATE "-o cluster_size=512,refcount_bits=64 image 3M && qemu-io -c 'write 0 1950k' image" },
@@ -424,6 +435,9 @@ static const struct {
     { "snapshot", CONVERT "-o cluster_size=2k source image && qemu-img snapshot -c s image" },
     { "compressed-bitmap",
       CONVERT "-c -o cluster_size=8k source image && qemu-img bitmap --add image b" },
+    { "encrypted", CREATE "-o cluster_size=8k image 3M", ENCRYPT },
+    { "encrypted-kept", CREATE "-o extended_l2=on,cluster_size=16k -F raw -b longer image 3M",
+      ENCRYPT "'discard-no-unref': true," },
 };
 
 int main(int argc, char **argv)
@@ -440,9 +454,9 @@ int main(int argc, char **argv)
         g_autofree char *control = g_strconcat("/qcow2/needs-syncs/", kinds[i].name, NULL);
         g_autofree char *exported = g_strconcat("/qcow2/with-record/", kinds[i].name, NULL);
 
-        g_test_add_data_func(path, kinds[i].make, test_crashes);
-        g_test_add_data_func(control, kinds[i].make, test_needs_syncs);
-        g_test_add_data_func(exported, kinds[i].make, test_crashes_with_record);
+        g_test_add_data_func(path, &kinds[i], test_crashes);
+        g_test_add_data_func(control, &kinds[i], test_needs_syncs);
+        g_test_add_data_func(exported, &kinds[i], test_crashes_with_record);
     }
     return harness_run();
 }

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Backups, snapshots and moves of encrypted disks: no file gets plain text unasked."""
+
+import json
+
+import pytest
+
+from lib.backup import (ToolServer, add_image, content, inserted, job_error, read_all, snapshot,
+                        start_job)
+from lib.blk import SECTOR
+from lib.blk_export import BlkServer
+from lib.luks import (QUICK, SIZE, Encrypted, create_qcow2, decrypted, is_plain, key_file, secret,
+                      telltale)
+from lib.memory import KIB
+from lib.storage import allocated_bytes
+
+each_kind = pytest.mark.parametrize("kind", [
+    "luks1", pytest.param("qcow2", marks=pytest.mark.full)])
+
+
+def write(server, model, seed):
+    data, at = telltale(seed, 100 * KIB), seed * 77 * KIB
+    with server.disk() as disk:
+        disk.start().write(at // SECTOR, data)
+        disk.transport.pause()
+    model[at:at + len(data)] = data
+
+
+def check_served(directory, image, model):
+    with BlkServer(directory, image.node(), *image.secret) as server, server.disk() as disk:
+        assert read_all(disk.start()) == model
+        assert inserted(server.qmp)["encrypted"]
+
+
+@each_kind
+def test_a_chain_of_backups(tmp_path, kind, confined):
+    image, chains = Encrypted(tmp_path, kind), tmp_path / "chains"
+    model = bytearray(image.content())
+    with ToolServer(tmp_path, image.node(), *image.secret, *confined) as server:
+        for number in range(3):
+            write(server, model, number)
+            path, why = server.back_up(chains, "--overlay-dir", tmp_path)
+            assert bool(why) == (number == 0) and not is_plain(path)
+            assert decrypted(path, "qcow2", image.key, ["qcow2"] * number) == model
+        assert json.loads(path.with_name("03.json").read_text())["disks"][0]["encrypted"]
+
+        done = server.tool("backup", "--to", chains, "--plain")
+        assert "its backup is plain text" in done.stderr and "last one is encrypted" in done.stderr
+        assert content(done.stdout.rstrip()) == model
+        assert "last one is plain text" in server.back_up(chains)[1]
+        assert server.is_tidy()
+
+
+def test_a_new_passphrase_starts_a_new_chain(tmp_path):
+    image, second = Encrypted(tmp_path), key_file(tmp_path, "second", "second")
+    image.cryptsetup("luksAddKey", *QUICK, image.path, path=second)
+    for key, words in (image.key, "the first"), (second, "passphrase is wrong"):
+        with ToolServer(tmp_path, image.node(), *secret(key)) as server:
+            path, why = server.back_up(tmp_path / "chains")
+        assert words in why and decrypted(path, "qcow2", key) == image.content()
+
+
+@each_kind
+def test_a_backup_into_one_file(tmp_path, kind):
+    image = Encrypted(tmp_path, kind)
+    model = bytearray(image.content())
+    with ToolServer(tmp_path, image.node(), *image.secret) as server:
+        write(server, model, 1)
+        assert "backup is encrypted" in server.tool("backup", tmp_path / "copy").stderr
+        server.tool("backup", "--plain", "--overlay-dir", tmp_path, tmp_path / "plain")
+    assert decrypted(tmp_path / "copy", "luks", image.key) == model
+    assert (tmp_path / "plain").read_bytes() == model
+    image.cryptsetup("open", "--test-passphrase", path=tmp_path / "copy")
+
+
+@each_kind
+def test_snapshots_commits_and_moves_outlive_the_server(tmp_path, kind):
+    image = Encrypted(tmp_path, kind)
+    model = bytearray(image.content())
+    steps = [("snapshot", tmp_path / "one.qcow2"), ("snapshot", tmp_path / "two.qcow2"),
+             ("commit",), ("commit",), ("move", tmp_path / "moved.qcow2"),
+             ("move", tmp_path / "moved.raw")]
+    for number, step in enumerate(steps):
+        with ToolServer(tmp_path, image.node(), *image.secret) as server:
+            server.tool("disk", *step)
+            write(server, model, number)
+            assert "encrypted" in server.tool("disk", "move", "--format", "raw", tmp_path / "x",
+                                              status=1).stderr
+            server.kill()
+        check_served(tmp_path, image, model)
+    assert not any(is_plain(path) for path in tmp_path.iterdir() if path.is_file())
+    image.path.unlink()
+    (tmp_path / "moved.qcow2").unlink()
+    check_served(tmp_path, image, model)
+    assert decrypted(tmp_path / "moved.raw", "luks", image.key) == model
+
+
+def test_the_server_makes_an_encrypted_overlay(tmp_path):
+    image, overlay = Encrypted(tmp_path), tmp_path / "overlay.qcow2"
+    model = bytearray(image.content())
+    with BlkServer(tmp_path, image.node(), *image.secret) as server:
+        snapshot(server.qmp, overlay)
+        write(server, model, 1)
+        top = inserted(server.qmp)["node-name"]
+        server.qmp("block_resize", {"node-name": top, "size": 2 * SIZE})
+        assert "smaller than its overlay" in server.qmp.error(
+            "block-commit", {"device": top, "job-id": "j"}).desc
+    assert decrypted(overlay, "qcow2", image.key, ["luks"]) == model + bytes(SIZE)
+
+
+def test_plain_overlays_and_scratch_files_are_refused(tmp_path):
+    image = Encrypted(tmp_path)
+    with BlkServer(tmp_path, image.node(), *image.secret, "--object",
+                   "secret,id=other,data=other") as server:
+        def error(command, **arguments):
+            job = {"job-id": "job", "device": "disk"} if "sync" in arguments else {}
+            return server.qmp.error(command, {**job, **arguments}).desc
+
+        add_image(server.qmp, "plain", tmp_path / "plain", "qcow2")
+        add_image(server.qmp, "brief", tmp_path / "brief", "qcow2", encrypt={"format": "ephemeral"})
+        add_image(server.qmp, "foreign", create_qcow2(server.qmp, tmp_path / "f", key="other"),
+                  "qcow2", None, encrypt={"key-secret": "other"})
+        assert "plain text" in error("blockdev-snapshot", node="disk", overlay="plain")
+        assert "of its base" in error("blockdev-snapshot", node="disk", overlay="foreign")
+        assert "plain text" in error("blockdev-backup", target="plain", sync="none")
+        assert "plain text" in error("blockdev-backup", target="foreign", scratch="plain",
+                                     sync="full")
+        assert "plain text" in error("blockdev-add", driver="copy-before-write", file="disk",
+                                     target="plain", **{"node-name": "cbw"})
+        for command in "blockdev-backup", "blockdev-mirror":
+            assert "ephemeral" in error(command, target="brief", sync="full")
+
+        start_job(server.qmp, "blockdev-backup", target="plain", sync="full")
+        assert job_error(server.qmp) is None
+        assert "gets its plain text" in server.stderr
+
+        write(server, bytearray(SIZE), 1)
+        start_job(server.qmp, "blockdev-backup", target="brief", sync="none")
+        write(server, bytearray(SIZE), 2)
+        server.wait_until(lambda: allocated_bytes(tmp_path / "brief") > 200 * KIB, "the old data")
+        assert not is_plain(tmp_path / "brief")
