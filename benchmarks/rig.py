@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MIB = 1 << 20
 START_TIMEOUT = 10
 BASE_FACTOR = 4  # under an overlay, so that few writes of a run meet a cluster that has been copied
+CRYPTSETUP, PASSPHRASE = "/sbin/cryptsetup", "benchmark"
 
 VIRTLANE, SCSI, QSD, SYSCALLS = "virtlane", "virtlane (SCSI)", "qemu-storage-daemon", "system calls"
 
@@ -40,11 +41,12 @@ class Workload:
     packed: bool = False
     iothreads: int = 0  # 0: the pool. More than one share the load's CPU too.
     overlay: bool = False  # each run has a new qcow2 overlay on the image
+    luks: bool = False  # the image is encrypted, as qemu-img does it
     idle_disks: int = 0  # further disks, each connected with as many queues
 
     @property
     def contenders(self) -> list[str]:
-        plain_file = self.storage != "null" and not self.overlay
+        plain_file = self.storage != "null" and not self.overlay and not self.luks
         return [VIRTLANE, *[SCSI] * self.scsi, QSD, *[SYSCALLS] * plain_file]
 
 
@@ -70,6 +72,11 @@ def median(samples: list[Sample], metric: Metric) -> float:
 
 def escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
+
+
+def count_fds(server: Path) -> int:
+    """Only root can list those of a server that has a key."""
+    return len(os.listdir(server / "fd")) if os.access(server / "fd", os.R_OK) else 0
 
 
 def touch_memory(size: int) -> None:
@@ -124,6 +131,17 @@ class Rig:
         touch_memory(base.stat().st_size)
         return overlay
 
+    def luks_node(self, workload: Workload) -> str:
+        """The random bytes of an image serve as its cipher text."""
+        path = self.image(workload).with_name("disk.luks")
+        if not path.exists():
+            shutil.copy(self.image(workload), path)
+            subprocess.run([CRYPTSETUP, "luksFormat", "--batch-mode", "--type=luks1",
+                            "--cipher=aes-xts-plain64", "--key-size=512", "--key-file=-",
+                            "--pbkdf-force-iterations=1000", path],
+                           input=PASSPHRASE.encode(), check=True)
+        return f"luks,node-name=disk,key-secret=key,file.driver=file,file.filename={escaped(path)}"
+
     def server_command(self, workload: Workload, contender: str) -> list[str]:
         """virtlane gets no tuning at all, and the daemon the best that is known."""
         node = f"null-co,node-name=disk,size={self.args.size * MIB}"
@@ -132,6 +150,8 @@ class Rig:
                     f"file.filename={escaped(self.new_overlay(workload))}")
             node += ",cache.direct=on" * (workload.storage == "direct")
             node += ",file.aio=io_uring" * (contender == QSD)
+        elif workload.luks:
+            node = self.luks_node(workload) + ",file.aio=io_uring" * (contender == QSD)
         elif workload.storage != "null":
             node = f"file,node-name=disk,filename={escaped(self.image(workload))}"
             node += ",cache.direct=on" * (workload.storage == "direct")
@@ -143,6 +163,7 @@ class Rig:
         if contender == QSD:
             program = [self.args.qsd, "--object", "iothread,id=thread,poll-max-ns=32768"]
             export += f",iothread=thread,num-queues={workload.queues}"
+        program += ["--object", f"secret,id=key,data={PASSPHRASE}"] * workload.luks
         for number in range(workload.iothreads):
             program += ["--object", f"iothread,id=thread{number},poll-max-ns=100000"]
             export += f",iothread.{number}=thread{number}"
@@ -190,7 +211,7 @@ class Rig:
         cpus = self.server_cpus + self.client_cpus * (workload.iothreads > 1)
         with (self.serving(self.server_command(workload, contender), cpus) as server,
               self.idling(workload, server)):
-            fds = len(os.listdir(server / "fd"))
+            fds = count_fds(server)
             options = ["--scsi"] * (contender == SCSI) + ["--packed"] * workload.packed
             sample = self.load(workload, self.client_cpus, [*options, str(self.socket)])
             kib = (server / "status").read_text().partition("RssAnon:")[2].split()[0]
@@ -199,7 +220,7 @@ class Rig:
     @contextlib.contextmanager
     def idling(self, workload: Workload, server: Path) -> Iterator[None]:
         """Connect the idle disks, and wait until the server has each queue's kick and call."""
-        wanted = len(os.listdir(server / "fd")) + workload.idle_disks * (2 * workload.queues + 1)
+        wanted = count_fds(server) + workload.idle_disks * (2 * workload.queues + 1)
         with contextlib.ExitStack() as stack:
             for number in range(workload.idle_disks):
                 stack.callback(stack.enter_context(subprocess.Popen(
@@ -207,7 +228,7 @@ class Rig:
                      f"--queues={workload.queues}", f"{self.socket}.{number}"],
                     stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)).terminate)
             deadline = time.monotonic() + START_TIMEOUT
-            while workload.idle_disks and len(os.listdir(server / "fd")) < wanted:
+            while workload.idle_disks and count_fds(server) < wanted:
                 if time.monotonic() > deadline:
                     raise Failure("the idle disks did not connect; is 'ulimit -Hn' too low?")
                 time.sleep(0.05)
