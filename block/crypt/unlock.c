@@ -9,6 +9,7 @@
  */
 #include "block/crypt/cryptsetup.h"
 
+#include "block/encryption.h"
 #include "util/cipher.h"
 
 /* LUKS2's text is padded with zeroes, so one that ends before this is whole. */
@@ -17,10 +18,18 @@
 #define MAX_HEADER_BYTES (256 * MiB)
 /* 4,000 stripes of the longest key. */
 #define SLOT_BYTES (256 * KiB)
-#define LUKS1_DIGEST_ITERATIONS_AT 164
 #define ARGON2_MAX_LANES 16
 /* Each pass starts threads, which cost as much as this. */
 #define ARGON2_LEAST_KIB 16384
+
+/* The start of a header of version 1. It is big-endian. */
+typedef struct RawLuks1 {
+    char magic[8]; /* with the version */
+    char cipher[32], mode[32], hash[32];
+    uint32_t data_sector, key_bytes;
+    char digest[20], digest_salt[32];
+    uint32_t digest_iterations;
+} RawLuks1;
 
 typedef struct Attempt {
     Cryptsetup *setup;
@@ -66,10 +75,8 @@ static bool refuse_feature(const char *feature, Error **errp)
     return error_setg(errp, "LUKS with %s is not supported", printable);
 }
 
-static bool check_cipher(struct crypt_device *device, Error **errp)
+static bool check_cipher(const char *cipher, const char *mode, Error **errp)
 {
-    const char *cipher = libcryptsetup.crypt_get_cipher(device) ?: "";
-    const char *mode = libcryptsetup.crypt_get_cipher_mode(device) ?: "";
     g_autofree char *feature = g_strdup_printf("the cipher %s-%s", cipher, mode);
 
     if (!g_str_equal(cipher, LUKS_CIPHER) || !g_str_equal(mode, LUKS_MODE)) {
@@ -126,16 +133,34 @@ static bool inspect_luks2(Attempt *a, Error **errp)
     return check_segments(metadata, errp);
 }
 
+static bool read_luks1(int fd, uint64_t offset, RawLuks1 *raw)
+{
+    return pread(fd, raw, sizeof(*raw), (off_t)offset) == sizeof(*raw) &&
+           !memcmp(raw->magic, "LUKS\xba\xbe\0\1", sizeof(raw->magic));
+}
+
 /* The library does not tell this number. */
 static bool inspect_luks1(Attempt *a, Error **errp)
 {
-    uint32_t count;
+    RawLuks1 raw;
 
-    if (pread(a->setup->fd, &count, sizeof(count), LUKS1_DIGEST_ITERATIONS_AT) != sizeof(count)) {
+    if (!read_luks1(a->setup->fd, 0, &raw)) {
         return error_setg(errp, "cannot read the LUKS header");
     }
-    a->digest_work = be32toh(count);
+    a->digest_work = be32toh(raw.digest_iterations);
     return true;
+}
+
+bool block_check_luks_cipher(int fd, uint64_t offset, Error **errp)
+{
+    RawLuks1 raw;
+
+    if (!read_luks1(fd, offset, &raw)) {
+        return true;
+    }
+    raw.cipher[sizeof(raw.cipher) - 1] = raw.mode[sizeof(raw.mode) - 1] = '\0';
+    return check_cipher(raw.cipher, raw.mode, errp) &&
+           (xts_takes_key(be32toh(raw.key_bytes)) || refuse_feature("this size of key", errp));
 }
 
 static bool inspect(Attempt *a, LuksVolume *volume, Error **errp)
@@ -144,7 +169,8 @@ static bool inspect(Attempt *a, LuksVolume *volume, Error **errp)
 
     volume->version = g_strcmp0(libcryptsetup.crypt_get_type(device), CRYPT_LUKS1) ? 2 : 1;
     if (!(volume->version == 1 ? inspect_luks1 : inspect_luks2)(a, errp) ||
-        !check_cipher(device, errp)) {
+        !check_cipher(libcryptsetup.crypt_get_cipher(device) ?: "",
+                      libcryptsetup.crypt_get_cipher_mode(device) ?: "", errp)) {
         return false;
     }
     volume->sector_size = libcryptsetup.crypt_get_sector_size(device);

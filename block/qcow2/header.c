@@ -5,6 +5,7 @@
  */
 #include "block/qcow2/header.h"
 
+#include "block/encryption.h"
 #include "block/qcow2.h"
 
 uint64_t qcow2_l1_entries(const Qcow2Header *header, uint64_t size)
@@ -243,7 +244,8 @@ bool qcow2_header_peek(int fd, Qcow2Header *header)
 bool qcow2_check_header(int fd, char **backing_format, Error **errp)
 {
     Qcow2Header header = { 0 };
-    bool ok = read_header(NULL, fd, &header, errp);
+    bool ok = read_header(NULL, fd, &header, errp) &&
+              (!header.encrypted || block_check_luks_cipher(fd, header.luks_offset, errp));
 
     *backing_format = ok && header.backing_name ? g_steal_pointer(&header.backing_format) : NULL;
     qcow2_header_free(&header);

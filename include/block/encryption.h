@@ -1,5 +1,5 @@
 /*
- * The secrets of encrypted images, in the options of their nodes. Context: any thread.
+ * Encrypted images, for those who write a node's options. Context: any thread.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -13,3 +13,6 @@ const char *block_opts_secret(json_t *opts);
 bool block_opts_set_secret(json_t *opts, const char *id);
 /* Let the empty qcow2 image of @opts encrypt with a random key, which ends with the node. */
 void block_opts_set_ephemeral(json_t *opts);
+
+/* False if @fd has a header of LUKS1, as QEMU reads it, at @offset, and we lack its cipher. */
+bool block_check_luks_cipher(int fd, uint64_t offset, Error **errp);

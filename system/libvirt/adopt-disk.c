@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/encryption.h"
 #include "block/qcow2.h"
 #include "system/libvirt/adopt-internal.h"
 
@@ -21,6 +22,7 @@
 /* What the XML of a domain that is off does not tell: features of qcow2, and backing files. */
 static void check_chain(Adopt *adopt, xmlNode *disk, const char *path)
 {
+    static const char *const formats[] = { "raw", "luks", "qcow2", NULL };
     g_auto(GStrv) chain = qcow2_read_chain(path);
 
     for (char **next = chain; path; path = *next++) {
@@ -32,8 +34,8 @@ static void check_chain(Adopt *adopt, xmlNode *disk, const char *path)
             adopt_note(adopt, disk, "the image '%s' was not checked: %s", path, strerror(errno));
         } else if (!qcow2_check_header(fd, &below, &err)) {
             adopt_obstacle(adopt, disk, "'%s': %s", path, err->message);
-        } else if (below && strcmp(below, "raw") != 0 && strcmp(below, "qcow2") != 0) {
-            adopt_obstacle(adopt, disk, "the backing file of '%s' is neither raw nor qcow2", path);
+        } else if (below && !g_strv_contains(formats, below)) {
+            adopt_obstacle(adopt, disk, "the backing file of '%s' is not raw, LUKS or qcow2", path);
         }
         if (g_strcmp0(below, "qcow2") != 0) {
             return;
@@ -41,10 +43,15 @@ static void check_chain(Adopt *adopt, xmlNode *disk, const char *path)
     }
 }
 
+/* @holder is a <disk> or a <backingStore>. */
+static const char *image_path(Adopt *adopt, xmlNode *holder)
+{
+    return adopt_value(adopt, holder, "source/file") ?: adopt_value(adopt, holder, "source/dev");
+}
+
 static void check_image(Adopt *adopt, xmlNode *disk)
 {
-    const char *path =
-        adopt_value(adopt, disk, "source/file") ?: adopt_value(adopt, disk, "source/dev");
+    const char *path = image_path(adopt, disk);
 
     if (path) {
         check_chain(adopt, disk, path);
@@ -53,13 +60,28 @@ static void check_image(Adopt *adopt, xmlNode *disk)
     }
 }
 
+static void check_encryption(Adopt *adopt, xmlNode *node)
+{
+    xmlNode *holder = xml_is(node->parent, "source") ? node->parent->parent : node->parent;
+    const char *path = image_path(adopt, holder);
+    AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : -1;
+    g_autoptr(Error) err = NULL;
+
+    if (xml_peek(holder, "transient")) {
+        adopt_obstacle(adopt, node, "the overlay of a transient disk would have its plain text");
+    } else if (fd < 0) {
+        adopt_note(adopt, node, "the image cannot be read, so its cipher was not checked");
+    } else if (!block_check_luks_cipher(fd, 0, &err)) {
+        adopt_obstacle(adopt, node, "'%s': %s", path, err->message);
+    }
+}
+
 static const AdoptRule image_rules[] = {
     { "encryption", "format=luks engine=|qemu",
-      .options = KEY " -blockdev luks" NODE ",key-secret=s", .lacks = "virtlane has no encryption",
+      .options = KEY " -blockdev luks" NODE ",key-secret=s", .check = check_encryption,
       .children = ADOPT_PLAIN("secret") },
     { "encryption", .lacks = "virtlane has no such encryption" },
-    { "auth", .attributes = "username", .options = KEY, .children = ADOPT_PLAIN("secret"),
-      .lacks = "libvirt passes the key encrypted, and virtlane cannot read that" },
+    { "auth", .attributes = "username", .options = KEY, .children = ADOPT_PLAIN("secret") },
     { .children = adopt_common_rules },
 };
 
@@ -150,8 +172,7 @@ static void note_ide(Adopt *adopt, xmlNode *disk)
 const AdoptRule adopt_disk_rules[] = {
     { "disk", "type=dir|nvme|vhostvdpa", .lacks = "virtlane has no such type of disk" },
     { "disk", "device=lun", .lacks = "virtlane passes no SCSI commands through" },
-    { "disk", "driver/type=qcow2 source/encryption/*= encryption/*=", .check = check_image,
-      .goes_on = true },
+    { "disk", "driver/type=qcow2", .check = check_image, .goes_on = true },
     { "disk", "type=vhostuser", "device snapshot model",
       "-machine memory-backend=m -object memory-backend-memfd,id=m,size=128M "
       "-chardev socket,id=c,path=p -device vhost-user-blk-pci,chardev=c",

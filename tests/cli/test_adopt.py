@@ -10,6 +10,7 @@ import pytest
 from lib.adopt import adopt, line_of, obstacles, qemu_domain
 from lib.libvirt_domain import NIC, disk_xml
 from lib.libvirt_host import EMULATOR
+from lib.luks import ENCRYPTION, Encrypted
 from lib.process import ROOT, VIRTLANE, capped, refused, run
 
 SEEDS = ROOT / "tests/fuzz/adopt"
@@ -98,6 +99,16 @@ def test_files_that_it_cannot_check_are_named(tmp_path):
                              devices=disk_xml(tmp_path / "absent.qcow2", "vda")))
     assert "not checked for Secure Boot" in done.stderr
     assert "absent.qcow2' was not checked" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["luks1", "qcow2"])
+def test_an_encrypted_disk_passes_unless_its_cipher_is_lacking(tmp_path, kind):
+    image = Encrypted(tmp_path, kind)
+    xml = qemu_domain(devices=disk_xml(image.path, "vda", more=ENCRYPTION))
+    assert "not checked" not in adopt(xml).stderr
+    assert "plain text" in adopt(xml.replace("</disk>", "<transient/></disk>"), status=1).stderr
+    image.path.write_bytes(image.path.read_bytes().replace(b"xts-plain64", b"cbc-plain64", 1))
+    assert "aes-cbc-plain64 is not supported" in adopt(xml, status=1).stderr
 
 
 def test_an_offloaded_domain_is_told_the_way(tmp_path):
