@@ -14,7 +14,7 @@
 #define NBD "-blockdev nbd,node-name=n,server.type=inet,server.host=h,server.port=1"
 #define KEY "-object secret,id=s,data=d,keyid=k,iv=i"
 #define SCSI "-device virtio-scsi-pci "
-#define SOURCE "file dev pool volume mode startupPolicy index name tls"
+#define SOURCE "file dev pool volume mode startupPolicy index name tls tlsHostname"
 #define DISK "type snapshot model"
 
 /* ---- Images ---- */

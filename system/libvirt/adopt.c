@@ -145,7 +145,7 @@ bool adopt_domain(const char *path, const char *emulator, AdoptResult *result, E
 {
     g_autoptr(GByteArray) bytes = input_read(path, errp);
     g_autoptr(GHashTable) tried = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    const Import import = { .file = input_name(path) };
+    const Import import = { .file = input_name(path), .will_run = true }; /* so blanks stay */
     Adopt adopt = { .result = result, .tried = tried };
 
     *result = (AdoptResult){ .obstacles = g_ptr_array_new_with_free_func(g_free),
