@@ -88,18 +88,21 @@ static bool check_overlay(const BlockNode *base, const BlockNode *overlay, Error
     if (overlay == base || (block_node_users(overlay) && !is_shallow_target(overlay))) {
         return error_setg(errp, "the overlay '%s' is in use", overlay->name);
     }
-    if (block_node_size(overlay) != block_node_size(base)) {
-        return error_setg(errp, "the overlay has %" PRIu64 " bytes, and the disk %" PRIu64,
-                          block_node_size(overlay), block_node_size(base));
-    }
     return true;
+}
+
+static bool check_same_size(const BlockNode *base, const BlockNode *overlay, Error **errp)
+{
+    return block_node_size(overlay) == block_node_size(base) ||
+           error_setg(errp, "the overlay has %" PRIu64 " bytes, and the disk %" PRIu64,
+                      block_node_size(overlay), block_node_size(base));
 }
 
 static bool check_successor(const BlockNode *base, const BlockNode *overlay, Error **errp)
 {
-    return check_overlay(base, overlay, errp) && check_writable(overlay, errp) &&
-           check_free(overlay, errp) && block_check_overlay_key(base, overlay, errp) &&
-           record_check_successor(overlay, errp);
+    return check_overlay(base, overlay, errp) && check_same_size(base, overlay, errp) &&
+           check_writable(overlay, errp) && check_free(overlay, errp) &&
+           block_check_overlay_key(base, overlay, errp) && record_check_successor(overlay, errp);
 }
 
 /* ---- A new overlay ---- */

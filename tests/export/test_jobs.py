@@ -339,6 +339,24 @@ def test_a_mirror_of_the_top_image(tmp_path, image, vm):
     assert content(target, shared=True) == vm.model
 
 
+def test_a_shallow_target_gets_a_smaller_backing_file_before_the_pivot(tmp_path, image, vm):
+    snapshot(vm.qmp, tmp_path / "overlay")
+    top = inserted(vm.qmp)["node-name"]
+    vm.qmp("block_resize", {"node-name": top, "size": 2 * SIZE})
+    vm.change()
+    target = add_image(vm.qmp, "t", tmp_path / "t", "qcow2", 2 * SIZE,
+                       ("-u", "-b", image.path, "-F", "raw"))
+    vm.qmp("blockdev-del", {"node-name": "t"})
+    vm.qmp("blockdev-add", {"driver": "qcow2", "node-name": "t", "backing": None,
+                            "file": {"driver": "file", "filename": str(target)}})
+    start_job(vm.qmp, "blockdev-mirror", device=top, target="t", sync="top")
+    add_image(vm.qmp, "base", image.path, size=None, **{"read-only": True})
+    vm.qmp("blockdev-snapshot", node="base", overlay="t")
+    complete_job(vm.qmp)
+    vm.disk.flush()
+    assert content(target, shared=True) == vm.model + bytes(SIZE)
+
+
 @pytest.mark.parametrize("slow", [False, True], ids=["file", "slow"])
 def test_a_mirror_converges_under_load(tmp_path, slow):
     size = 64 * MIB
