@@ -95,7 +95,8 @@ static BlockNode *find_image(const BlockBitmapName *name, Error **errp)
     return node ? block_skip_filters(node) : NULL;
 }
 
-bool block_bitmap_check_copy(const BlockBitmapName *name, const BlockBitmapCopy *copy, Error **errp)
+bool block_bitmap_check_copy(const BlockBitmapName *name, const BlockBitmapCopy *copy,
+                             uint64_t *bytes, Error **errp)
 {
     BLOCK_SCOPE();
     BlockNode *node = find_image(name, errp);
@@ -109,6 +110,7 @@ bool block_bitmap_check_copy(const BlockBitmapName *name, const BlockBitmapCopy 
         !bits_fit(copy->size, copy->shift)) {
         return error_setg(errp, "its size or its granularity is out of range");
     }
+    *bytes = (MAX(copy->size, block_node_size(node)) >> copy->shift) / CHAR_BIT;
     /* What an inactive image has room for shows only later, and a backing file has its own. */
     return !copy->persistent || (node->driver->can_store && (!node->active || node->read_only)) ||
            block_bitmap_check_storable(node, &(BlockBitmap){ .bits = &shape }, errp);

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/dirty.h"
 #include "block/graph.h"
 
 /* ---- Read-only and back ---- */
@@ -181,6 +182,39 @@ static bool plan_node(GArray *plan, BlockNode *node, const BlockNode *wish, Erro
     return check_new_settings(&r, errp);
 }
 
+/*
+ * libvirt merges a checkpoint's bitmaps down at a commit. If the image could not store them, those
+ * of the overlays alone would later pass for all that has changed.
+ */
+static void doubt_bitmaps_above(BlockNode *node)
+{
+    BlockNode *above;
+
+    TAILQ_FOREACH (above, &block_nodes, link) {
+        BlockBitmap *bitmap;
+
+        if (above == node || !block_chain_contains(above, node)) {
+            continue;
+        }
+        BLOCK_FOREACH_BITMAP (bitmap, above) {
+            if (block_bitmap_find(node, bitmap->name, NULL)) {
+                block_bitmap_doubt(bitmap, "a backing file could not store its part");
+            }
+        }
+    }
+}
+
+static bool change_read_only(BlockNode *node, bool read_only, Error **errp)
+{
+    if (!block_set_read_only(node, read_only, errp)) {
+        return false;
+    }
+    if (read_only && node->lacks_bitmaps) {
+        doubt_bitmaps_above(node);
+    }
+    return true;
+}
+
 static bool apply_settings(BlockNode *node, const Settings *settings, Error **errp)
 {
     BlockNode *old_backing = block_backing_child(node);
@@ -199,9 +233,8 @@ static bool apply_settings(BlockNode *node, const Settings *settings, Error **er
             block_node_apply_perm(old_backing, NULL);
         }
     }
-    return block_node_apply_perm(node, errp) &&
-           (settings->read_only == node->read_only ||
-            block_set_read_only(node, settings->read_only, errp));
+    return block_node_apply_perm(node, errp) && (settings->read_only == node->read_only ||
+                                                 change_read_only(node, settings->read_only, errp));
 }
 
 static bool has_writing_parent(const BlockNode *node)

@@ -50,8 +50,9 @@ json_t *block_bitmap_list(void);
 bool block_bitmap_check_source(const BlockBitmapName *name, Error **errp);
 /* The machine is paused. Fails if anything else could still write. The caller makes .words. */
 bool block_bitmap_copy(const BlockBitmapName *name, BlockBitmapCopy *copy, Error **errp);
-/* Whether the untrusted @copy can become the bitmap @name, as far as is known yet. */
+/* Whether the untrusted @copy can become the bitmap @name, as far as is known yet. @bytes: the
+ * memory that it will take. */
 bool block_bitmap_check_copy(const BlockBitmapName *name, const BlockBitmapCopy *copy,
-                             Error **errp);
+                             uint64_t *bytes, Error **errp);
 /* Make the node active, and give it such a copy, in place of any bitmap of that name. */
 bool block_bitmap_install(const BlockBitmapName *name, const BlockBitmapCopy *copy, Error **errp);

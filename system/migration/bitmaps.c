@@ -272,10 +272,12 @@ static Arrival *find_continued(const BitmapLoader *loader, const BlockBitmapName
 
 static bool admit(BitmapLoader *loader, const Arrival *arrival, Error **errp)
 {
-    if (!block_bitmap_check_copy(&arrival->name, &arrival->copy, errp)) {
+    uint64_t bytes;
+
+    if (!block_bitmap_check_copy(&arrival->name, &arrival->copy, &bytes, errp)) {
         return false;
     }
-    loader->bytes += (arrival->copy.size >> arrival->copy.shift) / CHAR_BIT;
+    loader->bytes += bytes;
     return (loader->arrivals->len < MAX_BITMAPS && loader->bytes <= MAX_BYTES) ||
            error_setg(errp, "there are more than %d bitmaps, or than 1 GiB of them", MAX_BITMAPS);
 }

@@ -187,6 +187,12 @@ def test_a_bad_bitmap_is_refused(tmp_path, image, uri, sections, cause):
             assert cause in outcome(destination)["error-desc"]
 
 
+def test_a_bitmap_counts_with_the_size_that_it_will_grow_to(tmp_path, uri):
+    huge = Qcow2(tmp_path / "huge.qcow2", size="1T")
+    sections = [bitmap_section(name=b"%d" % n, size=SECTOR, shift=9) for n in range(5)]
+    test_a_bad_bitmap_is_refused(tmp_path, huge, uri, sections, "1 GiB")
+
+
 def add_overlay(vm, path, base):
     """Returns what libvirt sends for a disk that has a checkpoint."""
     Qcow2(path, "-u", "-F", "qcow2", "-b", base)
@@ -213,6 +219,21 @@ def test_a_saved_guest_goes_on_in_an_overlay_and_can_be_restored(tmp_path, image
     with Machine(*DEVICE, *node(image), "-incoming", f"file:{saved}") as vm:
         expect_completed(vm)
         vm.qmp("cont")
+
+
+def test_a_bitmap_that_a_backing_file_cannot_store_makes_the_overlays_inconsistent(tmp_path):
+    def reopen(read_only):
+        vm.qmp("blockdev-reopen", options=[{
+            "driver": "qcow2", "node-name": "d0", "read-only": read_only,
+            "file": {"driver": "file", "filename": str(image.path)}}])
+
+    with SmallFs() as fs, source_on(image := Qcow2(fs.path / "disk.qcow2")) as vm:
+        vm.qmp("transaction", actions=add_overlay(vm, tmp_path / "top", image.path))
+        reopen(False)
+        vm.qmp("block-dirty-bitmap-add", node="d0", name="b", persistent=True)
+        fs.fill()
+        reopen(True)
+        assert bitmaps(vm.qmp, "top")["b"]["inconsistent"]
 
 
 def test_no_overlay_carries_on_a_bitmap_that_its_base_has_lost(tmp_path):
