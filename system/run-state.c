@@ -7,6 +7,7 @@
 
 #include "block/record.h"
 #include "hw/core/runstate.h"
+#include "system/migration.h"
 #include "system/process.h"
 #include "system/qmp.h"
 #include "util/event.h"
@@ -480,6 +481,7 @@ static bool check_not_migrating(Error **errp)
 
 static json_t *qmp_cont(void *args, Error **errp)
 {
+    migration_await_end(); /* a libvirtd that has restarted sends this right after a cancel */
     if (vm.state == RUN_STATE_INMIGRATE) {
         vm.autostart = true;
         return qmp_ok(true);

@@ -20,5 +20,8 @@ bool migration_expect(const char *uri, MigrationMakeDevices *make_devices, void 
 /* Whether a guest is being sent or received. */
 bool migration_in_progress(void);
 
+/* Wait for a migration that ends without its peer. Releases the BQL and machine_turn meanwhile. */
+void migration_await_end(void);
+
 /* Cancel what is under way. Releases the BQL while it waits. */
 void migration_shutdown(void);

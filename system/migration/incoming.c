@@ -27,7 +27,7 @@ static struct {
 typedef struct Destination {
     Machine *machine;
     Channel *channel;
-    bool has_replies;
+    bool has_replies, is_tunnel;
     GByteArray *buffer;
     SectionLoader loader;
     BitmapLoader bitmaps;
@@ -95,6 +95,7 @@ static bool receive_config(Destination *dest, Error **errp)
     if (!config) {
         return error_setg(errp, "section 'configuration': %s", syntax.text);
     }
+    dest->is_tunnel = json_is_true(json_object_get(config, CONFIG_KEY_TUNNEL));
     migration_lock();
     ok = adopt_config(dest->machine, config, errp);
     migration_unlock();
@@ -154,7 +155,7 @@ static bool take_over(Destination *dest, Error **errp)
     if (block_end_receiving() && dest->loader.handover.state == RUN_STATE_RUNNING) {
         dest->loader.handover.state = RUN_STATE_PAUSED;
     }
-    if (!dest->has_replies) {
+    if (!dest->has_replies && !dest->is_tunnel) {
         machine_notify(dest->machine, MACHINE_EVENT_RESTORED);
     }
     ok = bitmaps_install(&dest->bitmaps, errp) &&

@@ -12,6 +12,9 @@
 #include "hw/core/machine.h"
 #include "system/migration.h"
 
+/* In the configuration: the stream gets no replies, but is no saved state either. */
+#define CONFIG_KEY_TUNNEL "tunnel"
+
 typedef enum MigrationStatus {
     MIGRATION_NONE,
     MIGRATION_SETUP,

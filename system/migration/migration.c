@@ -24,14 +24,38 @@ static const char *const status_names[] = {
 
 static pthread_cond_t status_changed = PTHREAD_COND_INITIALIZER;
 
-void migration_await_switchover(void)
+static void wait_while(bool (*condition)(void))
 {
-    migration_set_status(MIGRATION_PRE_SWITCHOVER);
+    if (!condition()) {
+        return;
+    }
     turn_end(&machine_turn);
-    while (migration.status == MIGRATION_PRE_SWITCHOVER) {
+    while (condition()) {
         bql_wait(&status_changed);
     }
     turn_take(&machine_turn);
+}
+
+static bool is_before_switchover(void)
+{
+    return migration.status == MIGRATION_PRE_SWITCHOVER;
+}
+
+void migration_await_switchover(void)
+{
+    migration_set_status(MIGRATION_PRE_SWITCHOVER);
+    wait_while(is_before_switchover);
+}
+
+static bool is_ending(void)
+{
+    return migration.channel && (migration.status == MIGRATION_CANCELLING ||
+                                 (migration.committed && migration.channel->kind == CHANNEL_FILE));
+}
+
+void migration_await_end(void)
+{
+    wait_while(is_ending);
 }
 
 void migration_set_status(MigrationStatus status)

@@ -330,9 +330,14 @@ static bool run_source(Machine *machine, Error **errp)
         .config = config,
         .buffer = buffer,
     };
-    bool ok = open_channel(&source, errp) &&
-              (!source.is_live || (negotiate(&source, errp) && precopy(&source, errp))) &&
-              hand_over(&source, errp);
+    bool ok;
+
+    if (source.is_live && !source.has_replies) {
+        json_object_set_new(config, CONFIG_KEY_TUNNEL, json_true());
+    }
+    ok = open_channel(&source, errp) &&
+         (!source.is_live || (negotiate(&source, errp) && precopy(&source, errp))) &&
+         hand_over(&source, errp);
 
     converge_end(machine, source.stats);
     json_decref(source.images);

@@ -15,6 +15,7 @@ DEVICES = ("-blockdev", "null-co,node-name=d0", "-device", "virtio-blk-pci,id=di
            "-device", "virtio-balloon-pci,id=balloon", "-device", "pvpanic", "-smp", "4")
 INTERVAL = {"path": "/machine/peripheral/balloon", "property": "guest-stats-polling-interval"}
 PVPANIC_PORT, PANICKED = 0x505, 1
+GENERATION_ID = 0xfeffb000
 SLEEP_CONTROL, POWER_OFF = 0x604, 5 << 2 | 0x20
 
 
@@ -87,6 +88,22 @@ def test_the_source_waits_before_the_switchover(uri, ending):
             assert (outcome(source)["status"], run_state(source)) == ("cancelled", "running")
 
 
+def test_cont_right_after_a_cancel_runs_the_guest():
+    reading, writing = os.pipe()
+    with machine() as vm, open(reading, "rb"):
+        vm.memory.fill(6 * MIB, MIB, 1)  # more than the pipe holds
+        vm.qtest.sync()
+        vm.qmp.send("getfd", {"fdname": "pipe"}, [writing])
+        assert vm.qmp.reply() == {"return": {}}
+        os.close(writing)
+        vm.qmp("stop")
+        vm.qmp("migrate", uri="fd:pipe")
+        wait_for_status(vm, "active")
+        vm.qmp.sock.sendall(b'{"execute": "migrate_cancel"}{"execute": "cont"}')
+        assert [vm.qmp.reply(), vm.qmp.reply()] == [{"return": {}}] * 2
+        assert run_state(vm) == "running"
+
+
 def test_a_file_has_no_return_path(tmp_path):
     with machine() as vm:
         turn_on(vm, "return-path")
@@ -96,7 +113,7 @@ def test_a_file_has_no_return_path(tmp_path):
 @pytest.mark.parametrize("tunnel", [False, True])
 def test_a_pipe_is_live_only_as_a_tunnel(tunnel):
     reading, writing = os.pipe()
-    with machine() as source, machine(*DEFER) as destination:
+    with machine("-M", "q35") as source, machine("-M", "q35", *DEFER) as destination:
         for vm, fd in (source, writing), (destination, reading):
             vm.qmp.send("getfd", {"fdname": "pipe"}, [fd])
             assert vm.qmp.reply() == {"return": {}}
@@ -111,6 +128,8 @@ def test_a_pipe_is_live_only_as_a_tunnel(tunnel):
         expect_completed(destination)
         events = source.qmp.event_names()
         assert (events.index("MIGRATION_PASS") < events.index("STOP")) == tunnel
+        before, after = (vm.qtest.load(GENERATION_ID, 8) for vm in (source, destination))
+        assert (before == after) == tunnel
 
 
 @pytest.mark.field
