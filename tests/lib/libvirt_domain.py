@@ -1,6 +1,6 @@
 # Domains whose emulator is virtlane, and their guests.
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Domain XML with the devices that virt-install gives, since that takes long in the emulated host."""
+"""Domain XML with the devices that virt-install gives, which is slow in the emulated host."""
 
 import os
 import shutil
@@ -24,7 +24,8 @@ def disk_xml(path, target, driver="", more=""):
     bus = "virtio" if target.startswith("vd") else "sata" if is_disc else "scsi"
     return (f"<disk type='file' device='{'cdrom' if is_disc else 'disk'}'>"
             f"<driver name='qemu' type='{'qcow2' if path.suffix == '.qcow2' else 'raw'}' {driver}/>"
-            f"<source file={quoteattr(str(path))}/><target dev='{target}' bus='{bus}'/>{more}</disk>")
+            f"<source file={quoteattr(str(path))}/><target dev='{target}' bus='{bus}'/>"
+            f"{more}</disk>")
 
 
 def guest_agent():
@@ -97,6 +98,7 @@ class ManagedGuest(Guest):
 
     def __exit__(self, error_type, error, traceback):
         if error_type:
-            print(f"The guest's console ended with:\n{self.console.log[-3000:].replace('@@', '@ ')}")
+            ending = self.console.log[-3000:].replace("@@", "@ ")
+            print(f"The guest's console ended with:\n{ending}")
         self.let_go()
         self.host.run("virsh", "destroy", self.name, status=None)

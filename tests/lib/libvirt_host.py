@@ -170,7 +170,8 @@ class LibvirtHost:
         self._socket.unlink(missing_ok=True)
 
     def _install(self, qemu_conf):
-        self.put("/etc/passwd", f"{USER}:x:{UID}:{_kvm_group()}::/var/lib/libvirt:/bin/false\n", "a")
+        self.put("/etc/passwd", f"{USER}:x:{UID}:{_kvm_group()}::/var/lib/libvirt:/bin/false\n",
+                 "a")
         self.put("/etc/group", f"{USER}:x:{UID}:\n", "a")
         self.put("/etc/hosts", f"127.0.0.1 {self.name}\n", "a")
         self.put("/etc/libvirt/libvirtd.conf",

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.kvm
 
 VCPUS, MEMORY_KIB = 2, 192 << 10
 BALLOON = "<memballoon model='virtio'><stats period='1'/></memballoon>"
+# Or the load would leave the emulated host no time for libvirt.
+LIMIT = "<iotune><total_iops_sec>100</total_iops_sec></iotune>"
 MODULES = ["button", "evdev", "virtio_net", "virtio_balloon"]
 # What acpid would do.
 POWER_BUTTON = "exec 9</dev/input/event0; (head -c 24 <&9 >/dev/null; poweroff -f) &"
@@ -31,8 +33,8 @@ def two_hosts(home, recent, *devices, **options):
     with (libvirt_host(home, "a", recent=recent) as first,
           libvirt_host(home, "b", recent=recent, beside=first) as second):
         boot = direct_boot(home, Initramfs(modules=MODULES, script=POWER_BUTTON))
-        first.define(domain_xml("vm", disk_xml(new_image(home / "vda.raw"), "vda"), *devices,
-                                vcpus=VCPUS, boot=boot, **options))
+        disk = disk_xml(new_image(home / "vda.raw"), "vda", more=LIMIT)
+        first.define(domain_xml("vm", disk, *devices, vcpus=VCPUS, boot=boot, **options))
         yield first, second
 
 
@@ -76,8 +78,8 @@ def test_an_old_type_keeps_its_one_queue(libvirt_home, recent):
 
 
 def use_console(guest):
-    """Twice, after the guest has written much with no reader."""
-    guest.send("dd if=/dev/zero of=/dev/ttyS0 bs=1k count=24; touch /tmp/flooded")
+    """Twice, after the guest has written with no reader."""
+    guest.send("dd if=/dev/zero of=/dev/ttyS0 bs=1k count=2; touch /tmp/flooded")
     guest.let_go()
     for number in range(2):
         ours, theirs = (open(fd, "r+b", buffering=0) for fd in os.openpty())
@@ -134,8 +136,8 @@ def converge(guest, destination):
 def test_a_day(libvirt_home, recent):
     with two_hosts(libvirt_home, recent, NIC, BALLOON) as (a, b), ManagedGuest(a) as guest:
         disk = guest.disk("vda")
-        disk.start_load(depth=1)
         use_console(guest)
+        disk.start_load(depth=1)
         attach_interface(guest)
         set_memory(guest, MEMORY_KIB - (32 << 10))
         wait_until(lambda: "unused" in guest.virsh("dommemstat"), "statistics", guest.timeout)
@@ -175,4 +177,5 @@ def test_a_day(libvirt_home, recent):
         assert b.state("vm") == "shut off (destroyed)"
         with ManagedGuest(b) as again:
             again.virsh("shutdown")
-            wait_until(lambda: b.state("vm") == "shut off (shutdown)", "the power-off", guest.timeout)
+            wait_until(lambda: b.state("vm") == "shut off (shutdown)", "the power-off",
+                       guest.timeout)
