@@ -33,6 +33,7 @@
     X(crypt_keyslot_get_key_size)                                                                  \
     X(crypt_keyslot_get_encryption)                                                                \
     X(crypt_keyslot_get_pbkdf)                                                                     \
+    X(crypt_volume_key_verify)                                                                     \
     X(crypt_volume_key_get)                                                                        \
     X(crypt_set_pbkdf_type)                                                                        \
     X(crypt_format)                                                                                \
@@ -60,3 +61,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cryptsetup, cryptsetup_close)
 int cryptsetup_copy_in(Cryptsetup *setup, LuksPlace place, uint64_t offset, size_t bytes);
 /* True unless @ret, a result of the library, is negative. Else an error that starts with @what. */
 bool cryptsetup_succeeded(Cryptsetup *setup, int ret, const char *what, Error **errp);
+
+/* Whether the header at @place is for the key of @held. If so, it does what luks_unlock() does. */
+bool luks_reuse_key(LuksPlace place, const LuksVolume *held, LuksLimits limits, LuksVolume *volume);

@@ -5,6 +5,7 @@
  */
 #include "block/crypt/crypt.h"
 
+#include "block/crypt/cryptsetup.h"
 #include "util/secret.h"
 
 const Prop crypt_props[] = {
@@ -60,17 +61,27 @@ static Key *get_passphrase(const Crypt *crypt, Error **errp)
     return secret_get(crypt->secret, errp);
 }
 
+/* A change of the key slots leaves the key as it is, but may have removed our passphrase. */
+static bool find_key(const Crypt *crypt, LuksPlace place, LuksVolume *volume, Error **errp)
+{
+    g_autoptr(Key) passphrase = NULL;
+
+    if (luks_reuse_key(place, &crypt->volume, crypt->limits, volume)) {
+        return true;
+    }
+    passphrase = get_passphrase(crypt, errp);
+    return passphrase && luks_unlock(place, passphrase, crypt->limits, volume, errp);
+}
+
 bool crypt_unlock(Crypt *crypt, LuksPlace place, CryptCheck *check, Error **errp)
 {
     g_autoptr(GBytes) start = read_start(place, errp);
-    g_autoptr(Key) passphrase = NULL;
     LuksVolume volume;
 
     if (!start || (crypt->start && g_bytes_equal(start, crypt->start))) {
         return start;
     }
-    passphrase = get_passphrase(crypt, errp);
-    if (!passphrase || !luks_unlock(place, passphrase, crypt->limits, &volume, errp)) {
+    if (!find_key(crypt, place, &volume, errp)) {
         return false;
     }
     if (!check(place, &volume, errp)) {

@@ -180,6 +180,38 @@ static bool inspect(Attempt *a, LuksVolume *volume, Error **errp)
            refuse_feature("this sector size", errp);
 }
 
+/* Sets the .setup of @a, also if it fails later. */
+static bool read_volume(Attempt *a, LuksVolume *volume, Error **errp)
+{
+    *volume = (LuksVolume){ 0 };
+    a->place.bytes = ALIGN_DOWN(MIN(a->place.bytes, MAX_HEADER_BYTES), BLOCK_SECTOR_SIZE);
+    a->setup = cryptsetup_open(a->place.bytes, errp);
+    return a->setup && copy_in(a, 0, METADATA_BYTES, errp) && load(a, errp) &&
+           inspect(a, volume, errp);
+}
+
+static void attempt_clear(Attempt *a)
+{
+    g_clear_pointer(&a->setup, cryptsetup_close);
+    g_clear_pointer(&a->skipped, error_free);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Attempt, attempt_clear)
+
+bool luks_reuse_key(LuksPlace place, const LuksVolume *held, LuksLimits limits, LuksVolume *volume)
+{
+    g_auto(Attempt) a = { .place = place };
+    const Key *key = held->key;
+
+    if (!key || !read_volume(&a, volume, NULL) || a.digest_work > limits.work ||
+        libcryptsetup.crypt_volume_key_verify(a.setup->device, key->bytes, key->length) < 0) {
+        return false;
+    }
+    volume->key = key_from(key->bytes, key->length);
+    volume->iterations = held->iterations;
+    return true;
+}
+
 /* ---- Its key slots ---- */
 
 static bool check_slot_cipher(struct crypt_device *device, int slot, Error **errp)
@@ -282,21 +314,12 @@ static bool explain_failure(Attempt *a, Error **errp)
 bool luks_unlock(LuksPlace place, const Key *passphrase, LuksLimits limits, LuksVolume *volume,
                  Error **errp)
 {
-    Attempt a = { NULL, place, passphrase, limits };
+    g_auto(Attempt) a = { NULL, place, passphrase, limits };
 
-    a.place.bytes = ALIGN_DOWN(MIN(place.bytes, MAX_HEADER_BYTES), BLOCK_SECTOR_SIZE);
-    g_autoptr(Cryptsetup) setup = a.setup = cryptsetup_open(a.place.bytes, errp);
-
-    *volume = (LuksVolume){ 0 };
-    if (!setup || !copy_in(&a, 0, METADATA_BYTES, errp) || !load(&a, errp) ||
-        !inspect(&a, volume, errp)) {
+    if (!read_volume(&a, volume, errp)) {
         return false;
     }
     try_slots(&a, CRYPT_SLOT_PRIORITY_PREFER, volume);
     try_slots(&a, CRYPT_SLOT_PRIORITY_NORMAL, volume);
-    if (!volume->key) {
-        return explain_failure(&a, errp);
-    }
-    g_clear_pointer(&a.skipped, error_free);
-    return true;
+    return volume->key || explain_failure(&a, errp);
 }

@@ -245,6 +245,19 @@ def test_a_header_that_changes_while_the_node_is_inactive(tmp_path):
         assert "passphrase is wrong" in server.qmp.error(*wake).desc
 
 
+@pytest.mark.parametrize("kind", ["luks1", "luks2"])
+def test_a_new_passphrase_leaves_the_key_in_use(tmp_path, kind):
+    image, other = Encrypted(tmp_path, kind), key_file(tmp_path, "another", "other")
+    model = bytearray(image.content())
+    with BlkServer(tmp_path, image.node("active=off"), *image.secret) as server:
+        image.cryptsetup("luksChangeKey", *QUICK, image.path, path=other)
+        server.qmp("blockdev-set-active", {"node-name": "disk", "active": True})
+        with server.disk() as disk:
+            scribble(disk.start(queues=2), model, "changed", 5)
+    image.key = other
+    assert image.content() == model
+
+
 def test_an_image_that_comes_late(tmp_path):
     """No library is loaded before the sandbox closes."""
     image = Encrypted(tmp_path, "luks2")

@@ -145,6 +145,14 @@ def test_the_slots_share_one_limit(tmp_path):
         server.check_disk_works()
 
 
+def test_the_limit_holds_for_a_key_that_is_in_use(tmp_path):
+    image = Encrypted(tmp_path)
+    with BlkServer(tmp_path, image.node("active=off"), *image.secret, **capped()) as server:
+        patch(image, 164, HUGE)  # the iterations of the key's digest
+        assert "too long" in server.qmp.error("blockdev-set-active",
+                                              {"node-name": "disk", "active": True}).desc
+
+
 @pytest.mark.parametrize("offset, value, size, words", [
     (32, 0, 4, "out of place"),
     (32, 1, 4, "old AES"),
