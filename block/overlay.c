@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/crypt/crypt.h"
+#include "block/crypt/inherit.h"
 #include "block/encryption.h"
 #include "block/graph.h"
 #include "block/qcow2.h"
@@ -54,7 +55,10 @@ BlockNode *block_open_like(const BlockNode *like, const char *path, const char *
 
     json_object_set_new(opts, "read-only", json_boolean(like->read_only));
     json_object_set_new(opts, "force-share", json_boolean(like->force_share));
-    block_opts_set_secret(opts, block_find_secret(like));
+    if (!block_inherit_key(opts, block_find_crypt(like), errp)) {
+        json_decref(opts);
+        return NULL;
+    }
     if (!bare && g_str_equal(format, "qcow2")) {
         json_object_set_new(opts, "allow-backing",
                             block_list_allowed(block_skip_filters((BlockNode *)like)));

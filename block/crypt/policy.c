@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/crypt/crypt.h"
+#include "block/crypt/inherit.h"
 #include "block/encryption.h"
 #include "block/graph.h"
 
@@ -35,6 +36,33 @@ bool block_opts_set_secret(json_t *opts, const char *id)
 void block_opts_set_ephemeral(json_t *opts)
 {
     json_object_set_new(opts, "encrypt", json_pack("{ss}", "format", "ephemeral"));
+}
+
+/* ---- Images that no options name ---- */
+
+static bool refuse_plain(Error **errp)
+{
+    error_setg(errp, "that is not encrypted, and the disk has a passphrase");
+    error_append_hint(errp, "if the disk is meant to be plain text now, give it no passphrase");
+    return false;
+}
+
+bool block_inherit_key(json_t *opts, const Crypt *crypt, Error **errp)
+{
+    return !crypt || block_opts_set_secret(opts, crypt->secret) || refuse_plain(errp);
+}
+
+bool block_inherit_key_options(json_t *opts, json_t *from, Error **errp)
+{
+    while (from && !block_opts_secret(from)) {
+        from = json_object_get(from, "backing");
+    }
+    return block_opts_set_secret(opts, block_opts_secret(from)) || refuse_plain(errp);
+}
+
+bool block_check_still_encrypted(const BlockNode *node, const BlockNode *successor, Error **errp)
+{
+    return !block_write_crypt(node) || block_write_crypt(successor) || refuse_plain(errp);
 }
 
 /* ---- Nodes ---- */

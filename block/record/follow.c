@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/inherit.h"
 #include "block/record/record-internal.h"
 #include "util/own-files.h"
 #include "util/service.h"
@@ -79,6 +80,10 @@ bool follow_refuse(const char *name, const Marker *marker, Error **errp)
     if (marker->state == MARKER_MOVED) {
         error_prepend(errp, "the disk of '%s' has moved to '%s', but: ", name, marker->peer);
         error_append_hint(errp, "the writes since then are there: use that as the image");
+        if (!g_strcmp0(marker->peer_format, MARKER_UNKNOWN)) {
+            error_append_hint(errp,
+                              "give its own format, and a passphrase only if it is encrypted");
+        }
     } else {
         error_prepend(errp, "'%s' has the overlay '%s', but: ", name, marker->peer);
         error_append_hint(
@@ -176,7 +181,7 @@ static BlockNode *open_peer(const BlockNode *node, const Marker *marker, Error *
     /* A committed overlay has its successor open already, and locked against a second node. */
     for (; moved && peer; peer = block_backing_child(peer)) {
         if (marker_leads_to(marker, peer)) {
-            return peer;
+            return block_check_still_encrypted(node, peer, errp) ? peer : NULL;
         }
     }
     if (moved && g_str_equal(marker->peer_format, MARKER_UNKNOWN)) {

@@ -228,9 +228,10 @@ bool marker_store(const BlockNode *node, const Marker *marker, Error **errp)
 static const char *format_to_open(const BlockNode *old, const BlockNode *node)
 {
     bool whole = !block_backing_child(node) == !node->names_backing;
-    const char *format = block_descriptor(node) >= 0 && whole ? record_image_format(node) : NULL;
 
-    return !g_strcmp0(format, "raw") || block_shares_secret(old, node) ? format : NULL;
+    return block_descriptor(node) >= 0 && whole && block_shares_secret(old, node)
+               ? record_image_format(node)
+               : NULL;
 }
 
 bool marker_write(const BlockNode *node, MarkerState state, const BlockNode *peer, Error **errp)

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/encryption.h"
+#include "block/crypt/inherit.h"
 #include "block/record/record-internal.h"
 #include "util/file.h"
 #include "util/own-files.h"
@@ -102,7 +102,6 @@ static json_t *options_for_peer(json_t *opts, const Marker *marker, json_t *allo
     json_object_update_new(redirected, json_pack("{ss s{ss so}}", "driver", marker->peer_format,
                                                  "file", "driver", "file", "filename",
                                                  json_string_nocheck(marker->peer)));
-    block_opts_set_secret(redirected, block_opts_secret(opts));
     json_array_extend(allowed, given);
     if (g_str_equal(marker->peer_format, "qcow2")) {
         json_object_set(redirected, "allow-backing", allowed);
@@ -140,8 +139,12 @@ static json_t *redirect(json_t *opts, unsigned hops, Error **errp)
         follow_refuse(path, &marker, errp);
         return NULL;
     }
-    note_report("'%s' has moved to '%s', which is served instead", path, marker.peer);
     redirected = options_for_peer(opts, &marker, g_steal_pointer(&passed));
+    if (!block_inherit_key_options(redirected, opts, errp)) {
+        follow_refuse(path, &marker, errp);
+        return NULL;
+    }
+    note_report("'%s' has moved to '%s', which is served instead", path, marker.peer);
     return redirect(redirected, hops + 1, errp);
 }
 

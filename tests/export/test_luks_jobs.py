@@ -2,17 +2,20 @@
 """Backups, snapshots and moves of encrypted disks: no file gets plain text unasked."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
-from lib.backup import (ToolServer, add_image, content, inserted, job_error, read_all, snapshot,
-                        start_job)
+from lib.backup import (MARKER, ToolServer, add_image, commit, complete_job, content, inserted,
+                        job_error, read_all, served, snapshot, start_job)
 from lib.blk import SECTOR
-from lib.blk_export import BlkServer
+from lib.blk_export import BlkServer, export_option
 from lib.luks import (QUICK, SIZE, Encrypted, create_qcow2, decrypted, is_plain, key_file, secret,
                       telltale)
 from lib.memory import KIB
-from lib.storage import allocated_bytes
+from lib.process import refused
+from lib.storage import allocated_bytes, new_image
 
 each_kind = pytest.mark.parametrize("kind", [
     "luks1", pytest.param("qcow2", marks=pytest.mark.full)])
@@ -139,3 +142,43 @@ def test_plain_overlays_and_scratch_files_are_refused(tmp_path):
         write(server, bytearray(SIZE), 2)
         server.wait_until(lambda: allocated_bytes(tmp_path / "brief") > 200 * KIB, "the old data")
         assert not is_plain(tmp_path / "brief")
+
+
+def refusal(directory, image):
+    return refused(*image.secret, "--blockdev", image.node("node-name=disk"),
+                   *export_option("disk", directory / "s"))
+
+
+def on_a_plain_base(directory):
+    base = new_image(directory / "base.raw", SIZE, telltale("base", SIZE // 2))
+    return base, Encrypted(directory, "qcow2",
+                           options={"backing-file": base.name, "backing-fmt": "raw"})
+
+
+@pytest.mark.parametrize("forged", [False, True])
+def test_no_marker_leads_to_plain_text(tmp_path, forged):
+    image, plain = Encrypted(tmp_path), tmp_path / "plain"
+    model = image.content()
+    with BlkServer(tmp_path, image.node(), *image.secret) as server:
+        add_image(server.qmp, "plain", plain)
+        start_job(server.qmp, "blockdev-mirror", target="plain", sync="full")
+        complete_job(server.qmp)
+    if forged:
+        text = os.getxattr(image.path, MARKER).replace(b" - /", b" raw /")
+        os.setxattr(image.path, MARKER, text)
+        for copy in Path(os.environ["VIRTLANE_STATE_DIR"]).glob("*.virtlane-name"):
+            copy.write_bytes(text)
+    words = "that is not encrypted" if forged else "a passphrase only if it is encrypted"
+    assert words in refused("serve", "--key-file", image.key, "--socket", tmp_path / "s",
+                            image.path)
+    image.path.unlink()
+    stderr = refusal(tmp_path, image)
+    assert words in stderr and f"has moved to '{plain}'" in stderr
+    assert served(tmp_path, f"file,filename={plain}") == model
+
+
+def test_no_marker_leads_down_to_a_plain_base(tmp_path):
+    _, top = on_a_plain_base(tmp_path)
+    with BlkServer(tmp_path, top.node(), *top.secret) as server:
+        commit(server.qmp)
+    assert "that is not encrypted" in refusal(tmp_path, top)
