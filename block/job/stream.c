@@ -131,6 +131,16 @@ static bool find_layers(const StreamArgs *args, BlockNode **top, BlockNode **bas
            error_setg(errp, "backing file specified, but streaming the entire chain");
 }
 
+static bool check_encryption(const BlockNode *top, const BlockNode *base, Error **errp)
+{
+    const BlockNode *node = block_backing_child(top);
+
+    while (node != base && !block_write_crypt(node)) {
+        node = block_backing_child(node);
+    }
+    return node == base || block_check_copy(node, top, errp);
+}
+
 static bool stream_reach(Transaction *tx, void *args, Error **errp)
 {
     BlockNode *top, *base;
@@ -139,8 +149,10 @@ static bool stream_reach(Transaction *tx, void *args, Error **errp)
         return false;
     }
     tx_drain(tx, top);
-    return !top->temporary ||
-           error_setg(errp, "the node '%s' is the temporary overlay of snapshot=on", top->name);
+    if (top->temporary) {
+        return error_setg(errp, "the node '%s' is the temporary overlay of snapshot=on", top->name);
+    }
+    return check_encryption(top, base, errp);
 }
 
 static bool stream_start(Transaction *tx, void *opaque, Error **errp)

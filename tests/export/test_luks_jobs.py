@@ -15,6 +15,7 @@ from lib.luks import (QUICK, SIZE, Encrypted, create_qcow2, decrypted, is_plain,
                       telltale)
 from lib.memory import KIB
 from lib.process import refused
+from lib.qcow2 import Qcow2
 from lib.storage import allocated_bytes, new_image
 
 each_kind = pytest.mark.parametrize("kind", [
@@ -182,3 +183,13 @@ def test_no_marker_leads_down_to_a_plain_base(tmp_path):
     with BlkServer(tmp_path, top.node(), *top.secret) as server:
         commit(server.qmp)
     assert "that is not encrypted" in refusal(tmp_path, top)
+
+
+def test_a_stream_into_a_plain_overlay_warns(tmp_path):
+    base = Encrypted(tmp_path)
+    top = Qcow2(tmp_path / "top.qcow2", "-u", "-F", "luks", "-b", base.path)
+    with BlkServer(tmp_path, f"{top.node()},backing=base", *base.secret,
+                   "--blockdev", base.node("node-name=base,read-only=on")) as server:
+        start_job(server.qmp, "block-stream")
+        assert job_error(server.qmp) is None
+        assert f"'{base.path}' is encrypted, and '{top.path}' gets its plain text" in server.stderr
