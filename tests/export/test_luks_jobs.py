@@ -193,3 +193,17 @@ def test_a_stream_into_a_plain_overlay_warns(tmp_path):
         start_job(server.qmp, "block-stream")
         assert job_error(server.qmp) is None
         assert f"'{base.path}' is encrypted, and '{top.path}' gets its plain text" in server.stderr
+
+
+def test_a_commit_decrypts_only_if_asked(tmp_path):
+    base, top = on_a_plain_base(tmp_path)
+    before = base.read_bytes()
+    model = bytearray(before)
+    with ToolServer(tmp_path, top.node(), *top.secret) as server:
+        write(server, model, 1)
+        assert "give --plain" in server.tool("disk", "commit", "--force", status=1).stderr
+        assert base.read_bytes() == before
+        assert "takes no --plain" in server.tool("disk", "move", "--plain", tmp_path / "x",
+                                                 status=1).stderr
+        assert "plain text now" in server.tool("disk", "commit", "--force", "--plain").stderr
+    assert base.read_bytes() == model

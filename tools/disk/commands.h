@@ -10,7 +10,7 @@
 typedef struct DiskOptions {
     Session session;
     char *disk_id, *format, *speed, **operands;
-    gboolean force;
+    gboolean force, plain;
 } DiskOptions;
 
 /* The server holds the image of @disk. */

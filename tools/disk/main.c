@@ -11,6 +11,7 @@
 enum {
     TAKES_FORMAT = 1 << 0, /* and --speed */
     TAKES_FORCE = 1 << 1,
+    TAKES_PLAIN = 1 << 2,
 };
 
 typedef struct Verb {
@@ -42,8 +43,8 @@ static const Verb verbs[] = {
       disk_move_command },
     { "snapshot", "FILE", "freeze its image, and go on in a new qcow2 overlay", 1, 1, 0,
       disk_snapshot_command },
-    { "commit", "", "merge its top image into the one below, and go on there", 0, 0, TAKES_FORCE,
-      disk_commit_command },
+    { "commit", "", "merge its top image into the one below, and go on there", 0, 0,
+      TAKES_FORCE | TAKES_PLAIN, disk_commit_command },
     { "forget", "IMAGE", "let the name stand for that file again, without what came later", 1, 1,
       .on_image = forget },
     { "trust", "IMAGE", "vouch that it and its successor are as their server left them", 1, 1,
@@ -97,6 +98,7 @@ static bool check_usage(const Verb *verb, const DiskOptions *o, Error **errp)
     const char *unwanted = (o->format || o->speed) && !(verb->takes & TAKES_FORMAT)
                                ? "--format or --speed"
                            : o->force && !(verb->takes & TAKES_FORCE)         ? "--force"
+                           : o->plain && !(verb->takes & TAKES_PLAIN)         ? "--plain"
                            : verb->on_image && (o->session.qmp || o->disk_id) ? "--qmp or --disk"
                                                                               : NULL;
 
@@ -125,6 +127,8 @@ static const Verb *parse_options(DiskOptions *o, int argc, char **argv, Error **
           "BYTES" },
         { "force", 0, 0, G_OPTION_ARG_NONE, &o->force,
           "Shrink a disk, or commit into an image that may be shared" },
+        { "plain", 0, 0, G_OPTION_ARG_NONE, &o->plain,
+          "Commit an encrypted image into one that is not" },
         SESSION_OPTION_PROGRESS(&o->session),
         { G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &words, NULL,
           "COMMAND [OPERAND]..." },

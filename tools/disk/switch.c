@@ -158,10 +158,22 @@ bool disk_snapshot_command(DiskOptions *options, Disk *disk, Error **errp)
     return true;
 }
 
+static bool is_encrypted(const Disk *disk, json_t *node)
+{
+    for (size_t left = json_array_size(disk->nodes); node && left; left--) {
+        if (json_object_get(node, "encryption")) {
+            return true;
+        }
+        node = disk_child(disk, node, "file");
+    }
+    return false;
+}
+
 bool disk_commit_command(DiskOptions *options, Disk *disk, Error **errp)
 {
     json_t *backing = disk_child(disk, disk->image, "backing");
     g_autofree char *top = node_label(disk->image), *base = backing ? node_label(backing) : NULL;
+    bool decrypts = is_encrypted(disk, disk->image) && !is_encrypted(disk, backing);
 
     if (!backing) {
         return error_setg(errp, "'%s' has no backing file to commit into", top);
@@ -173,10 +185,20 @@ bool disk_commit_command(DiskOptions *options, Disk *disk, Error **errp)
         error_append_hint(errp, "if it is this disk's alone, give --force");
         return false;
     }
+    if (decrypts && !options->plain) {
+        error_setg(errp, "'%s' is encrypted, and '%s' would get its plain text", top, base);
+        error_append_hint(errp, "'virtlane disk move' merges both into a new encrypted image; "
+                                "to decrypt the disk, give --plain");
+        return false;
+    }
     if (!disk_commit(&options->session, disk, errp)) {
         return false;
     }
     note_report("%s is now in '%s', and no longer needs '%s'", disk->id, base, top);
+    if (decrypts) {
+        warn_report("%s is plain text now: name '%s' in its options, with no passphrase", disk->id,
+                    base);
+    }
     advise(&options->session, disk, base, node_format(disk->image));
     return true;
 }
