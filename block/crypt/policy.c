@@ -15,10 +15,15 @@ static bool has_driver(json_t *opts, const BlockDriver *driver)
     return !g_strcmp0(opts_text(opts, "driver"), driver->name);
 }
 
+/* Where @opts have those of crypt_props, or NULL. */
+static json_t *key_options(json_t *opts)
+{
+    return has_driver(opts, &block_driver_luks) ? opts : json_object_get(opts, "encrypt");
+}
+
 const char *block_opts_secret(json_t *opts)
 {
-    return opts_text(has_driver(opts, &block_driver_luks) ? opts : json_object_get(opts, "encrypt"),
-                     "key-secret");
+    return opts_text(key_options(opts), "key-secret");
 }
 
 bool block_opts_set_secret(json_t *opts, const char *id)
@@ -49,7 +54,17 @@ static bool refuse_plain(Error **errp)
 
 bool block_inherit_key(json_t *opts, const Crypt *crypt, Error **errp)
 {
-    return !crypt || block_opts_set_secret(opts, crypt->secret) || refuse_plain(errp);
+    if (!crypt || !crypt->secret) {
+        return true;
+    }
+    if (!block_opts_set_secret(opts, crypt->secret)) {
+        return refuse_plain(errp);
+    }
+    json_object_update_new(
+        key_options(opts),
+        json_pack("{sI sI}", "kdf-max-work", (json_int_t)MIN(crypt->limits.work, INT64_MAX),
+                  "kdf-max-memory", (json_int_t)MIN(crypt->limits.memory, INT64_MAX)));
+    return true;
 }
 
 bool block_inherit_key_options(json_t *opts, json_t *from, Error **errp)
@@ -57,7 +72,14 @@ bool block_inherit_key_options(json_t *opts, json_t *from, Error **errp)
     while (from && !block_opts_secret(from)) {
         from = json_object_get(from, "backing");
     }
-    return block_opts_set_secret(opts, block_opts_secret(from)) || refuse_plain(errp);
+    if (!block_opts_set_secret(opts, block_opts_secret(from))) {
+        return refuse_plain(errp);
+    }
+    for (const Prop *prop = crypt_props; from && prop->name; prop++) {
+        json_object_set(key_options(opts), prop->name,
+                        json_object_get(key_options(from), prop->name));
+    }
+    return true;
 }
 
 bool block_check_still_encrypted(const BlockNode *node, const BlockNode *successor, Error **errp)

@@ -5,7 +5,7 @@
  */
 #include "block/qcow2/qcow2.h"
 
-#include "block/encryption.h"
+#include "block/crypt/inherit.h"
 #include "block/graph.h"
 #include "block/qcow2.h"
 #include "util/file.h"
@@ -95,7 +95,7 @@ static bool pass_secret_on(const BlockNode *node, json_t *opts, const char *path
 {
     for (; node; node = node->opener) {
         if (node->crypt && node->crypt->secret) {
-            return block_opts_set_secret(opts, node->crypt->secret);
+            return block_inherit_key(opts, node->crypt, errp);
         }
     }
     error_setg(errp, "its backing file '%s' is encrypted, and it is not", path);

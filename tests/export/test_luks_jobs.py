@@ -30,8 +30,8 @@ def write(server, model, seed):
     model[at:at + len(data)] = data
 
 
-def check_served(directory, image, model):
-    with BlkServer(directory, image.node(), *image.secret) as server, server.disk() as disk:
+def check_served(directory, image, model, options=""):
+    with BlkServer(directory, image.node(options), *image.secret) as server, server.disk() as disk:
         assert read_all(disk.start()) == model
         assert inserted(server.qmp)["encrypted"]
 
@@ -207,3 +207,25 @@ def test_a_commit_decrypts_only_if_asked(tmp_path):
                                                  status=1).stderr
         assert "plain text now" in server.tool("disk", "commit", "--force", "--plain").stderr
     assert base.read_bytes() == model
+
+
+def test_raised_limits_go_with_the_passphrase(tmp_path):
+    """Each pass of Argon2 counts as 16 MiB at least, so this slot is quick, and over the limit."""
+    costly = Encrypted(tmp_path, "luks2", name="costly", options=[
+        "--pbkdf-force-iterations", 8200, "--pbkdf-memory", 32, "--pbkdf-parallel", 1])
+    raised = "kdf-max-work=256M"
+    top = Encrypted(tmp_path, "qcow2",
+                    options={"backing-file": costly.path.name, "backing-fmt": "luks"})
+    assert "raise kdf-max-work" in refusal(tmp_path, top)
+    with BlkServer(tmp_path, top.node(f"encrypt.{raised}"), *top.secret) as server:
+        server.check_disk_works()
+
+    old = Encrypted(tmp_path)
+    model = old.content()
+    with BlkServer(tmp_path, old.node(), *old.secret,
+                   "--blockdev", costly.node(f"node-name=new,{raised}")) as server:
+        start_job(server.qmp, "blockdev-mirror", target="new", sync="full")
+        complete_job(server.qmp)
+    check_served(tmp_path, old, model, raised)
+    old.path.unlink()
+    check_served(tmp_path, old, model, raised)
