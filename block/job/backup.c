@@ -206,7 +206,9 @@ static bool reach_target(Transaction *tx, const char *name, bool *is_blank, Erro
     BlockNode *node = block_lookup(name, errp);
 
     if (node) {
-        *is_blank = *is_blank || (node->active && copy_is_blank(node));
+        /* Zeroed storage decrypts to noise, so the caller's word does not count then. */
+        *is_blank =
+            (*is_blank && !block_write_crypt(node)) || (node->active && copy_is_blank(node));
         tx_drain(tx, node);
     }
     return node;

@@ -391,7 +391,9 @@ static bool mirror_reach(Transaction *tx, void *opaque, Error **errp)
     if (!target || !check_mirror(source, target, args, errp)) {
         return false;
     }
-    args->target_is_blank = args->target_is_blank || copy_is_blank(target);
+    /* Zeroed storage decrypts to noise, so the caller's word does not count then. */
+    args->target_is_blank =
+        (args->target_is_blank && !block_write_crypt(target)) || copy_is_blank(target);
     tx_drain(tx, source);
     return true;
 }

@@ -229,3 +229,16 @@ def test_raised_limits_go_with_the_passphrase(tmp_path):
     check_served(tmp_path, old, model, raised)
     old.path.unlink()
     check_served(tmp_path, old, model, raised)
+
+
+@pytest.mark.parametrize("command", ["blockdev-mirror", "blockdev-backup"])
+def test_an_encrypted_target_gets_its_zeroes(tmp_path, command):
+    source, target = new_image(tmp_path / "source", SIZE, telltale(1, KIB)), Encrypted(tmp_path)
+    with BlkServer(tmp_path, f"file,filename={source}", *target.secret,
+                   "--blockdev", target.node("node-name=target")) as server:
+        start_job(server.qmp, command, target="target", sync="full", target_is_zero=True)
+        if command == "blockdev-mirror":
+            complete_job(server.qmp)
+        else:
+            assert job_error(server.qmp) is None
+    assert target.content() == source.read_bytes()
