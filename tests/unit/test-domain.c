@@ -16,7 +16,7 @@ static Config *load(const char *body)
     g_assert_true(g_close(g_file_open_tmp(NULL, &path, NULL), NULL));
     g_assert_true(g_file_set_contents_full(path, xml, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
     config_add(options, SECTION_INPUT, opts_with_text("domain", path), "-domain");
-    config = input_load(config_last(options, SECTION_INPUT, NULL), options, false, NULL);
+    config = input_load(config_last(options, SECTION_INPUT, NULL), options, true, NULL);
     g_unlink(path);
     g_assert_nonnull(config);
     return config;
@@ -42,7 +42,8 @@ static void assert_entry(const Config *config, Section section, const char *chil
 static Config *load_disk(const char *type, const char *body)
 {
     g_autofree char *xml = g_strdup_printf(
-        "<devices><disk type='%s'><target dev='vda'/>%s</disk></devices>", type, body);
+        "<memory>1024</memory><devices><disk type='%s'><target dev='vda'/>%s</disk></devices>",
+        type, body);
 
     return load(xml);
 }
