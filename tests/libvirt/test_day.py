@@ -115,7 +115,8 @@ def set_memory(guest, kib):
 def converge(guest, destination):
     """The guest writes faster than the link carries, until it is throttled."""
     source = guest.host
-    guest.run("(while :; do yes | dd of=/tmp/busy bs=4k count=4k conv=notrunc; done) 2>/dev/null & "
+    guest.run("cat /bin/busybox /bin/busybox /bin/busybox /bin/busybox >/tmp/data; "
+              "(while :; do dd if=/tmp/data of=/tmp/busy bs=1M conv=notrunc status=none; done) & "
               "busy=$!")
     guest.virsh("migrate-setmaxdowntime", 1)
     guest.virsh("migrate-setspeed", 16)
