@@ -122,8 +122,7 @@ def test_every_device_type_is_observed():
 
 def test_no_machine_type_has_changed(tmp_path):
     recorded = RECORD.read_text()
-    with Machine() as vm:
-        types = [machine["name"] for machine in vm.qmp("query-machines")]
+    types = re.findall(r"^(\S+) +\S+ board", run("-machine", "help").stdout, re.MULTILINE)
     # New types go to the end, so that they add lines and change none.
     known = [name for name in re.findall(r"^\[(.*)\]", recorded, re.MULTILINE) if name in types]
     (tmp_path / "kernel").write_bytes(pvh_elf(entry=16 * MIB, paddr=16 * MIB))

@@ -54,10 +54,16 @@ def waiting(mock, action):
         future.result()
 
 
+QUERY_ARGUMENTS = {"query-cpu-model-expansion": {"type": "static", "model": {"name": "qemu64"}}}
+
+
 def check_queries(monitor):
     names = [command["name"] for command in monitor("query-commands")]
     for name in names:
-        if name.startswith("query-") and name != "query-balloon":  # it needs a balloon
+        if name == "query-balloon" or name.startswith("query-cpu"):
+            monitor.send(name, QUERY_ARGUMENTS.get(name))
+            assert monitor.reply()  # a refusal, where there is no balloon or no machine
+        elif name.startswith("query-"):
             monitor(name)
 
 
