@@ -175,8 +175,9 @@ static inline void put_be(uint8_t *field, unsigned size, uint64_t value)
 /* As much of @text as fits, padded with spaces. */
 static inline void scsi_put_text(uint8_t *field, size_t size, const char *text)
 {
-    memset(field, ' ', size);
-    memcpy(field, text, strnlen(text, size));
+    for (size_t i = 0; i < size; i++) {
+        field[i] = *text ? *text++ : ' ';
+    }
 }
 
 /* Into the standard INQUIRY @data. */
