@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A domain's <cpu>, from the XML to the guest's /proc/cpuinfo."""
 
+import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -122,10 +123,11 @@ def test_real_guests(libvirt_home):
             guest.virsh("migrate", "--live", b.uri, "tcp://127.0.0.1")
             guest.follow(b)
             assert cpuinfo(guest) == before and required(b) == V3 | BEYOND_QEMU64
-            guest.virsh("vcpupin", "1", "0")
+            last = max(os.sched_getaffinity(0))
+            guest.virsh("vcpupin", "1", last)
             thread = b.qmp("vm", "query-cpus-fast")[1]["thread-id"]
             status = b("cat", f"/proc/{thread}/status")
-            assert "Name:\tCPU 1/KVM" in status and "Cpus_allowed_list:\t0\n" in status
+            assert "Name:\tCPU 1/KVM" in status and f"Cpus_allowed_list:\t{last}\n" in status
             assert re.search(r"vcpu\.1\.time=[1-9]", guest.virsh("domstats", "--vcpu"))
 
         for cpu, present, absent in [

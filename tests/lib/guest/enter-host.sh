@@ -19,4 +19,12 @@ ip link set lo up
 hold-kvm
 
 # TCG corrupts the SVM state of CPU 0 when another CPU runs FXRSTOR, so keep guests off it.
-exec taskset -c 1,2 sh /launch
+# That takes a cpuset, since libvirt widens the affinity of its guests to every CPU.
+mkdir /cgroup
+mount -t cgroup2 cgroup2 /cgroup
+echo +cpuset >/cgroup/cgroup.subtree_control
+mkdir /cgroup/tests
+echo 1-2 >/cgroup/tests/cpuset.cpus
+echo $$ >/cgroup/tests/cgroup.procs
+umount /cgroup
+exec sh /launch
