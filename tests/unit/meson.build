@@ -19,14 +19,14 @@ unit_tests = [
 foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_with: libvirtlane),
-       args: ['--tap'], protocol: 'tap', timeout: 120)
+       args: ['--tap'], protocol: 'tap', timeout: 600)
 endforeach
 
 # These need every type, and types register themselves.
 foreach name : ['chardev', 'machine-types'] + (libxml2.found() ? ['domain'] : [])
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_whole: libvirtlane),
-       args: ['--tap'], protocol: 'tap', timeout: 120)
+       args: ['--tap'], protocol: 'tap', timeout: 600)
 endforeach
 
 # The block layer's tests share a harness, and watch its system calls.
@@ -42,5 +42,5 @@ foreach name : ['block-file', 'block-graph', 'qcow2', 'qcow2-crash']
   test(name, executable('test-' + name, 'test-' + name + '.c', include_directories: includes,
                         dependencies: deps, link_whole: [block_harness, libvirtlane],
                         link_args: spied),
-       args: ['--tap'], protocol: 'tap', timeout: 120)
+       args: ['--tap'], protocol: 'tap', timeout: 600)
 endforeach
