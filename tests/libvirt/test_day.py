@@ -120,9 +120,10 @@ def converge(guest, destination):
               "busy=$!")
     guest.virsh("migrate-setmaxdowntime", 1)
     guest.virsh("migrate-setspeed", 16)
-    with source.start("virsh", *source.migration(guest.name, destination, "--auto-converge",
-                                                 "--auto-converge-initial", 90)) as virsh:
-        virsh.wait_until(lambda: re.search("Auto converge throttle: +9", guest.virsh("domjobinfo")),
+    # Too gentle to end the migration before virsh has seen it.
+    gently = ["--auto-converge", "--auto-converge-initial", 1, "--auto-converge-increment", 1]
+    with source.start("virsh", *source.migration(guest.name, destination, *gently)) as virsh:
+        virsh.wait_until(lambda: "Auto converge throttle" in guest.virsh("domjobinfo"),
                          "the throttle", guest.timeout)
         guest.virsh("domjobabort")
         assert virsh.wait(guest.timeout) == 1
