@@ -27,11 +27,12 @@ def writes_done(device):
 
 def fio(device, tmp_path, *more):
     """Two jobs, so that more than one queue works."""
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
     return Process(f"--filename={device}", "--direct=1", "--ioengine=libaio", "--iodepth=16",
                    "--rw=randwrite", "--bsrange=4k-64k", "--size=2m", "--offset_increment=2m",
                    "--verify=crc32c", "--verify_fatal=1", "--fsync=32", "--numjobs=2", "--thread",
-                   "--cpus_allowed=0,1", "--cpus_allowed_policy=split", "--name=verify", *more,
-                   program="fio", cwd=tmp_path)
+                   f"--cpus_allowed={cpus}", "--cpus_allowed_policy=split", "--name=verify",
+                   *more, program="fio", cwd=tmp_path)
 
 
 class Server(Process):
