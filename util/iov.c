@@ -5,6 +5,8 @@
  */
 #include "util/iov.h"
 
+#define ZERO_CHUNK 256
+
 typedef enum IovAction {
     IOV_READ,
     IOV_WRITE,
@@ -81,13 +83,39 @@ unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_
     return used;
 }
 
+/* One test for many bytes, since it is the tests that cost. */
+static bool chunk_is_zero(const uint8_t *chunk)
+{
+    typedef uint64_t Words __attribute__((vector_size(16), aligned(1), may_alias));
+    Words any = { 0 };
+
+#pragma GCC unroll 16
+    for (size_t at = 0; at < ZERO_CHUNK; at += sizeof(any)) {
+        any |= *(const Words *)(chunk + at);
+    }
+    return !(any[0] | any[1]);
+}
+
+bool buffer_is_zero(const void *buf, size_t size)
+{
+    static const uint8_t zeroes[ZERO_CHUNK];
+    const uint8_t *bytes = buf;
+
+    if (size && bytes[0]) {
+        return false;
+    }
+    for (; size >= ZERO_CHUNK; bytes += ZERO_CHUNK, size -= ZERO_CHUNK) {
+        if (!chunk_is_zero(bytes)) {
+            return false;
+        }
+    }
+    return !size || !memcmp(bytes, zeroes, size);
+}
+
 bool iov_is_zero(const struct iovec *iov, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
-        const char *bytes = iov[i].iov_base;
-
-        /* The first is zero, and each equals the next. */
-        if (iov[i].iov_len && (bytes[0] || memcmp(bytes, bytes + 1, iov[i].iov_len - 1) != 0)) {
+        if (!buffer_is_zero(iov[i].iov_base, iov[i].iov_len)) {
             return false;
         }
     }

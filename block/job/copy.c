@@ -195,9 +195,7 @@ static int write_zeroes(const Copy *copy, uint64_t offset, uint64_t bytes)
 static uint64_t run_end(const CopyPiece *piece, uint64_t at, uint64_t unit, bool zero)
 {
     for (; at < piece->bytes; at += unit) {
-        struct iovec iov = { (char *)piece->buf + at, MIN(unit, piece->bytes - at) };
-
-        if (iov_is_zero(&iov, 1) != zero) {
+        if (buffer_is_zero((char *)piece->buf + at, MIN(unit, piece->bytes - at)) != zero) {
             break;
         }
     }

@@ -72,12 +72,11 @@ bool qcow2_unlock_data(Qcow2 *s, const Qcow2Header *header, Error **errp)
 
 bool qcow2_check_ephemeral(Qcow2 *s, Error **errp)
 {
-    struct iovec l1 = { s->l1, s->header.l1_size * sizeof(*s->l1) };
-
     if (!is_ephemeral(s) || s->encryption->found_empty) {
         return true;
     }
-    s->encryption->found_empty = !s->header.snapshots && iov_is_zero(&l1, 1);
+    s->encryption->found_empty =
+        !s->header.snapshots && buffer_is_zero(s->l1, s->header.l1_size * sizeof(*s->l1));
     return s->encryption->found_empty ||
            error_setg(errp, "an ephemeral key is only for an empty image");
 }

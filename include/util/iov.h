@@ -21,4 +21,5 @@ size_t iov_memset(const struct iovec *iov, unsigned count, size_t offset, int va
 unsigned iov_slice(const struct iovec *iov, unsigned count, size_t offset, size_t bytes,
                    struct iovec *out, unsigned room);
 
+bool buffer_is_zero(const void *buf, size_t size);
 bool iov_is_zero(const struct iovec *iov, unsigned count);

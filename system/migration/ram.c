@@ -5,6 +5,8 @@
  */
 #include "ram.h"
 
+#include "util/iov.h"
+
 #define PAGES_PER_WORD 64
 #define SECTION_BYTES (256 * KiB)
 /* Zeroes take no room, but finding them takes time, and a cancel is noticed between sections. */
@@ -31,13 +33,6 @@ typedef struct Run {
     uint64_t addr;
     uint32_t pages, kind;
 } Run;
-
-static bool page_is_zero(const uint8_t *page)
-{
-    static const uint8_t zeroes[GUEST_PAGE_SIZE];
-
-    return !memcmp(page, zeroes, sizeof(zeroes));
-}
 
 /*
  * Reading a hole in shared memory would make the host allocate it. Returns the end of the hole at
@@ -90,7 +85,7 @@ typedef struct Saver {
 /* The guest may be writing to the page. If so, the page is dirty again and is sent again. */
 static void save_page(Saver *saver, uint64_t addr, const uint8_t *page, bool in_hole)
 {
-    RunKind kind = in_hole || page_is_zero(page) ? RUN_ZERO : RUN_DATA;
+    RunKind kind = in_hole || buffer_is_zero(page, GUEST_PAGE_SIZE) ? RUN_ZERO : RUN_DATA;
     Run *run = &saver->run;
 
     if (kind != run->kind || addr != run->addr + run->pages * GUEST_PAGE_SIZE) {
@@ -157,7 +152,7 @@ static void load_zeroes(const GuestMemory *memory, const Run *run, uint8_t *host
     uint64_t at = 0;
 
     while ((at = hole_end(memory, run->addr + at) - run->addr) < run->pages * GUEST_PAGE_SIZE) {
-        if (!page_is_zero(host + at)) {
+        if (!buffer_is_zero(host + at, GUEST_PAGE_SIZE)) {
             memset(host + at, 0, GUEST_PAGE_SIZE);
         }
         at += GUEST_PAGE_SIZE;

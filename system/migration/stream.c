@@ -48,21 +48,27 @@ const char *section_type_name(SectionType type)
     return section_names[type];
 }
 
+static void checksum_add(Checksum *result, const uint8_t *data, size_t size)
+{
+    uint32_t word = 0;
+
+    memcpy(&word, data, size);
+    result->sum += word;
+    result->sum_of_sums += result->sum;
+}
+
 /* Fletcher's, over 32-bit words and padded with zeroes. It is against damage, not forgery. */
 static Checksum checksum(const uint8_t *data, size_t size)
 {
+    size_t whole = ALIGN_DOWN(size, sizeof(uint32_t));
     Checksum result = { 0 };
 
-    for (size_t at = 0; at < size; at += sizeof(uint32_t)) {
-        uint32_t word = 0;
-
-        if (likely(size - at >= sizeof(word))) {
-            memcpy(&word, data + at, sizeof(word));
-        } else {
-            memcpy(&word, data + at, size - at);
-        }
-        result.sum += word;
-        result.sum_of_sums += result.sum;
+#pragma GCC unroll 16
+    for (size_t at = 0; at < whole; at += sizeof(uint32_t)) {
+        checksum_add(&result, data + at, sizeof(uint32_t));
+    }
+    if (whole < size) {
+        checksum_add(&result, data + whole, size - whole);
     }
     return result;
 }

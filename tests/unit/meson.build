@@ -5,6 +5,7 @@ unit_tests = [
   'dirty-log',
   'histogram',
   'iobus',
+  'iov',
   'json-stream',
   'keyval',
   'msix',
