@@ -182,6 +182,12 @@ void prop_registry_add(PropRegistry *registry, const PropVariant *variant);
 /* The variants of a tag of either kind, or NULL if @prop is none. */
 const PropVariant *prop_variants(const Prop *prop);
 
+/* False for a fixed property that has no value to show, such as one that is always refused. */
+static inline bool prop_has_value(const Prop *prop)
+{
+    return prop->kind != PROP_KIND_FIXED || prop->def;
+}
+
 /* Looks neither into included tables nor into variants. */
 const Prop *props_find(const Prop *props, const char *name);
 void props_set_defaults(const Prop *props, void *obj);

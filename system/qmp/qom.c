@@ -53,7 +53,7 @@ static bool add_properties(json_t *list, const char *path, Error **errp)
     }
     for (const PropGroup *group = dev->type->groups; group && group->props; group++) {
         for (const Prop *prop = group->props; prop->name; prop++) {
-            if (prop->kind != PROP_KIND_FIXED || prop->def) {
+            if (prop_has_value(prop)) {
                 add_entry(list, prop->name, prop_type_name(prop));
             }
         }
@@ -89,6 +89,7 @@ static json_t *qmp_qom_list(void *opaque, Error **errp)
 {
     const char *path = ((QomListArgs *)opaque)->path;
     g_autofree char *folder = g_strconcat(path, g_str_has_suffix(path, "/") ? "" : "/", NULL);
+    const X86Cpu *cpu = qmp_find_cpu(path);
     g_autoptr(json_t) list = json_array();
 
     add_entry(list, TYPE_PROPERTY, "string");
@@ -99,8 +100,8 @@ static json_t *qmp_qom_list(void *opaque, Error **errp)
         add_child(list, "peripheral-anon", CONTAINER);
     } else if (!strcmp(folder, DEVICE_PATH_NAMED) || !strcmp(folder, DEVICE_PATH_ANONYMOUS)) {
         add_devices(list, !strcmp(folder, DEVICE_PATH_NAMED));
-    } else if (qmp_find_cpu(path)) {
-        add_cpu_properties(list, qmp_find_cpu(path));
+    } else if (cpu) {
+        add_cpu_properties(list, cpu);
     } else if (!add_properties(list, path, errp)) {
         return NULL;
     }

@@ -82,7 +82,7 @@ static void add_members(json_t *types, json_t *entry, const Prop *props, const c
 
         if (prop->kind == PROP_KIND_INCLUDE) {
             add_members(types, entry, prop->type->props, name);
-        } else if (prop->kind != PROP_KIND_FIXED || prop->def || prop->tuning) {
+        } else if (prop_has_value(prop) || prop->tuning) {
             json_array_append_new(
                 json_object_get(entry, "members"),
                 json_pack("{ss ss so* ss* ss*}", "name", prop->name, "type",

@@ -82,7 +82,7 @@ static void describe_props(json_t *list, const Prop *props, size_t size)
             describe_props(list, prop->type->props, size);
             continue;
         }
-        if (prop->kind == PROP_KIND_FIXED && !prop->def) {
+        if (!prop_has_value(prop)) {
             continue;
         }
         info = json_pack("{s:s, s:s, s:s*}", "name", prop->name, "type", prop_type_name(prop),
