@@ -38,20 +38,23 @@ static bool continues_tcp(uint8_t protocol, const uint8_t *packet, size_t size, 
     return protocol == IPPROTO_TCP && flags < size && !(packet[flags] & TH_SYN);
 }
 
-static bool admits_ipv4(UserGuard guard, const uint8_t *packet, size_t size)
+static UserVerdict judge_ipv4(UserGuard guard, const uint8_t *packet, size_t size)
 {
     struct ip ip;
 
     if (size < sizeof(ip)) {
-        return false;
+        return USER_DROP;
     }
     memcpy(&ip, packet, sizeof(ip));
     if (guard.no_loopback && ipv4_is_loopback(ip.ip_dst.s_addr)) {
-        return false;
+        return USER_DROP;
     }
-    return !guard.no_new_sockets ||
-           (!(ntohs(ip.ip_off) & ~IP_DF) &&
-            continues_tcp(ip.ip_p, packet, size, ip.ip_hl * IP_HEADER_UNIT));
+    if (ntohs(ip.ip_off) & ~IP_DF) {
+        return guard.no_new_sockets ? USER_DROP : USER_FRAGMENT;
+    }
+    return !guard.no_new_sockets || continues_tcp(ip.ip_p, packet, size, ip.ip_hl * IP_HEADER_UNIT)
+               ? USER_PASS
+               : USER_DROP;
 }
 
 static bool admits_ipv6(UserGuard guard, const uint8_t *packet, size_t size)
@@ -69,33 +72,23 @@ static bool admits_ipv6(UserGuard guard, const uint8_t *packet, size_t size)
            continues_tcp(ip.ip6_nxt, packet, size, sizeof(ip));
 }
 
-bool user_guard_admits(UserGuard guard, const uint8_t *frame, size_t size)
+UserVerdict user_guard_judge(UserGuard guard, const uint8_t *frame, size_t size)
 {
     struct ether_header header;
 
     if (size < sizeof(header)) {
-        return false;
+        return USER_DROP;
     }
     memcpy(&header, frame, sizeof(header));
     switch (ntohs(header.ether_type)) {
     case ETHERTYPE_ARP:
-        return true;
+        return USER_PASS;
     case ETHERTYPE_IP:
-        return admits_ipv4(guard, frame + sizeof(header), size - sizeof(header));
+        return judge_ipv4(guard, frame + sizeof(header), size - sizeof(header));
     case ETHERTYPE_IPV6:
-        return admits_ipv6(guard, frame + sizeof(header), size - sizeof(header));
+        return admits_ipv6(guard, frame + sizeof(header), size - sizeof(header)) ? USER_PASS
+                                                                                 : USER_DROP;
     default:
-        return false; /* libslirp also plays a management controller, which no guest needs */
+        return USER_DROP; /* libslirp also plays a management controller, which no guest needs */
     }
-}
-
-bool user_guard_is_fragment(const uint8_t *frame, size_t size)
-{
-    struct __attribute__((packed)) {
-        struct ether_header link;
-        struct ip ip;
-    } start = { 0 };
-
-    memcpy(&start, frame, MIN(size, sizeof(start)));
-    return ntohs(start.link.ether_type) == ETHERTYPE_IP && ntohs(start.ip.ip_off) & ~IP_DF;
 }

@@ -229,14 +229,10 @@ static void send_backlog(UserStack *stack)
     }
 }
 
-static bool has_room_for(UserStack *stack, size_t size)
+static bool has_room_for_fragment(UserStack *stack, size_t size)
 {
-    uint64_t second;
+    uint64_t second = clock_ns() / NS_PER_S;
 
-    if (!user_guard_is_fragment(stack->frame, size)) {
-        return true;
-    }
-    second = clock_ns() / NS_PER_S;
     if (second != stack->second) {
         stack->second = second;
         stack->fragment_bytes = 0;
@@ -250,11 +246,14 @@ static void take_frames(UserStack *stack)
     for (unsigned i = 0; i < INPUT_BATCH; i++) {
         ssize_t size = recv(stack->sock, stack->frame, NET_FRAME_MAX, 0);
         UserGuard guard = { stack->no_loopback, is_out_of_sockets(stack) };
+        UserVerdict verdict;
 
         if (size <= 0) {
             return;
         }
-        if (user_guard_admits(guard, stack->frame, size) && has_room_for(stack, size)) {
+        verdict = user_guard_judge(guard, stack->frame, size);
+        if (verdict == USER_PASS ||
+            (verdict == USER_FRAGMENT && has_room_for_fragment(stack, size))) {
             lib.slirp_input(stack->slirp, stack->frame, (int)size);
         }
     }

@@ -31,7 +31,11 @@ typedef struct UserGuard {
     bool no_new_sockets; /* the guest has its share of descriptors */
 } UserGuard;
 
+typedef enum UserVerdict {
+    USER_DROP,
+    USER_PASS,
+    USER_FRAGMENT, /* it may pass, and libslirp will keep it; only IPv4's are put together */
+} UserVerdict;
+
 /* Whether libslirp may have this frame of the guest's. */
-bool user_guard_admits(UserGuard guard, const uint8_t *frame, size_t size);
-/* Of one that it admits. libslirp puts only IPv4's fragments together. */
-bool user_guard_is_fragment(const uint8_t *frame, size_t size);
+UserVerdict user_guard_judge(UserGuard guard, const uint8_t *frame, size_t size);
