@@ -430,12 +430,8 @@ static void qtest_signal_msi(Machine *machine, MsiMessage msg)
     qtest_ram_write(machine, msg.addr, &msg.data, sizeof(msg.data));
 }
 
-/* There are no vCPUs to pause or reset, and the client's accesses go on. */
+/* There are no vCPUs to pause, and the client's accesses go on. */
 static void qtest_set_running(Machine *machine, bool running)
-{
-}
-
-static void qtest_reset(Machine *machine)
 {
 }
 
@@ -444,7 +440,6 @@ const AccelOps qtest_accel = {
     .start = qtest_start,
     .stop = qtest_stop,
     .set_running = qtest_set_running,
-    .reset = qtest_reset,
     .set_irq = qtest_set_irq,
     .signal_msi = qtest_signal_msi,
 };

@@ -12,6 +12,7 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
+#include "hw/core/interrupts.h"
 #include "util/main-loop.h"
 
 #define VECTOR_MASKED 1u
@@ -82,7 +83,7 @@ static void send_message(PCIMsix *msix, MsixVector *v)
         eventfd_write(irqfd, 1);
         return;
     }
-    msix->machine->accel->signal_msi(msix->machine, vector_message(v));
+    machine_signal_msi(msix->machine, vector_message(v));
     if (load_relaxed(&v->sent) < IRQFD_THRESHOLD &&
         atomic_add(&v->sent, 1) == IRQFD_THRESHOLD - 1) {
         main_loop_post(&msix->irqfd_work);
@@ -117,12 +118,12 @@ int msix_route(PCIDevice *pci, unsigned vector)
     PCIMsix *msix = pci->msix;
     MsixVector *v = msix && vector < msix->count ? &msix->vectors[vector] : NULL;
 
-    if (!v || vector_is(v, VECTOR_MASKED) || !msix->machine->accel->msi_route_add) {
+    if (!v || vector_is(v, VECTOR_MASKED)) {
         return -1;
     }
     if (v->route < 0) {
         v->routed = vector_message(v);
-        v->route = msix->machine->accel->msi_route_add(msix->machine, v->routed);
+        v->route = machine_add_msi_route(msix->machine, v->routed);
     }
     return v->route;
 }
@@ -142,7 +143,7 @@ static void attach_irqfd(PCIMsix *msix, unsigned vector)
     int route = msix_route(msix->pci, vector);
     int fd = route < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    if (fd >= 0 && msix->machine->accel->set_irqfd(msix->machine, route, fd, true) == 0) {
+    if (fd >= 0 && machine_set_irqfd(msix->machine, route, fd, true) == 0) {
         msix->pci->bus->host->irqfds++;
         store_release(&msix->vectors[vector].irqfd, fd); /* pairs with send_message() */
     } else {
@@ -173,15 +174,13 @@ static void attach_irqfds(Work *work)
 /* The vector is masked, so nobody else has an irqfd on its route. */
 static void release_route(PCIMsix *msix, MsixVector *v)
 {
-    const AccelOps *accel = msix->machine->accel;
-
     if (v->irqfd >= 0) {
-        accel->set_irqfd(msix->machine, v->route, v->irqfd, false);
+        machine_set_irqfd(msix->machine, v->route, v->irqfd, false);
         close_fd(&v->irqfd);
         msix->pci->bus->host->irqfds--;
     }
     if (v->route >= 0) {
-        accel->msi_route_del(msix->machine, v->route);
+        machine_del_msi_route(msix->machine, v->route);
     }
     v->route = -1;
     store_relaxed(&v->sent, 0);
@@ -195,7 +194,7 @@ static void refresh_route(PCIMsix *msix, MsixVector *v)
         return;
     }
     v->routed = msg;
-    if (msix->machine->accel->msi_route_update(msix->machine, v->route, msg) < 0) {
+    if (machine_update_msi_route(msix->machine, v->route, msg) < 0) {
         release_route(msix, v);
     }
 }

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/core/interrupts.h"
 #include "pci-internal.h"
 
 #define PCI_CLASS_CODE_SHIFT 8
@@ -169,7 +170,7 @@ static void update_intx(PCIDevice *pci)
     pci->intx_raised = raised;
     line = pci_intx_line(pci);
     if (raised ? host->intx_sources[line]++ == 0 : --host->intx_sources[line] == 0) {
-        host->machine->accel->set_irq(host->machine, host->conf.gsi[line], raised);
+        machine_set_irq(host->machine, host->conf.gsi[line], raised);
     }
 }
 

@@ -7,6 +7,7 @@
 #include "hw/virtio/virtio-mmio.h"
 #include "common-regs.h"
 #include "doorbell.h"
+#include "hw/core/interrupts.h"
 
 #include <linux/virtio_mmio.h>
 
@@ -93,12 +94,11 @@ unsigned virtio_mmio_slots_used(const Machine *machine)
 
 static void update_irq(VirtIOMMIO *vm)
 {
-    Machine *machine = vm->bus->dev.machine;
     bool raised = load_relaxed(&vm->interrupt_status);
 
     if (raised != vm->raised) {
         vm->raised = raised;
-        machine->accel->set_irq(machine, vm->bus->conf.first_gsi + vm->slot, raised);
+        machine_set_irq(vm->bus->dev.machine, vm->bus->conf.first_gsi + vm->slot, raised);
     }
 }
 

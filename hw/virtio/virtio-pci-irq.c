@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/core/interrupts.h"
 #include "virtio-pci-internal.h"
 
 void virtio_pci_update_intx(VirtIOPCI *vp)
@@ -67,11 +68,11 @@ static void route_calls(VirtQueue *vq)
     int route = vq->call_fd < 0 ? -1 : msix_route(vp->pci, vq->vector);
 
     if (queue->irqfd >= 0 && (queue->irqfd != vq->call_fd || queue->route != route)) {
-        machine->accel->set_irqfd(machine, queue->route, queue->irqfd, false);
+        machine_set_irqfd(machine, queue->route, queue->irqfd, false);
         queue->irqfd = -1;
     }
     if (queue->irqfd < 0 && route >= 0 &&
-        machine->accel->set_irqfd(machine, route, vq->call_fd, true) == 0) {
+        machine_set_irqfd(machine, route, vq->call_fd, true) == 0) {
         queue->irqfd = vq->call_fd;
         queue->route = route;
     }

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/core/interrupts.h"
 #include "hw/core/runstate.h"
 #include "pc.h"
 
@@ -39,10 +40,8 @@ static AcpiPm *find_pm(const Machine *machine)
 
 static void update_sci(AcpiPm *pm)
 {
-    Machine *machine = pm->dev.machine;
-
-    machine->accel->set_irq(machine, PC_SCI_GSI,
-                            (pm->events & pm->enabled) || (pm->gpes & pm->gpes_enabled));
+    machine_set_irq(pm->dev.machine, PC_SCI_GSI,
+                    (pm->events & pm->enabled) || (pm->gpes & pm->gpes_enabled));
 }
 
 static uint64_t time_run_ns(const AcpiPm *pm)

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "ged.h"
+#include "hw/core/interrupts.h"
 #include "hw/core/runstate.h"
 
 #define SLEEP_TYPE_SHIFT 2
@@ -24,7 +25,7 @@ static Ged *ged_of(Device *dev)
 static void ged_set_events(Ged *ged, uint32_t events)
 {
     ged->events = events;
-    ged->dev.machine->accel->set_irq(ged->dev.machine, GED_GSI, events);
+    machine_set_irq(ged->dev.machine, GED_GSI, events);
 }
 
 static uint64_t ged_read(IoRegion *region, uint64_t offset, unsigned size)

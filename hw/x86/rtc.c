@@ -6,6 +6,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/core/interrupts.h"
 #include "pc.h"
 
 #define CMOS_SIZE 128
@@ -178,7 +179,7 @@ static void update(Rtc *rtc)
     uint8_t enabled = rtc->cmos[REG_B] & EVENTS;
     uint64_t step = (enabled & EVENT_PERIODIC ? period_ns(rtc) : 0) ?: NS_PER_S;
 
-    machine->accel->set_irq(machine, PC_RTC_GSI, is_interrupting(rtc));
+    machine_set_irq(machine, PC_RTC_GSI, is_interrupting(rtc));
     g_clear_handle_id(&rtc->timer, g_source_remove);
     if (enabled && !is_interrupting(rtc) && machine->running) {
         rtc->timer =

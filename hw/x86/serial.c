@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/char/frontend.h"
+#include "hw/core/interrupts.h"
 #include "parts.h"
 
 #include <linux/serial_reg.h>
@@ -78,7 +79,7 @@ static void serial_update(Serial *serial)
     irq = serial_interrupt_id(serial) != UART_IIR_NO_INT;
     if (irq != serial->irq) {
         serial->irq = irq;
-        serial->dev.machine->accel->set_irq(serial->dev.machine, SERIAL_GSI, irq);
+        machine_set_irq(serial->dev.machine, SERIAL_GSI, irq);
     }
 }
 

@@ -33,7 +33,9 @@ typedef struct AccelOps {
     const char *name;
     bool has_cpus; /* false: no kernel is loaded */
 
-    /* Can it work on this host? Asked before anything is opened; @machine may be NULL, as may this.
+    /*
+     * Can it work on this host? Asked before anything is opened, and @machine may be NULL. May be
+     * NULL itself.
      */
     bool (*probe)(Machine *machine, Error **errp);
     /* After the board's RAM exists, before devices start. The vCPUs start paused. */
@@ -42,10 +44,10 @@ typedef struct AccelOps {
     void (*stop)(Machine *machine);
     /* Pausing releases the BQL while it waits for the vCPUs. Never called on a vCPU's thread. */
     void (*set_running)(Machine *machine, bool running);
-    /* While paused, after the board's reset. */
+    /* While paused, after the board's reset. NULL without CPUs. */
     void (*reset)(Machine *machine);
 
-    /* The level of an interrupt line. */
+    /* Devices reach these through interrupts.h. The first sets the level of a line. */
     void (*set_irq)(Machine *machine, unsigned gsi, bool level);
     /* Context: any thread. */
     void (*signal_msi)(Machine *machine, MsiMessage msg);
