@@ -188,8 +188,8 @@ static bool ahci_realize(Device *dev, Error **errp)
     static const PCIIds ids = {
         .vendor = 0x8086,
         .device = 0x2922,
-        .subsystem_vendor = 0x1af4,
-        .subsystem = 0x1100,
+        .subsystem_vendor = PCI_VENDOR_VIRTIO,
+        .subsystem = PCI_SUBSYSTEM_VIRTUAL,
         .class_code = 0x010601, /* storage, SATA, AHCI */
         .revision = 2,
     };
@@ -209,17 +209,6 @@ static bool ahci_realize(Device *dev, Error **errp)
     return true;
 }
 
-static bool ahci_start(Device *dev, Error **errp)
-{
-    pci_start(&ahci_of(dev)->pci);
-    return true;
-}
-
-static void ahci_stop(Device *dev)
-{
-    pci_stop(&ahci_of(dev)->pci);
-}
-
 static void ahci_finalize(Device *dev)
 {
     Ich9Ahci *ahci = ahci_of(dev);
@@ -228,7 +217,7 @@ static void ahci_finalize(Device *dev)
         machine_remove_bus(dev->machine, &port->bus);
         g_free(port->bus.name);
     }
-    pci_finalize(&ahci->pci);
+    pci_finalize(dev);
 }
 
 static void ahci_reset(Device *dev)
@@ -239,7 +228,7 @@ static void ahci_reset(Device *dev)
     for (AhciPort *port = ahci->ports; port < ahci->ports + AHCI_PORTS; port++) {
         port->list_addr = port->fis_addr = 0;
     }
-    pci_reset(&ahci->pci);
+    pci_reset(dev);
 }
 
 static void ahci_set_running(Device *dev, bool running)
@@ -251,16 +240,11 @@ static void ahci_set_running(Device *dev, bool running)
     }
 }
 
-static void ahci_describe(Device *dev, json_t *abi)
-{
-    pci_describe(&ahci_of(dev)->pci, abi);
-}
-
 static void ahci_state(Device *dev, StateIO *s)
 {
     Ich9Ahci *ahci = ahci_of(dev);
 
-    pci_state(&ahci->pci, s);
+    pci_state(dev, s);
     state_bool(s, &ahci->irq_enabled);
     for (AhciPort *port = ahci->ports; port < ahci->ports + AHCI_PORTS; port++) {
         ahci_port_state(port, s);
@@ -283,13 +267,13 @@ const DeviceType ich9_ahci_type = {
     .bus = BUS_PCI,
     .groups = ahci_groups,
     .realize = ahci_realize,
-    .start = ahci_start,
-    .stop = ahci_stop,
+    .start = pci_start,
+    .stop = pci_stop,
     .finalize = ahci_finalize,
     .reset = ahci_reset,
     .set_running = ahci_set_running,
     .unplug_request = pci_unplug_request,
-    .describe = ahci_describe,
+    .describe = pci_describe,
     .state = ahci_state,
 };
 

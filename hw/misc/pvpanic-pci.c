@@ -22,8 +22,8 @@ static bool realize(Device *dev, Error **errp)
     static const PCIIds ids = {
         .vendor = PCI_VENDOR_REDHAT,
         .device = 0x0011,
-        .subsystem_vendor = 0x1af4,
-        .subsystem = 0x1100,
+        .subsystem_vendor = PCI_VENDOR_VIRTIO,
+        .subsystem = PCI_SUBSYSTEM_VIRTUAL,
         .class_code = 0x088000, /* another kind of system peripheral */
         .revision = 1,
     };
@@ -40,36 +40,10 @@ static bool realize(Device *dev, Error **errp)
     return true;
 }
 
-static bool start(Device *dev, Error **errp)
-{
-    pci_start(&pvpanic_of(dev)->pci);
-    return true;
-}
-
-static void stop(Device *dev)
-{
-    pci_stop(&pvpanic_of(dev)->pci);
-}
-
-static void finalize(Device *dev)
-{
-    pci_finalize(&pvpanic_of(dev)->pci);
-}
-
-static void reset(Device *dev)
-{
-    pci_reset(&pvpanic_of(dev)->pci);
-}
-
 static void describe(Device *dev, json_t *abi)
 {
-    pci_describe(&pvpanic_of(dev)->pci, abi);
+    pci_describe(dev, abi);
     pvpanic_describe(&pvpanic_of(dev)->pvpanic, abi);
-}
-
-static void state(Device *dev, StateIO *s)
-{
-    pci_state(&pvpanic_of(dev)->pci, s);
 }
 
 static const PropGroup groups[] = {
@@ -85,13 +59,13 @@ static const DeviceType pvpanic_pci = {
     .bus = BUS_PCI,
     .groups = groups,
     .realize = realize,
-    .start = start,
-    .stop = stop,
-    .finalize = finalize,
-    .reset = reset,
+    .start = pci_start,
+    .stop = pci_stop,
+    .finalize = pci_finalize,
+    .reset = pci_reset,
     .unplug_request = pci_unplug_request,
     .describe = describe,
-    .state = state,
+    .state = pci_state,
 };
 
 DEVICE_TYPE_REGISTER(pvpanic_pci)

@@ -195,17 +195,6 @@ static PCIBridge *bridge_of(Device *dev)
     return container_of(dev, PCIBridge, pci.dev);
 }
 
-bool pci_bridge_start(Device *dev, Error **errp)
-{
-    pci_start(&bridge_of(dev)->pci);
-    return true;
-}
-
-void pci_bridge_stop(Device *dev)
-{
-    pci_stop(&bridge_of(dev)->pci);
-}
-
 void pci_bridge_finalize(Device *dev)
 {
     PCIBridge *bridge = bridge_of(dev);
@@ -213,14 +202,14 @@ void pci_bridge_finalize(Device *dev)
     if (bridge->secondary.host) {
         pci_bus_destroy(&bridge->secondary);
     }
-    pci_finalize(&bridge->pci);
+    pci_finalize(dev);
 }
 
 void pci_bridge_describe(Device *dev, json_t *abi)
 {
     PCIBridge *bridge = bridge_of(dev);
 
-    pci_describe(&bridge->pci, abi);
+    pci_describe(dev, abi);
     json_object_set_new(abi, "bus-reserve", json_integer(bridge->conf.bus_reserve));
     json_object_set_new(abi, "io-reserve", json_integer((json_int_t)bridge->conf.io_reserve));
     json_object_set_new(abi, "mem-reserve", json_integer((json_int_t)bridge->conf.mem_reserve));
@@ -250,16 +239,6 @@ static bool express_realize(Device *dev, Error **errp)
     return true;
 }
 
-static void plain_reset(Device *dev)
-{
-    pci_reset(&bridge_of(dev)->pci);
-}
-
-static void plain_state(Device *dev, StateIO *s)
-{
-    pci_state(&bridge_of(dev)->pci, s);
-}
-
 static const Prop plain_props[] = {
     PROP_FIXED("shpc", "off", "hotplug behind this bridge goes through ACPI"),
     PROP_FIXED("msi", "off", "this bridge sends no interrupts"),
@@ -281,12 +260,12 @@ static const DeviceType pci_bridge_type = {
         (const PropGroup[]){
             PCI_BRIDGE_PROP_GROUPS, { NULL, plain_props }, { NULL, conventional_props }, {} },
     .realize = conventional_realize,
-    .start = pci_bridge_start,
-    .stop = pci_bridge_stop,
+    .start = pci_start,
+    .stop = pci_stop,
     .finalize = pci_bridge_finalize,
-    .reset = plain_reset,
+    .reset = pci_reset,
     .describe = conventional_describe,
-    .state = plain_state,
+    .state = pci_state,
 };
 DEVICE_TYPE_REGISTER(pci_bridge_type)
 
@@ -298,11 +277,11 @@ static const DeviceType pcie_pci_bridge_type = {
     .category = DEVICE_CATEGORY_BRIDGE,
     .groups = (const PropGroup[]){ PCI_BRIDGE_PROP_GROUPS, { NULL, plain_props }, {} },
     .realize = express_realize,
-    .start = pci_bridge_start,
-    .stop = pci_bridge_stop,
+    .start = pci_start,
+    .stop = pci_stop,
     .finalize = pci_bridge_finalize,
-    .reset = plain_reset,
+    .reset = pci_reset,
     .describe = pci_bridge_describe,
-    .state = plain_state,
+    .state = pci_state,
 };
 DEVICE_TYPE_REGISTER(pcie_pci_bridge_type)

@@ -80,8 +80,6 @@ extern const Prop pci_bridge_props[];
 bool pci_bridge_realize(PCIBridge *bridge, const PCIDeviceOps *ops, uint16_t device_id,
                         Error **errp);
 void pci_bridge_config_written(PCIDevice *pci, unsigned offset, unsigned size);
-bool pci_bridge_start(Device *dev, Error **errp);
-void pci_bridge_stop(Device *dev);
 void pci_bridge_finalize(Device *dev);
 void pci_bridge_describe(Device *dev, json_t *abi);
 /* Whether it passes on accesses to all of the addresses from @first to @last. */

@@ -218,10 +218,13 @@ static uint8_t state_bits(const PCIDevice *pci, unsigned offset)
 
 /* ---- The life of a function ---- */
 
-void pci_start(PCIDevice *pci)
+bool pci_start(Device *dev, Error **errp)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
+
     pci->present = true;
     pci_bus_announce(pci);
+    return true;
 }
 
 void pci_hide(PCIDevice *pci)
@@ -230,23 +233,29 @@ void pci_hide(PCIDevice *pci)
     pci_update_mappings(pci);
 }
 
-void pci_stop(PCIDevice *pci)
+void pci_stop(Device *dev)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
+
     pci_hide(pci);
     pci_set_intx(pci, false);
     msix_reset(pci);
 }
 
-void pci_finalize(PCIDevice *pci)
+void pci_finalize(Device *dev)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
+
     if (pci->bus) {
         pci->bus->devices[pci->devfn] = NULL;
     }
     msix_free(pci);
 }
 
-void pci_reset(PCIDevice *pci)
+void pci_reset(Device *dev)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
+
     for (unsigned i = 0; i < PCI_CFG_SPACE_SIZE; i++) {
         pci->config[i] &= ~state_bits(pci, i);
     }
@@ -255,8 +264,10 @@ void pci_reset(PCIDevice *pci)
     msix_reset(pci);
 }
 
-void pci_describe(PCIDevice *pci, json_t *abi)
+void pci_describe(Device *dev, json_t *abi)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
+
     json_object_set_new(abi, "bus", json_string(pci->bus->bus.name));
     json_object_set_new(abi, "addr",
                         json_sprintf("%02x.%x", PCI_SLOT(pci->devfn), PCI_FUNC(pci->devfn)));
@@ -281,8 +292,9 @@ static void load_config(PCIDevice *pci, const uint8_t *saved, StateIO *s)
     apply_config(pci);
 }
 
-void pci_state(PCIDevice *pci, StateIO *s)
+void pci_state(Device *dev, StateIO *s)
 {
+    PCIDevice *pci = container_of(dev, PCIDevice, dev);
     uint8_t saved[PCI_CFG_SPACE_SIZE];
 
     /* The main loop has yet to free it, and a destination would bring it back. */

@@ -207,7 +207,7 @@ static void port_reset(Device *dev)
     RootPort *port = port_of(dev);
 
     pci_slot_eject(&port->bridge.secondary, 0);
-    pci_reset(&port->bridge.pci);
+    pci_reset(dev);
     if (port->hotplug) {
         port_set(port, PCI_EXP_SLTCTL, 0,
                  PCI_EXP_SLTCTL_ATTN_IND_OFF | (slot_occupied(port) ? SLOT_ON : SLOT_OFF));
@@ -230,7 +230,7 @@ static void port_state(Device *dev, StateIO *s)
 {
     RootPort *port = port_of(dev);
 
-    pci_state(&port->bridge.pci, s);
+    pci_state(dev, s);
     if (s->loading && state_ok(s)) {
         port->interrupting = wants_interrupt(port); /* the source has sent the message */
         update_slot(port);
@@ -254,8 +254,8 @@ static const DeviceType root_port_type = {
     .category = DEVICE_CATEGORY_BRIDGE,
     .groups = (const PropGroup[]){ PCI_BRIDGE_PROP_GROUPS, { NULL, root_port_props }, {} },
     .realize = port_realize,
-    .start = pci_bridge_start,
-    .stop = pci_bridge_stop,
+    .start = pci_start,
+    .stop = pci_stop,
     .finalize = pci_bridge_finalize,
     .reset = port_reset,
     .describe = port_describe,

@@ -5,9 +5,7 @@
  */
 #include "virtio-pci-internal.h"
 
-#define VIRTIO_PCI_VENDOR 0x1af4
 #define MODERN_ID_BASE 0x1040
-#define MODERN_SUBSYSTEM 0x1100
 #define MODERN_REVISION 1
 
 typedef enum Form {
@@ -222,10 +220,10 @@ static PCIIds function_ids(const VirtIOPCI *vp)
     const VirtIOPCIType *binding = form_type(&vp->pci->dev)->binding;
 
     return (PCIIds){
-        .vendor = VIRTIO_PCI_VENDOR,
+        .vendor = PCI_VENDOR_VIRTIO,
         .device = vp->legacy ? binding->transitional_id : MODERN_ID_BASE + type,
-        .subsystem_vendor = VIRTIO_PCI_VENDOR,
-        .subsystem = vp->legacy ? type : MODERN_SUBSYSTEM,
+        .subsystem_vendor = PCI_VENDOR_VIRTIO,
+        .subsystem = vp->legacy ? type : PCI_SUBSYSTEM_VIRTUAL,
         .class_code = binding->class_code,
         .revision = vp->legacy ? VIRTIO_PCI_ABI_VERSION : MODERN_REVISION,
     };
@@ -278,8 +276,7 @@ static bool proxy_start(Device *dev, Error **errp)
         return false;
     }
     update_dma(vp);
-    pci_start(vp->pci);
-    return true;
+    return pci_start(dev, errp);
 }
 
 static void proxy_stop(Device *dev)
@@ -289,14 +286,14 @@ static void proxy_stop(Device *dev)
     pci_hide(vp->pci);
     virtio_machine_stop(vp->vdev);
     virtio_pci_irq_reset(vp);
-    pci_stop(vp->pci);
+    pci_stop(dev);
 }
 
 static void proxy_finalize(Device *dev)
 {
     VirtIOPCIProxy *proxy = proxy_of(dev);
 
-    pci_finalize(&proxy->pci);
+    pci_finalize(dev);
     virtio_finalize(vdev_of(dev));
     if (form_type(dev)->binding->finalize) {
         form_type(dev)->binding->finalize(dev);
@@ -312,7 +309,7 @@ static void proxy_reset(Device *dev)
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
     reset_virtio(vp);
-    pci_reset(vp->pci);
+    pci_reset(dev);
     update_dma(vp);
 }
 
@@ -327,7 +324,7 @@ static void proxy_describe(Device *dev, json_t *abi)
 {
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
-    pci_describe(vp->pci, abi);
+    pci_describe(dev, abi);
     json_object_set_new(abi, "vectors", json_integer(vp->conf->vectors));
     json_object_set_new(abi, "disable-legacy", json_boolean(!vp->legacy));
     json_object_set_new(abi, "disable-modern", json_boolean(!vp->modern));
@@ -339,7 +336,7 @@ static void proxy_state(Device *dev, StateIO *s)
 {
     VirtIOPCI *vp = proxy_of(dev)->transport;
 
-    pci_state(vp->pci, s);
+    pci_state(dev, s);
     common_regs_state(&vp->regs, s);
     virtio_state(vp->vdev, s);
     update_dma(vp);

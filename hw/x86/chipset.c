@@ -10,10 +10,9 @@
 #include "pc.h"
 
 #define VENDOR_INTEL 0x8086
-/* SeaBIOS knows a virtual machine by this subsystem. */
 #define INTEL_IDS(device, class, revision)                                                         \
     {                                                                                              \
-        VENDOR_INTEL, device, 0x1af4, 0x1100, class, revision                                      \
+        VENDOR_INTEL, device, PCI_VENDOR_VIRTIO, PCI_SUBSYSTEM_VIRTUAL, class, revision            \
     }
 #define CLASS_ISA_BRIDGE 0x060100
 #define CLASS_OTHER_BRIDGE 0x068000
@@ -151,31 +150,15 @@ static bool piix4_pm_realize(Device *dev, Error **errp)
     return realize(dev, (PCIIds)INTEL_IDS(0x7113, CLASS_OTHER_BRIDGE, 3), errp);
 }
 
-static bool function_start(Device *dev, Error **errp)
-{
-    pci_start(&function_of(dev)->pci);
-    return true;
-}
-
-static void function_stop(Device *dev)
-{
-    pci_stop(&function_of(dev)->pci);
-}
-
-static void function_finalize(Device *dev)
-{
-    pci_finalize(&function_of(dev)->pci);
-}
-
 static void function_reset(Device *dev)
 {
-    pci_reset(&function_of(dev)->pci);
+    pci_reset(dev);
     apply(function_of(dev));
 }
 
 static void function_state(Device *dev, StateIO *s)
 {
-    pci_state(&function_of(dev)->pci, s);
+    pci_state(dev, s);
     apply(function_of(dev));
 }
 
@@ -196,8 +179,8 @@ static const PropGroup piix4_groups[] = { { "PIIX4_PM", sleep_props }, {} };
 #define CHIPSET_TYPE(name_, realize_, ...)                                                         \
     {                                                                                              \
         .name = (name_), .size = sizeof(ChipsetFunction), .bus = BUS_PCI, .realize = (realize_),   \
-        .start = function_start, .stop = function_stop, .finalize = function_finalize,             \
-        .reset = function_reset, .state = function_state, __VA_ARGS__                              \
+        .start = pci_start, .stop = pci_stop, .finalize = pci_finalize, .reset = function_reset,   \
+        .state = function_state, __VA_ARGS__                                                       \
     }
 
 const DeviceType q35_host_type = CHIPSET_TYPE("q35-host", q35_host_realize);
@@ -225,7 +208,7 @@ void chipset_configure(const Machine *machine)
     for (unsigned i = 0; i < machine->board_devices->len; i++) {
         Device *dev = machine->board_devices->pdata[i];
 
-        if (dev->type->start == function_start) {
+        if (dev->type->reset == function_reset) {
             place(&function_of(dev)->pci, function_of(dev)->ecam, PCI_ECAM_BASE);
             place(&function_of(dev)->pci, function_of(dev)->pm, PC_PM_PORT);
             place(&function_of(dev)->pci, function_of(dev)->rcrb, PC_RCRB_ADDR);

@@ -108,17 +108,17 @@ static void set_up(Fixture *f, const void *data)
     g_assert_true(pci_realize(&f->pci, &ops, &(PCIIds){}, NULL));
     msix_init(&f->pci, VECTORS, 0);
     g_assert_cmpuint(msix_plan_irqfds(&f->pci, VECTORS), ==, MSIX_MAX_IRQFDS);
-    pci_start(&f->pci);
+    g_assert_true(pci_start(&f->pci.dev, NULL));
     pci_config_write(&f->pci, PCI_COMMAND, 2, PCI_COMMAND_MASTER);
     pci_config_write(&f->pci, f->pci.last_cap + PCI_MSIX_FLAGS, 2, PCI_MSIX_FLAGS_ENABLE);
 }
 
 static void tear_down(Fixture *f, const void *data)
 {
-    pci_stop(&f->pci);
+    pci_stop(&f->pci.dev);
     g_assert_cmpuint(f->routes, ==, 0);
     g_assert_cmpuint(f->irqfds, ==, 0);
-    pci_finalize(&f->pci);
+    pci_finalize(&f->pci.dev);
     props_free(pci_props, &f->pci.conf);
     machine_free(f->machine);
 }

@@ -12,6 +12,9 @@
 #include <linux/pci_regs.h>
 
 #define PCI_VENDOR_REDHAT 0x1b36
+#define PCI_VENDOR_VIRTIO 0x1af4
+/* With that vendor, the subsystem by which guests and firmware know a virtual machine's devices. */
+#define PCI_SUBSYSTEM_VIRTUAL 0x1100
 
 #define PCI_CLASS_UNCLASSIFIED 0x00ff00
 #define PCI_CLASS_STORAGE_SCSI 0x010000
@@ -131,20 +134,20 @@ void pci_add_express_endpoint(PCIDevice *pci);
 /* Give it the pin INTA. */
 void pci_add_intx(PCIDevice *pci);
 
-/* ---- For the hooks of its DeviceType ---- */
+/* ---- The hooks of its DeviceType. A type with more to do calls them from its own. ---- */
 
-/* Call it last: a hot-added function is announced to the guest. */
-void pci_start(PCIDevice *pci);
+/* Call it last: a hot-added function is announced to the guest. It never fails. */
+bool pci_start(Device *dev, Error **errp);
 /* Take it out of the guest's sight, and unmap its BARs. It may still send interrupts. */
 void pci_hide(PCIDevice *pci);
 /* When nothing calls msix_notify() any more. */
-void pci_stop(PCIDevice *pci);
-void pci_finalize(PCIDevice *pci);
-void pci_reset(PCIDevice *pci);
+void pci_stop(Device *dev);
+void pci_finalize(Device *dev);
+void pci_reset(Device *dev);
 bool pci_unplug_request(Device *dev, Error **errp);
-void pci_describe(PCIDevice *pci, json_t *abi);
+void pci_describe(Device *dev, json_t *abi);
 /* A load does not call config_written(), and leaves the INTx level to the caller. */
-void pci_state(PCIDevice *pci, StateIO *s);
+void pci_state(Device *dev, StateIO *s);
 
 /* ---- Accesses and interrupts ---- */
 
