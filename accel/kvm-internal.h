@@ -15,6 +15,7 @@
  * vhost devices need routes: the others interrupt with KVM_SIGNAL_MSI.
  */
 #define KVM_MAX_ROUTES 1024
+#define PIC_PINS 8
 
 #define MSR_ARCH_CAPABILITIES 0x10a
 #define MSR_PERF_CAPABILITIES 0x345

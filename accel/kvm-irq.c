@@ -5,7 +5,6 @@
  */
 #include "kvm-internal.h"
 
-#define PIC_PINS 8
 #define PIC_CASCADE_PIN 2
 /* The routing table has the IOAPIC's pins, then the PIC's, then MSI. */
 #define FIXED_ROUTES (X86_IOAPIC_PINS + X86_ISA_IRQS)

@@ -5,8 +5,6 @@
  */
 #include "kvm-internal.h"
 
-#define PIC_PINS 8
-
 static void pic_state(const Kvm *kvm, uint32_t id, StateIO *s)
 {
     struct kvm_irqchip chip = { .chip_id = id };

@@ -343,14 +343,13 @@ void kvm_state(Machine *machine, StateIO *s)
 static void vcpu_apply_cpu(const KvmVcpu *vcpu, StateIO *s)
 {
     const X86Cpu *cpu = vcpu->kvm->machine->cpu;
-    bool is_host = x86_cpu_is_host(cpu);
     struct kvm_msr_entry arch = { MSR_ARCH_CAPABILITIES,
                                   .data = vcpu->kvm->cpuid.arch_capabilities };
 
-    if (!is_host || x86_features_any(x86_features_or(cpu->on, cpu->off))) {
+    if (!x86_cpu_is_plain_host(cpu)) {
         msrs_load(vcpu, &arch, 1, s);
     }
-    if (!is_host && !x86_features_have(cpu->features, "pdcm")) {
+    if (!x86_cpu_is_host(cpu) && !x86_features_have(cpu->features, "pdcm")) {
         msrs_load(vcpu, &(struct kvm_msr_entry){ .index = MSR_PERF_CAPABILITIES }, 1, s);
     }
     if (cpu->tsc_hz) {

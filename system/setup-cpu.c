@@ -26,7 +26,7 @@ static bool make_cpu(Setup *setup, json_t *opts, Error **errp)
         return false;
     }
     has_features = x86_features_any(x86_features_or(cpu->on, cpu->off));
-    if (!machine_type_is_x86(setup->machine->type) && (has_features || !x86_cpu_is_host(cpu))) {
+    if (!machine_type_is_x86(setup->machine->type) && !x86_cpu_is_plain_host(cpu)) {
         return error_setg(errp, "this machine type has no x86 CPU");
     }
     if (!cpu->migratable) {

@@ -72,16 +72,16 @@ static void add_virtio_mmio(Aml *aml, unsigned slots)
     }
 }
 
-/* The guest finds the port of -device pvpanic here. */
+/* The guest finds the port of -device pvpanic here. A machine has one at most. */
 static void add_pvpanic(Aml *aml, const Machine *machine)
 {
-    for (unsigned i = 0, uid = 0; i < machine->devices->len && uid <= UINT8_MAX; i++) {
+    for (unsigned i = 0; i < machine->devices->len; i++) {
         Device *dev = machine->devices->pdata[i];
 
         if (!strcmp(dev->type->name, "pvpanic")) {
             g_autoptr(json_t) port = device_prop_get(dev, "ioport", NULL);
 
-            begin_device(aml, "PV", "QEMU0001", uid++);
+            begin_device(aml, "PV", "QEMU0001", 0);
             aml_resources_begin(aml);
             aml_resource_ports(aml, json_integer_value(port), 1);
             aml_resources_end(aml);

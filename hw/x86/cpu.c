@@ -165,8 +165,7 @@ static bool check_offered(X86Features wanted, const X86Host *host, Error **errp)
 bool x86_cpu_resolve(X86Cpu *cpu, const X86Host *host, Error **errp)
 {
     /* The host's features are taken as they are, whether or not they fit together. */
-    bool as_they_are =
-        x86_cpu_is_host(cpu) && !x86_features_any(x86_features_or(cpu->on, cpu->off));
+    bool as_they_are = x86_cpu_is_plain_host(cpu);
 
     cpu->features = wanted_features(cpu, host);
     return check_offered(cpu->on, host, errp) && apply_options(cpu, errp) &&

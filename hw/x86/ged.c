@@ -6,31 +6,31 @@
 #include "ged.h"
 #include "hw/core/interrupts.h"
 #include "hw/core/runstate.h"
+#include "parts.h"
 
 #define SLEEP_TYPE_SHIFT 2
 #define SLEEP_TYPE_MASK 7
 #define SLEEP_ENABLE BIT(5)
 
 typedef struct Ged {
-    Device dev;
-    IoRegion region;
+    RegisterPart part;
     uint32_t events; /* GED_GSI is high while there are any */
 } Ged;
 
 static Ged *ged_of(Device *dev)
 {
-    return container_of(dev, Ged, dev);
+    return container_of(dev, Ged, part.dev);
 }
 
 static void ged_set_events(Ged *ged, uint32_t events)
 {
     ged->events = events;
-    machine_set_irq(ged->dev.machine, GED_GSI, events);
+    machine_set_irq(ged->part.dev.machine, GED_GSI, events);
 }
 
 static uint64_t ged_read(IoRegion *region, uint64_t offset, unsigned size)
 {
-    Ged *ged = container_of(region, Ged, region);
+    Ged *ged = container_of(region, Ged, part.region);
     uint32_t events = ged->events;
 
     if (offset != GED_EVENTS || size != GED_EVENTS_SIZE) {
@@ -64,14 +64,8 @@ void ged_raise_pci_hotplug(Machine *machine)
 
 static bool ged_start(Device *dev, Error **errp)
 {
-    ged_of(dev)->region = (IoRegion){ .size = GED_SIZE, .read = ged_read, .write = ged_write };
-    iobus_map(dev->machine->ports, &ged_of(dev)->region, GED_PORT);
-    return true;
-}
-
-static void ged_stop(Device *dev)
-{
-    iobus_unmap(&ged_of(dev)->region);
+    return register_part_map(dev, dev->machine->ports, GED_PORT,
+                             (IoRegion){ GED_SIZE, ged_read, ged_write });
 }
 
 static void ged_reset(Device *dev)
@@ -101,7 +95,7 @@ const DeviceType ged_type = {
     .name = "ged",
     .size = sizeof(Ged),
     .start = ged_start,
-    .stop = ged_stop,
+    .stop = register_part_unmap,
     .reset = ged_reset,
     .state = ged_state,
     .notify = ged_notify,

@@ -55,6 +55,12 @@ static inline bool x86_cpu_is_host(const X86Cpu *cpu)
     return !cpu->model->features;
 }
 
+/* The same, with no feature turned on or off. */
+static inline bool x86_cpu_is_plain_host(const X86Cpu *cpu)
+{
+    return x86_cpu_is_host(cpu) && !x86_features_any(x86_features_or(cpu->on, cpu->off));
+}
+
 /* Fill @cpu from the options in @opts, which may be NULL. */
 bool x86_cpu_parse(X86Cpu *cpu, const char *model, json_t *opts, Error **errp);
 /* The features that @cpu asks for, and @host lacks. */
