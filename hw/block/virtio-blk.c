@@ -150,11 +150,7 @@ static void virtio_blk_resized(void *opaque)
 
 static void virtio_blk_active_changed(void *opaque, bool active)
 {
-    VirtIODevice *vdev = &((VirtIOBlock *)opaque)->vdev;
-
-    if (vdev->transport->active_changed) {
-        vdev->transport->active_changed(vdev, active);
-    }
+    virtio_disk_active_changed(&((VirtIOBlock *)opaque)->vdev, active);
 }
 
 static void virtio_blk_stop(VirtIODevice *vdev)
@@ -195,13 +191,10 @@ static bool virtio_blk_start(VirtIODevice *vdev, Error **errp)
     if (!vblk->blk) {
         return false;
     }
-    vblk->channels = g_new0(BlockChannel *, vdev->num_lanes);
-    for (unsigned i = 0; i < vdev->num_lanes; i++) {
-        vblk->channels[i] = blk_channel(vblk->blk, virtio_lane_thread(vdev, i), errp);
-        if (!vblk->channels[i]) {
-            virtio_blk_stop(vdev);
-            return false;
-        }
+    vblk->channels = virtio_disk_channels(vdev, vblk->blk, errp);
+    if (!vblk->channels) {
+        virtio_blk_stop(vdev);
+        return false;
     }
 
     vblk->sectors = blk_size(vblk->blk) >> BLOCK_SECTOR_BITS;

@@ -5,8 +5,27 @@
  */
 #include "hw/block/virtio-disk.h"
 
-#include "block/backend.h"
 #include "hw/core/runstate.h"
+
+BlockChannel **virtio_disk_channels(const VirtIODevice *vdev, BlockBackend *blk, Error **errp)
+{
+    g_autofree BlockChannel **channels = g_new(BlockChannel *, vdev->num_lanes);
+
+    for (unsigned lane = 0; lane < vdev->num_lanes; lane++) {
+        channels[lane] = blk_channel(blk, virtio_lane_thread(vdev, lane), errp);
+        if (!channels[lane]) {
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&channels);
+}
+
+void virtio_disk_active_changed(VirtIODevice *vdev, bool active)
+{
+    if (vdev->transport->active_changed) {
+        vdev->transport->active_changed(vdev, active);
+    }
+}
 
 /* The device is the owner of its backends. */
 void virtio_disk_quiesce(VirtIODevice *vdev, VirtIOQuiesce how)

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/block/virtio-disk.h"
 #include "hw/scsi/commands.h"
 
 #include <semaphore.h>
@@ -152,11 +153,7 @@ static void resized(void *disk)
 
 static void active_changed(void *disk, bool active)
 {
-    VirtIODevice *vdev = &SCSI_CONTROLLER(((SCSIDisk *)disk)->bus)->vdev;
-
-    if (vdev->transport->active_changed) {
-        vdev->transport->active_changed(vdev, active);
-    }
+    virtio_disk_active_changed(&SCSI_CONTROLLER(((SCSIDisk *)disk)->bus)->vdev, active);
 }
 
 static void close_image(SCSIDisk *disk)
@@ -182,13 +179,10 @@ static bool open_image(SCSIDisk *disk, const char *name, Error **errp)
     if (!disk->blk) {
         return false;
     }
-    disk->channels = g_new0(BlockChannel *, vdev->num_lanes);
-    for (unsigned lane = 0; lane < vdev->num_lanes; lane++) {
-        disk->channels[lane] = blk_channel(disk->blk, virtio_lane_thread(vdev, lane), errp);
-        if (!disk->channels[lane]) {
-            close_image(disk);
-            return false;
-        }
+    disk->channels = virtio_disk_channels(vdev, disk->blk, errp);
+    if (!disk->channels) {
+        close_image(disk);
+        return false;
     }
     return true;
 }

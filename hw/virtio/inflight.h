@@ -65,12 +65,12 @@ typedef struct InflightPacked {
  */
 const char *inflight_split_begin(VirtQueueRing *ring);
 const char *inflight_packed_begin(VirtQueueRing *ring);
+/* Make ring->replays the record's requests, and count them. */
+unsigned inflight_split_list(VirtQueueRing *ring);
 /*
  * The ring stops with requests in the record, which stays behind if the guest migrates. Offer them
  * in the ring again and move next_avail back, so that whoever has only the base finds them too.
  */
-/* Make ring->replays the record's requests, and count them. */
-unsigned inflight_split_list(VirtQueueRing *ring);
 void inflight_packed_give_back(VirtQueueRing *ring);
 
 static inline void inflight_split_pop(VirtQueueRing *ring, uint16_t head)

@@ -7,7 +7,13 @@
  */
 #pragma once
 
+#include "block/backend.h"
 #include "hw/virtio/virtio.h"
+
+/* A channel to @blk for each lane of @vdev. The array is the caller's; @blk keeps the channels. */
+BlockChannel **virtio_disk_channels(const VirtIODevice *vdev, BlockBackend *blk, Error **errp);
+/* Tell the transport that an image has been taken, or let go of. */
+void virtio_disk_active_changed(VirtIODevice *vdev, bool active);
 
 /* For the hooks of the same names in VirtIODeviceOps. */
 void virtio_disk_quiesce(VirtIODevice *vdev, VirtIOQuiesce how);
