@@ -167,7 +167,7 @@ static char *libvirt_path(const VirtIOBlock *vblk)
     const Device *dev = vblk->vdev.dev;
 
     return dev && dev->id && g_str_has_prefix(vblk->conf.block.drive, LIBVIRT_NODE_PREFIX)
-               ? g_strconcat(DEVICE_PATH_NAMED, dev->id, "/virtio-backend", NULL)
+               ? device_path(dev, DEVICE_PATH_BACKEND)
                : NULL;
 }
 

@@ -158,10 +158,15 @@ static char *make_label(Machine *machine, const DeviceType *type)
     return g_strconcat(prefix, "0", NULL);
 }
 
+char *device_path(const Device *dev, const char *child)
+{
+    return g_strconcat(dev->id ? DEVICE_PATH_NAMED : DEVICE_PATH_ANONYMOUS, dev->label, child,
+                       NULL);
+}
+
 static void emit_deleted(const Device *dev)
 {
-    g_autofree char *path =
-        g_strdup_printf("%s%s", dev->id ? DEVICE_PATH_NAMED : DEVICE_PATH_ANONYMOUS, dev->label);
+    g_autofree char *path = device_path(dev, "");
 
     event_emit("DEVICE_DELETED", json_pack("{s:s*, s:s}", "device", dev->id, "path", path));
 }

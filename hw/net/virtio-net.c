@@ -55,12 +55,10 @@ void net_filter_changed(VirtIONet *net)
 
     net_apply(net);
     if (!net->filter_reported) {
+        g_autofree char *path = device_path(dev, DEVICE_PATH_BACKEND);
+
         net->filter_reported = true;
-        event_emit("NIC_RX_FILTER_CHANGED",
-                   json_pack("{ss so}", "name", dev->label, "path",
-                             json_sprintf("%s%s/virtio-backend",
-                                          dev->id ? DEVICE_PATH_NAMED : DEVICE_PATH_ANONYMOUS,
-                                          dev->label)));
+        event_emit("NIC_RX_FILTER_CHANGED", json_pack("{ss ss}", "name", dev->label, "path", path));
     }
 }
 

@@ -9,11 +9,10 @@
 #include "system/qmp.h"
 #include "system/vm.h"
 
-/* QEMU splits a device into a proxy and its virtio-backend; here one device has both parts. */
 static char *label_in_path(const char *path)
 {
     static const char *const prefixes[] = { DEVICE_PATH_NAMED, DEVICE_PATH_ANONYMOUS };
-    static const char backend[] = "/virtio-backend";
+    static const char backend[] = DEVICE_PATH_BACKEND;
 
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
         if (g_str_has_prefix(path, prefixes[i])) {

@@ -16,6 +16,8 @@
 /* A device's path in QMP is one of these, and its label. */
 #define DEVICE_PATH_NAMED "/machine/peripheral/"
 #define DEVICE_PATH_ANONYMOUS "/machine/peripheral-anon/"
+/* QEMU splits a virtio device into a proxy and this child; here one device has both parts. */
+#define DEVICE_PATH_BACKEND "/virtio-backend"
 
 typedef struct Machine Machine;
 typedef struct MachineType MachineType;
@@ -151,6 +153,8 @@ extern const Prop device_name_props[];
  * them), with the machine's compat table and -global values applied. It is not realized yet.
  */
 Device *device_new(Machine *machine, json_t *opts, Error **errp);
+/* Its path in QMP, followed by @child: DEVICE_PATH_BACKEND, or "". */
+char *device_path(const Device *dev, const char *child);
 PropOrigin device_prop_origin(const Device *dev, const char *name);
 /* A new reference. The queue count reads as its resolved value. */
 json_t *device_prop_get(Device *dev, const char *name, Error **errp);
