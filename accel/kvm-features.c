@@ -105,7 +105,7 @@ bool kvm_check_features(Machine *machine, json_t *features, Error **errp)
         return false;
     }
     for (size_t i = 0; i < G_N_ELEMENTS(promises); i++) {
-        const char *text = json_string_value(json_object_get(features, promises[i].name));
+        const char *text = opts_text(features, promises[i].name);
 
         if (text && !check_msr(machine->accel_state, promises[i].index,
                                g_ascii_strtoull(text, NULL, 0), errp)) {

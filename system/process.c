@@ -201,8 +201,7 @@ bool pidfile_create(const char *path, Error **errp)
     }
     keeper_adopt(path);
     pidfile_path = g_strdup(path);
-    pidfile_fd = fd;
-    fd = -1;
+    pidfile_fd = g_steal_fd(&fd);
     return true;
 }
 

@@ -141,7 +141,6 @@ char *abi_format_difference(json_t *difference, const char *where_a, const char 
     g_autofree char *b = abi_format_value(json_object_get(difference, "b"));
 
     return g_strdup_printf("%s: %s is %s %s, but %s %s",
-                           json_string_value(json_object_get(difference, "device")) ?: "machine",
-                           json_string_value(json_object_get(difference, "property")), a, where_a,
-                           b, where_b);
+                           opts_text(difference, "device") ?: "machine",
+                           opts_text(difference, "property"), a, where_a, b, where_b);
 }

@@ -23,15 +23,10 @@ static char *spell_out(const char *text)
 bool option_add_cpu(const OptionUse *use, Error **errp)
 {
     g_autofree char *text = NULL;
-    json_t *opts;
 
     if (*use->arg == '{') {
         return option_add_list(use, errp);
     }
     text = spell_out(use->arg);
-    opts = keyval_parse_flat(text, use->option->key, errp);
-    if (opts) {
-        config_add(use->config, use->option->section, opts, use->source);
-    }
-    return opts;
+    return option_add_opts(use, keyval_parse_flat(text, use->option->key, errp));
 }

@@ -224,7 +224,7 @@ static bool is_empty(const Drive *drive, json_t *flat)
 
 static bool is_network(json_t *node)
 {
-    return network_name_known(json_string_value(json_object_get(node, "driver")) ?: "");
+    return network_name_known(opts_text(node, "driver") ?: "");
 }
 
 /* @prefix leads to the node that file= describes. Its driver may be given as well. */
@@ -276,7 +276,7 @@ static bool set_file(Drive *drive, Error **errp)
 /* The node that has the file name: the "file" child, unless the drive is that node alone. */
 static bool set_protocol(Drive *drive, Error **errp)
 {
-    const char *driver = json_string_value(json_object_get(drive->node, "driver"));
+    const char *driver = opts_text(drive->node, "driver");
     bool alone = g_strcmp0(driver, "file") == 0 || g_strcmp0(driver, "host_device") == 0 ||
                  (driver && g_str_has_prefix(driver, "null-"));
     json_t *child;

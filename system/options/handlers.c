@@ -12,7 +12,7 @@
 /* The serial port is a part of the board, so this device is another way to write -serial. */
 #define SERIAL_DEVICE "isa-serial"
 
-static bool add_opts(const OptionUse *use, json_t *opts)
+bool option_add_opts(const OptionUse *use, json_t *opts)
 {
     if (opts) {
         config_add(use->config, use->option->section, opts, use->source);
@@ -27,12 +27,12 @@ static json_t *parse_arg(const OptionUse *use, Error **errp)
 
 bool option_add_list(const OptionUse *use, Error **errp)
 {
-    return add_opts(use, parse_arg(use, errp));
+    return option_add_opts(use, parse_arg(use, errp));
 }
 
 bool option_add_value(const OptionUse *use, Error **errp)
 {
-    return add_opts(use, opts_with_text(use->option->key, use->arg ?: use->option->value));
+    return option_add_opts(use, opts_with_text(use->option->key, use->arg ?: use->option->value));
 }
 
 /* QEMU takes kernel_irqchip for kernel-irqchip, and so on. */
@@ -51,7 +51,7 @@ bool option_add_machine(const OptionUse *use, Error **errp)
 
         json_object_set(opts, dashed, value);
     }
-    return add_opts(use, opts);
+    return option_add_opts(use, opts);
 }
 
 /* Several -accel are a list to choose from, as "-machine accel=kvm:tcg" is. */
@@ -86,7 +86,7 @@ bool option_add_name(const OptionUse *use, Error **errp)
     g_autoptr(json_t) opts = keyval_parse_flat(use->arg, use->option->key, errp);
     Name name = { 0 };
     bool ok = opts && props_parse(props, &name, opts, errp) &&
-              add_opts(use, opts_with_text("name", name.guest));
+              option_add_opts(use, opts_with_text("name", name.guest));
 
     props_free(props, &name);
     return ok;
@@ -106,7 +106,7 @@ bool option_add_msg(const OptionUse *use, Error **errp)
     g_autoptr(json_t) opts = parse_arg(use, errp);
 
     return opts && props_parse(props, &(Msg){ 0 }, opts, errp) &&
-           add_opts(use, g_steal_pointer(&opts));
+           option_add_opts(use, g_steal_pointer(&opts));
 }
 
 bool option_add_global(const OptionUse *use, Error **errp)
@@ -122,20 +122,20 @@ bool option_add_global(const OptionUse *use, Error **errp)
         return false;
     }
     if (use->arg[dot] != '.') {
-        return add_opts(use, keyval_parse_flat(use->arg, NULL, errp));
+        return option_add_opts(use, keyval_parse_flat(use->arg, NULL, errp));
     }
     driver = g_strndup(use->arg, dot);
     property = g_strndup(use->arg + dot + 1, equals - use->arg - dot - 1);
     opts = opts_with_text("driver", driver);
     opts_set_text(opts, "property", property);
     opts_set_text(opts, "value", equals + 1);
-    return add_opts(use, opts);
+    return option_add_opts(use, opts);
 }
 
 /* Its keys stay flat, since "file=PATH,file.locking=off" cannot be nested. */
 bool option_add_drive(const OptionUse *use, Error **errp)
 {
-    return add_opts(use, keyval_parse_flat(use->arg, NULL, errp));
+    return option_add_opts(use, keyval_parse_flat(use->arg, NULL, errp));
 }
 
 /* The comma before the next ",value=" in @text, or its end. A doubled comma is text. */
@@ -159,7 +159,7 @@ bool option_add_smbios(const OptionUse *use, Error **errp)
 
         end = *end ? next_value(end + 1) : end;
         text = g_strdup_printf("%s%.*s", head, (int)(end - value), value);
-        if (!add_opts(use, keyval_parse_flat(text, NULL, errp))) {
+        if (!option_add_opts(use, keyval_parse_flat(text, NULL, errp))) {
             return false;
         }
     } while (*end);
@@ -220,7 +220,7 @@ bool option_add_device(const OptionUse *use, Error **errp)
     if (option_is_usb_device(opts)) {
         return option_add_usb_device(use, opts, errp);
     }
-    return add_opts(use, g_steal_pointer(&opts));
+    return option_add_opts(use, g_steal_pointer(&opts));
 }
 
 /* The id of the chardev that the short form @text names, or that is added for it as @id. */
@@ -310,7 +310,7 @@ bool option_add_monitor(const OptionUse *use, Error **errp)
         error_append_hint(errp, "use QMP: -qmp unix:PATH,server=on,wait=off, or mode=control");
         return false;
     }
-    return add_opts(use, g_steal_pointer(&opts));
+    return option_add_opts(use, g_steal_pointer(&opts));
 }
 
 bool option_check_fixed(const OptionUse *use, Error **errp)

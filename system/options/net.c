@@ -18,12 +18,7 @@ static json_t *parse_netdev(const OptionUse *use, Error **errp)
 
 bool option_add_netdev(const OptionUse *use, Error **errp)
 {
-    json_t *opts = parse_netdev(use, errp);
-
-    if (opts) {
-        config_add(use->config, SECTION_NETDEV, opts, use->source);
-    }
-    return opts;
+    return option_add_opts(use, parse_netdev(use, errp));
 }
 
 /* Move the NIC's own members out of @opts, into the options of a -device. */

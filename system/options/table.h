@@ -52,6 +52,9 @@ const Option *option_find(const char *word);
 /* The same, and also those that only QEMU has. */
 const Option *option_find_in_qemu(const char *word);
 
+/* Takes @opts, for the section of the option. False if it is NULL, as after an error. */
+bool option_add_opts(const OptionUse *use, json_t *opts);
+
 bool option_add_list(const OptionUse *use, Error **errp);
 bool option_add_value(const OptionUse *use, Error **errp);
 bool option_add_machine(const OptionUse *use, Error **errp);

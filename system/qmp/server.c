@@ -264,7 +264,7 @@ static void handle_request(Monitor *mon, json_t *request)
     json_t *result = NULL;
 
     if (check_request(request, &err)) {
-        command = find_command(mon, json_string_value(json_object_get(request, "execute")), &err);
+        command = find_command(mon, opts_text(request, "execute"), &err);
     }
     if (command) {
         json_t *arguments = json_object_get(request, "arguments");
