@@ -1,7 +1,8 @@
 /*
- * CD-ROM drives on the IDE channels of QEMU's i440FX, where libvirt puts them.
+ * Where CD-ROM drives go that QEMU would put on the board's IDE channels or SATA ports.
  *
- * The board has no IDE controller, so an AHCI controller takes its address.
+ * libvirt puts them on the channels of QEMU's i440FX. That board has no IDE controller here, so an
+ * AHCI controller takes its address.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -25,6 +26,15 @@ static const Prop address_props[] = {
     PROP(UINT, "unit", IdeAddress, unit, "0", "1 for its second drive", .max = 1),
     {},
 };
+
+void setup_reserve_ide(const Setup *setup)
+{
+    Device *controller = board_device(setup->machine, &ich9_ahci_type);
+
+    if (controller) {
+        ahci_reserve_ports(controller, setup->drive_numbers.ide_taken);
+    }
+}
 
 /* A controller that the user has added without an id has buses of the same names. */
 static bool is_on_piix(Machine *machine, json_t *opts)

@@ -29,5 +29,9 @@ bool setup_needs_firmware(const Setup *setup);
 /* -bios, flash, -boot, -smbios and -rtc. */
 bool setup_firmware(Setup *setup, Error **errp);
 
+/* ---- setup-ide.c ---- */
+
+/* Keep the board's SATA ports that -cdrom and -drive will fill, which come after every -device. */
+void setup_reserve_ide(const Setup *setup);
 /* The list of devices that stand for the -device @opts: itself, unless it is on the PIIX's IDE. */
 json_t *setup_replace_ide(Machine *machine, json_t *opts);

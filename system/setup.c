@@ -52,7 +52,6 @@ const Prop monitor_option_props[] = {
 typedef struct Check {
     Setup *setup;
     json_t *iothreads, *rngs, *chardevs, *drives;
-    DriveNumbers drive_numbers;
 } Check;
 
 /* Whether only the entry's name matters: "explain" answers for storage that cannot run here. */
@@ -167,7 +166,7 @@ static bool check_drive(void *opaque, const ConfigEntry *entry, Error **errp)
     if (!setup_take_flash_unit(check->setup, opts, &flash_unit, errp)) {
         return false;
     }
-    drive = drive_new(opts, &check->drive_numbers, errp);
+    drive = drive_new(opts, &check->setup->drive_numbers, errp);
     if (!drive) {
         return false;
     }
@@ -369,9 +368,11 @@ static bool realize_drive_entry(void *opaque, const ConfigEntry *entry, Error **
 bool setup_realize_devices(Setup *setup, Error **errp)
 {
     ObjectSet *outer = object_set_select(setup->objects);
-    bool ok = config_foreach(setup->config, SECTION_DEVICE, realize_device_entry, setup, errp) &&
-              config_foreach(setup->config, SECTION_DRIVE, realize_drive_entry, setup, errp);
+    bool ok;
 
+    setup_reserve_ide(setup);
+    ok = config_foreach(setup->config, SECTION_DEVICE, realize_device_entry, setup, errp) &&
+         config_foreach(setup->config, SECTION_DRIVE, realize_drive_entry, setup, errp);
     object_set_select(outer);
     return ok;
 }

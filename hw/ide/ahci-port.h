@@ -57,6 +57,7 @@ struct AhciPort {
     PCIDevice *pci;
     unsigned number;
     void (*irq_changed)(AhciPort *port);
+    bool reserved;   /* for a drive that names it */
     AtaDrive *drive; /* from its realize on; may be NULL */
     bool running;    /* the machine is */
 

@@ -182,6 +182,13 @@ static bool add_port(Ich9Ahci *ahci, unsigned number, Error **errp)
     return true;
 }
 
+void ahci_reserve_ports(Device *controller, uint32_t ports)
+{
+    for (unsigned number = 0; number < AHCI_PORTS; number++) {
+        ahci_of(controller)->ports[number].reserved = ports & BIT(number);
+    }
+}
+
 static bool ahci_realize(Device *dev, Error **errp)
 {
     static const PCIDeviceOps ops = { .config_written = config_written };

@@ -44,10 +44,10 @@ static AhciPort *find_port(const Device *dev, Error **errp)
 
     for (unsigned i = 0; i < buses->len; i++) {
         Bus *bus = buses->pdata[i];
-        bool fits = dev->bus_name ? bus == dev->bus : bus->kind == BUS_IDE;
+        AhciPort *port = bus->kind == BUS_IDE ? container_of(bus, AhciPort, bus) : NULL;
 
-        if (fits && !container_of(bus, AhciPort, bus)->drive) {
-            return container_of(bus, AhciPort, bus);
+        if (port && !port->drive && (dev->bus_name ? bus == dev->bus : !port->reserved)) {
+            return port;
         }
     }
     if (dev->bus_name) {

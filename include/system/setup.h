@@ -8,10 +8,9 @@
 #pragma once
 
 #include "hw/core/machine.h"
+#include "system/drive.h"
 #include "system/sandbox.h"
 #include "util/object.h"
-
-typedef struct Drive Drive;
 
 /* SECTION_PROCESS */
 typedef struct ProcessOptions {
@@ -44,10 +43,11 @@ typedef struct Setup {
     Machine *machine;                              /* NULL without one */
     const AccelOps *accel;                         /* NULL in a process that only serves exports */
     ObjectSet *objects;
-    Object *ram;               /* one of .objects, or .default_ram */
-    Object *default_ram;       /* NULL if the options name a backend */
-    GHashTable *drives;        /* ConfigEntry -> Drive */
-    GHashTable *device_source; /* Device -> its entry's source */
+    Object *ram;                /* one of .objects, or .default_ram */
+    Object *default_ram;        /* NULL if the options name a backend */
+    GHashTable *drives;         /* ConfigEntry -> Drive */
+    DriveNumbers drive_numbers; /* that those have taken */
+    GHashTable *device_source;  /* Device -> its entry's source */
 } Setup;
 
 /*

@@ -54,6 +54,15 @@ def test_empty_ports_cost_no_wait_and_no_thread():
         assert bare.pci and threads(vm) == threads(bare)
 
 
+def test_a_drive_without_a_bus_leaves_the_ports_of_cdrom_and_drive_alone(disc):
+    with Machine("-M", "q35", "-device", "ide-cd,serial=A", "-device", "ide-cd,serial=B",
+                 "-drive", "if=ide,media=cdrom,serial=C", "-cdrom", disc) as vm:
+        hba = Ahci(vm)
+        assert hba.read(ahci.PI) == 0b1111
+        assert [text(identify(hba.port(n).start())[10:20]) for n in range(4)] == [
+            "C", "A", "QM00005", "B"]
+
+
 def test_ata_commands():
     with CdMachine("ide", device="serial=S1,model=Odd,ver=1.0,wwn=0x5000c50015ea71ad") as vm:
         port = vm.cd.port

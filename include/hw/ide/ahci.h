@@ -13,3 +13,6 @@
 
 /* As a part of a board, its wiring is a PCIWiring. */
 extern const DeviceType ich9_ahci_type;
+
+/* Keep the drives that have no bus= off @ports, a bit for each. Context: realize. */
+void ahci_reserve_ports(Device *controller, uint32_t ports);
