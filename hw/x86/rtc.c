@@ -50,6 +50,8 @@ enum {
 #define CRYSTAL_HZ 32768
 #define UPDATE_WARNING_NS (244 * NS_PER_US)
 #define BOOT_DISK_THEN_CDROM 0x32
+/* A guest can set the years 1 to 9999. */
+#define OFFSET_MAX_S (INT64_C(10000) * 366 * 24 * 60 * 60)
 #define RAM_UNIT (64 * KiB)
 
 typedef struct Rtc {
@@ -312,6 +314,10 @@ static void rtc_state(Device *dev, StateIO *s)
     if (rtc->index >= CMOS_SIZE) {
         state_fail(s, "there is no register %u", rtc->index);
         rtc->index = 0;
+    }
+    if (rtc->offset_s < -OFFSET_MAX_S || rtc->offset_s > OFFSET_MAX_S) {
+        state_fail(s, "the clock's time is out of range");
+        rtc->offset_s = 0;
     }
     if (s->loading) {
         update(rtc);

@@ -13,7 +13,7 @@ from lib import pc, pci, virtio
 from lib.blk import Blk
 from lib.blk_machine import null_node
 from lib.memory import MIB
-from lib.migration import expect_completed, migrate, save
+from lib.migration import expect_completed, join_stream, migrate, save, split_stream
 from lib.pc import FwCfg, cmos
 from lib.process import refused, run
 from lib.qtest import Machine
@@ -226,6 +226,20 @@ def test_the_rtc_follows_the_host_until_it_is_set():
         vm.process.wait_until(lambda: rtc_time(vm) == "200001010000")
     with Machine("-M", "pc", "-rtc", "base=2006-06-17T16:01:21") as vm:
         assert rtc_time(vm) == "200606171601"
+
+
+@pytest.mark.parametrize("offset", [2 ** 63 - 1, -2 ** 63])
+def test_saved_state_with_an_impossible_time_is_refused(tmp_path, offset):
+    def spoil(section):
+        if b"board/rtc" not in section.data[:16]:
+            return section
+        return section._replace(data=section.data[:-8] + struct.pack("<q", offset))
+
+    state = tmp_path / "state"
+    with Machine("-M", "pc", ram_mib=2) as vm:
+        state.write_bytes(join_stream(map(spoil, split_stream(save(vm, state)))))
+    assert "time is out of range" in refused("-M", "pc", "-accel", "qtest", "-m", "2",
+                                             "-incoming", f"file:{state}")
 
 
 def test_the_rtc_interrupts_until_it_is_read():
