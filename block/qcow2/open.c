@@ -276,29 +276,28 @@ static void tidy_up(Qcow2 *s)
 
 /*
  * Records take the mtime for a sign that the disk has changed. So it goes back if only opening and
- * closing have written, as for the flags of bitmaps.
+ * closing have written, as they do for bitmaps.
  */
 static bool stop_writing(Qcow2 *s, Error **errp)
 {
     int fd = block_descriptor(s->file);
-    bool restores;
+    bool unchanged;
 
     s->may_resume = load_relaxed(&s->writable);
     if (!s->may_resume) {
         return true;
     }
-    restores =
-        !same_time(s->found_mtime, s->opened_mtime) && same_time(s->opened_mtime, file_mtime(fd));
     if (s->waiting.count && !qcow2_succeeded(qcow2_flush(s), "flush it", errp)) {
         return false;
     }
+    unchanged = same_time(s->opened_mtime, file_mtime(fd));
     qcow2_waiting_end(s);
     tidy_up(s);
     store_relaxed(&s->writable, false);
     if (!qcow2_succeeded(qcow2_sync(s), "flush it", errp)) {
         return false;
     }
-    if (restores) {
+    if (unchanged && !same_time(s->found_mtime, file_mtime(fd))) {
         futimens(fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, s->found_mtime });
     }
     return true;

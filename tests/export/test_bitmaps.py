@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Dirty bitmaps over QMP, in qcow2 images, and in the NBD export."""
 
+import os
+
 import nbd
 import pytest
 
@@ -82,6 +84,18 @@ def test_qemu_reads_the_same_from_the_stored_image(tmp_path):
                  program="qemu-nbd") as peer:
         peer.wait_for_socket(tmp_path / "q")
         assert extents(tmp_path / "q", DIRTY, DEPTH) == ours and len(ours[DIRTY]) > 10
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_storing_a_first_bitmap_is_no_change_to_the_disk(tmp_path, writes):
+    image = Qcow2(tmp_path / "image")
+    os.utime(image.path, (1, 1))
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        server.qmp("block-dirty-bitmap-add", node="disk", name="b", persistent=True)
+        if writes:
+            disk.start().write(0, b"\1" * SECTOR)
+    assert image.info()["format-specific"]["data"]["bitmaps"]
+    assert (os.stat(image.path).st_mtime != 1) == writes
 
 
 def test_a_bitmap_that_a_kill_has_left_can_be_replaced(tmp_path):

@@ -305,6 +305,21 @@ def memory_snapshots(vm):
     vm.check_disks()
 
 
+def revert_after_a_merged_checkpoint(vm):
+    """The deletion commits into an image without bitmaps, and libvirt then gives that one."""
+    memory_snapshot(vm, "old")
+    start_checkpoint(vm)
+    marks = memory_snapshot(vm, "new")
+    vm.virsh("snapshot-delete", "old")
+    vm.work()
+    vm.virsh("snapshot-revert", "new")
+    vm.marks = marks
+    vm.follow(vm.host)
+    vm.work()
+    vm.virsh("snapshot-delete", "new")
+    vm.check_disks()
+
+
 def libvirtd_restarts(vm):
     """Leaves each disk in one image, of the format that it began with."""
     paths = [copy(vm, "vda", vm.new_path("qcow2"), *SLOW), copy(vm, "vdb", vm.new_path("raw"))]

@@ -48,6 +48,13 @@ def test_copies_reverts_and_migrations(host, recent):
         steps.migrations(vm, other)
 
 
+@pytest.mark.skipif(not HAS_BACKPORTS, reason="libvirt 9.0 cannot revert to an external snapshot")
+@pytest.mark.parametrize("recent", [True], ids=["recent"])
+def test_a_revert_after_a_merged_checkpoint(host):
+    with QtestTenant(host) as vm:
+        steps.revert_after_a_merged_checkpoint(vm)
+
+
 @pytest.mark.full
 @both_libvirts
 def test_bad_days(host, recent):
