@@ -6,32 +6,16 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "block/channel.h"
+#include "block/progress.h"
 
 /* Enough to keep storage busy, since the largest request of a usual guest is one piece. */
 #define MAX_PIECES_IN_FLIGHT 32
-
-/* A large request's scratch space. */
-typedef struct Progress {
-    uint64_t started; /* bytes */
-    unsigned pending; /* its pieces, plus one until the last has started */
-    int ret;
-} Progress;
 
 typedef struct Piece {
     BlockRequest req;
     BlockRequest *whole;
     struct iovec iov[];
 } Piece;
-
-static void put_progress(BlockRequest *req)
-{
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
-
-    if (!--progress->pending) {
-        block_complete(req, progress->ret);
-    }
-}
 
 static void schedule(BlockChannel *channel)
 {
@@ -44,17 +28,17 @@ static void piece_done(BlockRequest *child, int ret)
 {
     g_autofree Piece *piece = container_of(child, Piece, req);
     BlockRequest *req = piece->whole;
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    BlockProgress *progress = block_progress(req);
 
     progress->ret = progress->ret ?: ret;
     req->channel->pieces--;
     schedule(req->channel);
-    put_progress(req);
+    block_progress_put(req);
 }
 
 static BlockRequest *cut_piece(BlockRequest *req)
 {
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    BlockProgress *progress = block_progress(req);
     Piece *piece = g_malloc(sizeof(*piece) + req->niov * sizeof(*piece->iov));
     BlockRequest *child = &piece->req;
 
@@ -76,7 +60,7 @@ static void take_turn(Work *work)
 {
     BlockChannel *channel = container_of(work, BlockChannel, piece_work);
     BlockRequest *req = STAILQ_FIRST(&channel->large);
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    BlockProgress *progress = block_progress(req);
     BlockRequest *piece = progress->ret ? NULL : cut_piece(req);
 
     if (!piece || progress->started == req->bytes) {
@@ -89,13 +73,13 @@ static void take_turn(Work *work)
     if (piece) {
         block_submit_child(channel->top, piece, req);
     } else {
-        put_progress(req);
+        block_progress_put(req);
     }
 }
 
 void block_submit_in_pieces(BlockChannel *channel, BlockRequest *req)
 {
-    *BLOCK_SCRATCH(req, Progress) = (Progress){ .pending = 1 };
+    block_progress_begin(req);
     channel->piece_work.fn = take_turn;
     STAILQ_INSERT_TAIL(&channel->large, req, link);
     schedule(channel);

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "block/crypt/crypt.h"
+#include "block/progress.h"
 
 /* A part stays in the CPU's cache from the storage to the guest. */
 #define PART_BYTES (256 * KiB)
@@ -149,13 +150,6 @@ static void buffer_put(void *buffer, size_t size)
 
 /* ---- On an iothread ---- */
 
-/* A request's scratch space. */
-typedef struct Progress {
-    uint64_t started; /* bytes */
-    unsigned pending; /* its parts, plus one until the last has started */
-    int ret;
-} Progress;
-
 typedef struct Part {
     BlockRequest io;
     BlockRequest *parent;
@@ -190,7 +184,7 @@ static void part_done(BlockRequest *io, int ret)
     Part *part = container_of(io, Part, io);
     CryptChannel *channel = part->channel;
     BlockRequest *req = part->parent;
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    BlockProgress *progress = block_progress(req);
     size_t size = buffer_size(part->buffer.iov_len);
 
     if (likely(!ret) && req->op == BLOCK_OP_READ) {
@@ -201,14 +195,12 @@ static void part_done(BlockRequest *io, int ret)
     channel->buffered -= size;
     block_pool_put(&channel->parts, part);
     start_waiting(channel);
-    if (!--progress->pending) {
-        block_complete(req, progress->ret);
-    }
+    block_progress_put(req);
 }
 
 static void start_part(CryptChannel *channel, BlockRequest *req)
 {
-    Progress *progress = BLOCK_SCRATCH(req, Progress);
+    BlockProgress *progress = block_progress(req);
     Part *part = block_pool_get(&channel->parts, sizeof(*part));
     size_t bytes = MIN(req->bytes - progress->started, PART_BYTES);
     int ret;
@@ -254,7 +246,7 @@ void crypt_submit(NodeChannel *base, BlockRequest *req)
 {
     CryptChannel *channel = container_of(base, CryptChannel, base);
 
-    *BLOCK_SCRATCH(req, Progress) = (Progress){ .pending = 1 };
+    block_progress_begin(req);
     STAILQ_INSERT_TAIL(&channel->waiting, req, link);
     start_waiting(channel);
 }
