@@ -61,6 +61,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cryptsetup, cryptsetup_close)
 int cryptsetup_copy_in(Cryptsetup *setup, LuksPlace place, uint64_t offset, size_t bytes);
 /* True unless @ret, a result of the library, is negative. Else an error that starts with @what. */
 bool cryptsetup_succeeded(Cryptsetup *setup, int ret, const char *what, Error **errp);
-
-/* Whether the header at @place is for the key of @held. If so, it does what luks_unlock() does. */
-bool luks_reuse_key(LuksPlace place, const LuksVolume *held, LuksLimits limits, LuksVolume *volume);

@@ -5,7 +5,6 @@
  */
 #include "block/crypt/crypt.h"
 
-#include "block/crypt/cryptsetup.h"
 #include "util/secret.h"
 
 const Prop crypt_props[] = {

@@ -39,6 +39,8 @@ typedef struct LuksVolume {
 
 bool luks_unlock(LuksPlace place, const Key *passphrase, LuksLimits limits, LuksVolume *volume,
                  Error **errp);
+/* Whether the header at @place is for the key of @held. If so, it does what luks_unlock() does. */
+bool luks_reuse_key(LuksPlace place, const LuksVolume *held, LuksLimits limits, LuksVolume *volume);
 
 /* Zeroed, it gives qemu-img's defaults. */
 typedef struct LuksRecipe {
