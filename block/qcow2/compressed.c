@@ -98,7 +98,7 @@ static int read_inflating(Qcow2 *s, uint64_t word, void *input, uint64_t offset,
 {
     uint64_t length, place = qcow2_compressed_offset(s, word, &length);
     Qcow2Inflated *slot = slot_of(s, offset);
-    QCOW2_GUARD(&slot->lock);
+    MUTEX_GUARD(&slot->lock);
 
     if (slot->word != word) {
         slot->data = slot->data ?: g_malloc(s->cluster_size);

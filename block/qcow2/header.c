@@ -285,7 +285,7 @@ int qcow2_header_settle(Qcow2 *s)
     if (likely(!load_relaxed(&s->header_undo))) {
         return 0;
     }
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
 
     return settle(s);
 }
@@ -325,7 +325,7 @@ static int set_features(Qcow2 *s, uint64_t incompatible, uint64_t autoclear)
 
 int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clear_autoclear)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
 
     return set_features(s, s->header.incompatible | set_incompatible,
                         s->header.autoclear & ~clear_autoclear);
@@ -333,7 +333,7 @@ int qcow2_header_set_features(Qcow2 *s, uint64_t set_incompatible, uint64_t clea
 
 int qcow2_header_set_size(Qcow2 *s, uint64_t size)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     RawHeader raw = { .size = htobe64(size) };
     int ret = WRITE_FIELDS(s, raw, size, size);
 
@@ -345,7 +345,7 @@ int qcow2_header_set_size(Qcow2 *s, uint64_t size)
 
 int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     RawHeader raw = { .l1_size = htobe32(entries), .l1_offset = htobe64(offset) };
     int ret = WRITE_FIELDS(s, raw, l1_size, l1_offset);
 
@@ -358,7 +358,7 @@ int qcow2_header_set_l1(Qcow2 *s, uint64_t offset, uint32_t entries)
 
 int qcow2_header_set_reftable(Qcow2 *s, uint64_t offset, uint32_t clusters)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     RawHeader raw = { .reftable_offset = htobe64(offset), .reftable_clusters = htobe32(clusters) };
     int ret = WRITE_FIELDS(s, raw, reftable_offset, reftable_clusters);
 
@@ -487,7 +487,7 @@ static int set_unclean_extension(Qcow2 *s, bool unclean)
 
 int qcow2_header_set_token(Qcow2 *s, Qcow2Token token)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     Qcow2Header header = s->header;
     g_autoptr(Error) err = NULL;
     int ret;
@@ -505,7 +505,7 @@ int qcow2_header_set_token(Qcow2 *s, Qcow2Token token)
 
 int qcow2_header_set_unclean(Qcow2 *s, bool unclean)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     uint64_t others = s->header.incompatible & ~QCOW2_INCOMPAT_DIRTY;
     int ret = 0;
 
@@ -522,7 +522,7 @@ int qcow2_header_set_unclean(Qcow2 *s, bool unclean)
 
 int qcow2_header_set_bitmaps(Qcow2 *s, uint32_t count, uint64_t offset, uint64_t bytes)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     Qcow2Header header = s->header;
     g_autoptr(Error) err = NULL;
 
@@ -543,7 +543,7 @@ int qcow2_header_set_bitmaps(Qcow2 *s, uint32_t count, uint64_t offset, uint64_t
 
 static bool write_backing_name(Qcow2 *s, const char *name, const char *format, Error **errp)
 {
-    QCOW2_GUARD(&s->header_lock);
+    MUTEX_GUARD(&s->header_lock);
     Qcow2Header header = s->header;
 
     header.backing_name = (char *)name;

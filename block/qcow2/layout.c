@@ -85,7 +85,7 @@ static size_t group_mask(Qcow2 *s, uint64_t cluster)
 
 void qcow2_set_metadata(Qcow2 *s, Qcow2Extent extent, bool is_metadata)
 {
-    QCOW2_GUARD(&s->metadata_lock);
+    MUTEX_GUARD(&s->metadata_lock);
 
     for (uint64_t cluster = extent.first; cluster < extent.first + extent.count; cluster++) {
         size_t old = group_mask(s, cluster), bit = BIT(cluster % GROUP_CLUSTERS);
@@ -99,7 +99,7 @@ void qcow2_set_metadata(Qcow2 *s, Qcow2Extent extent, bool is_metadata)
 
 bool qcow2_is_metadata(Qcow2 *s, Qcow2Extent extent)
 {
-    QCOW2_GUARD(&s->metadata_lock);
+    MUTEX_GUARD(&s->metadata_lock);
 
     for (uint64_t cluster = extent.first; cluster < extent.first + extent.count; cluster++) {
         size_t mask = group_mask(s, cluster);
@@ -114,7 +114,7 @@ bool qcow2_is_metadata(Qcow2 *s, Qcow2Extent extent)
 
 uint64_t qcow2_metadata_end(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->metadata_lock);
+    MUTEX_GUARD(&s->metadata_lock);
     GHashTableIter iter;
     uint64_t end = 0;
     void *group;

@@ -87,14 +87,9 @@ static uint64_t *slot_words(const Qcow2 *s, uint64_t cluster)
     return s->cache.words + (slot_index(s, cluster) << s->cache.word_bits);
 }
 
-static uint64_t index_in_slice(const Qcow2 *s, uint64_t cluster)
-{
-    return cluster & (BIT(s->cache.entry_bits) - 1);
-}
-
 uint64_t qcow2_slice_left(const Qcow2 *s, uint64_t cluster)
 {
-    return BIT(s->cache.entry_bits) - index_in_slice(s, cluster);
+    return BIT(s->cache.entry_bits) - qcow2_index_in_slice(s, cluster);
 }
 
 static pthread_mutex_t *stripe(Qcow2 *s, uint64_t cluster)
@@ -123,7 +118,7 @@ static bool peek(const Qcow2 *s, uint64_t cluster, Qcow2Entry *entry)
     if (load_acquire(&slot->tag) != slot_tag(s, cluster)) {
         return false;
     }
-    *entry = qcow2_entry_decode(s, slot_words(s, cluster), index_in_slice(s, cluster));
+    *entry = qcow2_entry_decode(s, slot_words(s, cluster), qcow2_index_in_slice(s, cluster));
     return sequence % 2 == 0 && load_relaxed(&slot->sequence) == sequence;
 }
 
@@ -188,7 +183,7 @@ static int load_slice(Qcow2 *s, uint64_t cluster)
     if (ret) {
         return ret;
     }
-    check_slice(s, cluster - index_in_slice(s, cluster), &slice);
+    check_slice(s, cluster - qcow2_index_in_slice(s, cluster), &slice);
     publish(s, cluster, &slice, 0, BIT(s->cache.entry_bits));
     return 0;
 }
@@ -203,7 +198,7 @@ static int get_entry(Qcow2 *s, uint64_t cluster, bool wait, Qcow2Entry *entry)
         }
         pthread_mutex_lock(stripe(s, cluster));
         ret = load_slice(s, cluster);
-        *entry = qcow2_entry_decode(s, slot_words(s, cluster), index_in_slice(s, cluster));
+        *entry = qcow2_entry_decode(s, slot_words(s, cluster), qcow2_index_in_slice(s, cluster));
         pthread_mutex_unlock(stripe(s, cluster));
         if (ret) {
             return ret;
@@ -328,7 +323,7 @@ static void cache_empty_table(Qcow2 *s, uint64_t index)
     for (uint64_t cluster = index << s->l2_bits;
          cluster < MIN((index + 1) << s->l2_bits, qcow2_clusters(s, s->size));
          cluster += BIT(s->cache.entry_bits)) {
-        QCOW2_GUARD(stripe(s, cluster));
+        MUTEX_GUARD(stripe(s, cluster));
 
         publish(s, cluster, &empty, 0, BIT(s->cache.entry_bits));
     }
@@ -383,7 +378,7 @@ static void encode_entries(const Qcow2 *s, Slice *slice, uint64_t cluster, unsig
                            const Qcow2Entry *entries)
 {
     for (unsigned i = 0; i < count; i++) {
-        qcow2_entry_encode(s, slice->words, index_in_slice(s, cluster) + i, entries[i]);
+        qcow2_entry_encode(s, slice->words, qcow2_index_in_slice(s, cluster) + i, entries[i]);
     }
 }
 
@@ -400,7 +395,7 @@ static int write_slice(Qcow2 *s, uint64_t cluster, const Slice *slice)
 static int set_waiting(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
                        bool needs_sync)
 {
-    uint64_t first = index_in_slice(s, cluster);
+    uint64_t first = qcow2_index_in_slice(s, cluster);
     int ret = qcow2_log_append(s, cluster, count, entries, slot_words(s, cluster), needs_sync);
     Slice slice;
 
@@ -415,8 +410,8 @@ static int set_waiting(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2En
 static int set_entries(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
                        bool needs_sync)
 {
-    QCOW2_GUARD(stripe(s, cluster));
-    uint64_t first = index_in_slice(s, cluster);
+    MUTEX_GUARD(stripe(s, cluster));
+    uint64_t first = qcow2_index_in_slice(s, cluster);
     int ret = load_slice(s, cluster);
     Slice slice;
 

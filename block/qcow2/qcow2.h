@@ -224,18 +224,6 @@ typedef struct Qcow2 {
     BlockWorkers workers, inflaters;
 } Qcow2;
 
-typedef pthread_mutex_t *Qcow2Guard;
-
-static inline void qcow2_unlock(const Qcow2Guard *lock)
-{
-    pthread_mutex_unlock(*lock);
-}
-
-/* Hold @lock to the end of the block. */
-#define QCOW2_GUARD(lock)                                                                          \
-    __attribute__((cleanup(qcow2_unlock), unused)) Qcow2Guard guard =                              \
-        (pthread_mutex_lock(lock), (lock))
-
 static inline uint64_t qcow2_clusters(const Qcow2 *s, uint64_t bytes)
 {
     return DIV_ROUND_UP(bytes, s->cluster_size);
@@ -247,6 +235,11 @@ static inline Qcow2Extent qcow2_extent(const Qcow2 *s, uint64_t offset, uint64_t
     uint64_t first = offset >> s->cluster_bits;
 
     return (Qcow2Extent){ first, bytes ? qcow2_clusters(s, offset + bytes) - first : 0 };
+}
+
+static inline uint64_t qcow2_index_in_slice(const Qcow2 *s, uint64_t cluster)
+{
+    return cluster & (BIT(s->cache.entry_bits) - 1);
 }
 
 static inline void qcow2_extents_append(GArray *list, Qcow2Extent extent)
@@ -264,10 +257,10 @@ static inline void qcow2_extents_append(GArray *list, Qcow2Extent extent)
 
 /* Zeroed, fit for O_DIRECT, and a whole number of sectors. Free it with g_free(). */
 void *qcow2_buffer(size_t bytes);
-/* Write an empty table. On a full disk, changes that wait for a hole would hold up all others. */
-int qcow2_occupy(Qcow2 *s, uint64_t offset);
 /* The same, not zeroed. */
 void *qcow2_dirty_buffer(size_t bytes);
+/* Write an empty table. On a full disk, changes that wait for a hole would hold up all others. */
+int qcow2_occupy(Qcow2 *s, uint64_t offset);
 /* These two take any offset and length. Patches of one sector must not run at the same time. */
 int qcow2_read_bytes(Qcow2 *s, uint64_t offset, void *buf, size_t bytes);
 int qcow2_patch(Qcow2 *s, uint64_t offset, const void *buf, size_t bytes);

@@ -95,7 +95,7 @@ int qcow2_execute(BlockNode *node, BlockRequest *req)
         ret = dispatch_locked(s, req, true);
     }
     if (req->flags & BLOCK_SERIALISING) {
-        QCOW2_GUARD(&s->reclaim_lock);
+        MUTEX_GUARD(&s->reclaim_lock);
 
         qcow2_wait_for_users(s);
     }
@@ -311,7 +311,7 @@ static void qcow2_submit(NodeChannel *base, BlockRequest *req)
 
 static bool has_users(Qcow2 *s, unsigned parity)
 {
-    QCOW2_GUARD(&s->channels_lock);
+    MUTEX_GUARD(&s->channels_lock);
     const Qcow2Channel *channel;
 
     LIST_FOREACH (channel, &s->channels, link) {
@@ -337,7 +337,7 @@ void qcow2_wait_for_users(Qcow2 *s)
 bool qcow2_channel_open(NodeChannel *base, Error **errp)
 {
     Qcow2 *s = base->node->state;
-    QCOW2_GUARD(&s->channels_lock);
+    MUTEX_GUARD(&s->channels_lock);
 
     base->submit = qcow2_submit;
     qcow2_data_channel_open(s, qcow2_channel(base));
@@ -349,7 +349,7 @@ void qcow2_channel_close(NodeChannel *base)
 {
     Qcow2Channel *channel = qcow2_channel(base);
     Qcow2 *s = base->node->state;
-    QCOW2_GUARD(&s->channels_lock);
+    MUTEX_GUARD(&s->channels_lock);
 
     LIST_REMOVE(channel, link);
     crypt_channel_close(&channel->cipher);

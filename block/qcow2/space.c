@@ -121,7 +121,7 @@ static void take_head(Qcow2 *s, uint64_t limit, Qcow2Extent *extent)
 
 static int take_from_reserve(Qcow2 *s, uint64_t limit, Qcow2Extent *extent, bool *is_full)
 {
-    QCOW2_GUARD(&s->alloc_lock);
+    MUTEX_GUARD(&s->alloc_lock);
     int ret = qcow2_begin_change(s);
 
     if (!ret && !s->reserve.extents->len) {
@@ -153,7 +153,7 @@ static int reclaim(Qcow2 *s);
 /* Whether clusters have been freed, by this thread or another, since the count was @reclaims. */
 static bool make_room(Qcow2 *s, uint64_t reclaims)
 {
-    QCOW2_GUARD(&s->reclaim_lock);
+    MUTEX_GUARD(&s->reclaim_lock);
 
     if (load_relaxed(&s->released_clusters)) {
         reclaim(s);
@@ -199,7 +199,7 @@ int qcow2_allocate_table(Qcow2 *s, uint64_t bytes, uint64_t *offset)
 void qcow2_release(Qcow2 *s, Qcow2Extent extent)
 {
     if (extent.count) {
-        QCOW2_GUARD(&s->released_lock);
+        MUTEX_GUARD(&s->released_lock);
 
         qcow2_extents_append(s->released, extent);
         counter_add(&s->released_clusters, extent.count);
@@ -213,7 +213,7 @@ bool qcow2_flush_is_due(const Qcow2 *s)
 
 static GArray *take_released(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->released_lock);
+    MUTEX_GUARD(&s->released_lock);
     GArray *list = s->released;
 
     s->released = g_array_new(false, false, sizeof(Qcow2Extent));
@@ -247,7 +247,7 @@ static int drop_reference(Qcow2 *s, uint64_t cluster, GArray *freed)
 
 static int drop_references(Qcow2 *s, GArray *list)
 {
-    QCOW2_GUARD(&s->alloc_lock);
+    MUTEX_GUARD(&s->alloc_lock);
     g_autoptr(GArray) freed = g_array_new(false, false, sizeof(Qcow2Extent));
     int ret = load_relaxed(&s->writable) ? qcow2_header_settle(s) : -EIO;
 
@@ -319,7 +319,7 @@ int qcow2_trim_file(Qcow2 *s)
 
 int qcow2_space_return(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->reclaim_lock);
+    MUTEX_GUARD(&s->reclaim_lock);
     int ret = 0;
 
     release_reserve(s);

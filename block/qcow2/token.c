@@ -19,7 +19,7 @@ static void get_record(Qcow2 *s)
 {
     Qcow2Waiting *waiting = &s->waiting;
     RecordPages *record = record_pages_new(sizeof(Qcow2Log));
-    QCOW2_GUARD(&waiting->log_lock);
+    MUTEX_GUARD(&waiting->log_lock);
 
     waiting->refused = !record;
     if (record) {
@@ -51,7 +51,7 @@ void qcow2_waiting_destroy(Qcow2 *s)
 
 static void make_log(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     s->waiting.log = s->waiting.log ?: g_malloc0(sizeof(Qcow2Log));
 }
@@ -82,7 +82,7 @@ void qcow2_waiting_begin(Qcow2 *s)
     pthread_mutex_lock(&s->waiting.token_lock);
     if (!s->waiting.allowed && (!block_writes_outlive_us() || set_token(s))) {
         make_log(s);
-        QCOW2_GUARD(&s->waiting.log_lock);
+        MUTEX_GUARD(&s->waiting.log_lock);
 
         store_relaxed(&s->waiting.allowed, true);
     }
@@ -91,7 +91,7 @@ void qcow2_waiting_begin(Qcow2 *s)
 
 static bool forbid_waiting(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     store_relaxed(&s->waiting.allowed, s->waiting.allowed && s->waiting.count);
     return !s->waiting.allowed;
@@ -100,7 +100,7 @@ static bool forbid_waiting(Qcow2 *s)
 /* A token that cannot be removed does no harm, since its record says that nothing waits. */
 void qcow2_waiting_end(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->waiting.token_lock);
+    MUTEX_GUARD(&s->waiting.token_lock);
     Qcow2Waiting *waiting = &s->waiting;
 
     if (forbid_waiting(s) && waiting->has_token && load_relaxed(&s->writable)) {
@@ -202,7 +202,7 @@ bool qcow2_accept_loss(BlockNode *node, Error **errp)
 {
     Qcow2 *s = node->state;
     WITHOUT_BQL();
-    QCOW2_GUARD(&s->waiting.token_lock);
+    MUTEX_GUARD(&s->waiting.token_lock);
     bool removes = load_relaxed(&s->writable) && !s->waiting.has_token;
 
     node->lacks_writes = removes && !qcow2_succeeded(qcow2_header_set_token(s, (Qcow2Token){ 0 }),

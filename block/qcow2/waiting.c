@@ -19,15 +19,10 @@ static uint64_t slice_of(const Qcow2 *s, uint64_t cluster)
     return cluster >> s->cache.entry_bits;
 }
 
-static uint64_t index_in_slice(const Qcow2 *s, uint64_t cluster)
-{
-    return cluster & (BIT(s->cache.entry_bits) - 1);
-}
-
 int qcow2_log_append(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entry *entries,
                      const uint64_t *words, bool needs_sync)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
     Qcow2Log *log = s->waiting.log;
 
     if (!s->waiting.allowed || s->waiting.count + count > QCOW2_MAX_WAITING) {
@@ -36,7 +31,7 @@ int qcow2_log_append(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entr
     for (unsigned i = 0; i < count; i++) {
         *change_at(s, log->tail + i) =
             (Qcow2Change){ cluster + i, entries[i],
-                           qcow2_entry_decode(s, words, index_in_slice(s, cluster) + i),
+                           qcow2_entry_decode(s, words, qcow2_index_in_slice(s, cluster) + i),
                            needs_sync };
     }
     compiler_barrier(); /* a kill leaves no entry that is half there */
@@ -47,14 +42,14 @@ int qcow2_log_append(Qcow2 *s, uint64_t cluster, unsigned count, const Qcow2Entr
 
 uint64_t qcow2_log_head(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     return s->waiting.log ? s->waiting.log->head : 0;
 }
 
 bool qcow2_log_apply(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t head)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     if (s->waiting.log && s->waiting.log->head != head) {
         return false;
@@ -63,7 +58,7 @@ bool qcow2_log_apply(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t head)
         const Qcow2Change *change = change_at(s, at);
 
         if (slice_of(s, change->cluster) == slice_of(s, cluster)) {
-            qcow2_entry_encode(s, words, index_in_slice(s, change->cluster), change->entry);
+            qcow2_entry_encode(s, words, qcow2_index_in_slice(s, change->cluster), change->entry);
         }
     }
     return true;
@@ -71,20 +66,20 @@ bool qcow2_log_apply(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t head)
 
 void qcow2_log_undo(Qcow2 *s, uint64_t cluster, uint64_t *words, uint64_t end)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     for (uint64_t at = s->waiting.log->tail; at > end; at--) {
         const Qcow2Change *change = change_at(s, at - 1);
 
         if (slice_of(s, change->cluster) == slice_of(s, cluster)) {
-            qcow2_entry_encode(s, words, index_in_slice(s, change->cluster), change->old);
+            qcow2_entry_encode(s, words, qcow2_index_in_slice(s, change->cluster), change->old);
         }
     }
 }
 
 bool qcow2_log_doubts(Qcow2 *s, uint64_t offset, uint64_t bytes)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
     uint64_t first = offset >> s->cluster_bits, end = qcow2_clusters(s, offset + bytes);
 
     for (uint64_t i = 0; i < s->waiting.count; i++) {
@@ -130,14 +125,14 @@ static int write_slices(Qcow2 *s, uint64_t head, uint64_t end)
 
 static uint64_t log_tail(Qcow2 *s)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     return s->waiting.log->tail;
 }
 
 static void retire(Qcow2 *s, uint64_t end)
 {
-    QCOW2_GUARD(&s->waiting.log_lock);
+    MUTEX_GUARD(&s->waiting.log_lock);
 
     store_relaxed(&s->waiting.log->head, end);
     store_relaxed(&s->waiting.count, s->waiting.log->tail - end);
@@ -150,7 +145,7 @@ int qcow2_write_out(Qcow2 *s)
         return 0;
     }
     uint64_t needed = log_tail(s);
-    QCOW2_GUARD(&s->waiting.write_lock);
+    MUTEX_GUARD(&s->waiting.write_lock);
     uint64_t head = qcow2_log_head(s), end = log_tail(s);
     int ret;
 
