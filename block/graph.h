@@ -266,10 +266,13 @@ void block_set_view(BlockNode *node);
 /* Answer BLOCK_WANT_DEPTH. Context: no iothread. */
 int block_execute_depth(BlockNode *node, BlockRequest *req);
 
-/* ---- state.c ---- */
+/* ---- resize.c ---- */
 
 /* Resize the drained @node, for whoever has the permission. */
 bool block_node_set_size(BlockNode *node, uint64_t size, Error **errp);
+
+/* ---- state.c ---- */
+
 /* Flush and release @node alone, which has no request in flight. */
 bool block_node_deactivate(BlockNode *node, Error **errp);
 

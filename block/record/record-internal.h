@@ -70,6 +70,9 @@ char *image_stamp(const BlockNode *node, StampTime time);
 
 /* NULL if it cannot be read. */
 char *state_boot_id(void);
+
+/* ---- directory.c ---- */
+
 /* The file in @directory for what is known by @key. */
 char *state_path(const char *directory, const char *key, const char *suffix);
 /* These two are atomic and durable, and return 0 or an errno. */
