@@ -88,18 +88,11 @@ bool block_bitmap_copy(const BlockBitmapName *name, BlockBitmapCopy *copy, Error
     return true;
 }
 
-static BlockNode *find_image(const BlockBitmapName *name, Error **errp)
-{
-    BlockNode *node = block_lookup(name->node, errp);
-
-    return node ? block_skip_filters(node) : NULL;
-}
-
 bool block_bitmap_check_copy(const BlockBitmapName *name, const BlockBitmapCopy *copy,
                              uint64_t *bytes, Error **errp)
 {
     BLOCK_SCOPE();
-    BlockNode *node = find_image(name, errp);
+    BlockNode *node = block_lookup_image(name->node, errp);
     Bits shape = { .shift = copy->shift };
 
     if (!node || !block_bitmap_check_name(name->name, errp) ||
@@ -152,7 +145,7 @@ static void put_bitmap(BlockNode *node, const char *name, const BlockBitmapCopy 
 bool block_bitmap_install(const BlockBitmapName *name, const BlockBitmapCopy *copy, Error **errp)
 {
     BLOCK_SCOPE();
-    BlockNode *node = find_image(name, errp);
+    BlockNode *node = block_lookup_image(name->node, errp);
     const BlockBitmap *old;
 
     if (!node || !block_node_set_active(node, true, errp)) {

@@ -223,9 +223,9 @@ json_t *block_bitmaps_describe(const BlockNode *node)
 
 BlockBitmap *block_bitmap_lookup(const BlockBitmapName *name, Error **errp)
 {
-    BlockNode *node = block_lookup(name->node, errp);
+    BlockNode *node = block_lookup_image(name->node, errp);
 
-    return node ? block_bitmap_find(block_skip_filters(node), name->name, errp) : NULL;
+    return node ? block_bitmap_find(node, name->name, errp) : NULL;
 }
 
 /* ---- For exports ---- */

@@ -78,6 +78,13 @@ BlockNode *block_lookup(const char *name, Error **errp)
     return node;
 }
 
+BlockNode *block_lookup_image(const char *name, Error **errp)
+{
+    BlockNode *node = block_lookup(name, errp);
+
+    return node ? block_skip_filters(node) : NULL;
+}
+
 BlockNode *block_lookup_either(const char *device, const char *node, Error **errp)
 {
     if (!device == !node) {

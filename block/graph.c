@@ -65,7 +65,7 @@ unsigned block_backing_depth(const BlockNode *node)
 {
     unsigned depth = 0;
 
-    while ((node = node->children[BLOCK_CHILD_BACKING].node)) {
+    while ((node = block_backing_child(node))) {
         depth++;
     }
     return depth;
@@ -298,6 +298,13 @@ bool block_node_open(BlockNode *node, Error **errp)
     return true;
 }
 
+BlockNode *block_node_open_options(json_t *opts, Error **errp)
+{
+    BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
+
+    return node && block_node_open(node, errp) ? node : NULL;
+}
+
 static BlockNode *parse_named(json_t *opts, Error **errp)
 {
     BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
@@ -421,7 +428,7 @@ static NodeChannel *new_channel(BlockNode *node, IOThread *thread, Error **errp)
 {
     NodeChannel *channel =
         g_aligned_alloc0(1, ALIGN_UP(node->driver->channel_size, CACHE_LINE), CACHE_LINE);
-    BlockNode *file = block_file_child(node), *backing = node->children[BLOCK_CHILD_BACKING].node;
+    BlockNode *file = block_file_child(node), *backing = block_backing_child(node);
 
     *channel = (NodeChannel){ .node = node, .thread = thread, .refs = 1 };
     if ((file && !(channel->file = block_node_channel_get(file, thread, errp))) ||

@@ -160,8 +160,6 @@ void block_rewire_end(BlockRewiring *rewiring);
 
 /* Whether no node but a filter uses @node. */
 bool block_check_movable(const BlockNode *node, Error **errp);
-/* The same, but it may be a backing file. */
-bool block_check_filterable(const BlockNode *node, Error **errp);
 /* Give @to the users of @from, but for its taps and overlays. Returns their edges. */
 GPtrArray *block_move_users(BlockNode *from, BlockNode *to);
 void block_move_edges(const GPtrArray *edges, BlockNode *to);
@@ -223,6 +221,8 @@ bool block_name_check(const char *key, const char *name, Error **errp);
 
 /* Takes @node, also when it fails. It is closed when the last edge to it is detached. */
 bool block_node_open(BlockNode *node, Error **errp);
+/* The same for the node that the borrowed @opts describe. It needs no name. */
+BlockNode *block_node_open_options(json_t *opts, Error **errp);
 /* It has no user. */
 void block_node_close(BlockNode *node);
 /* Make it known by its name. */
@@ -282,6 +282,8 @@ void block_release_idle(void);
 /* ---- drive.c ---- */
 
 BlockDrive *block_drive_find(const char *id);
+/* The image of the drive or the node @name, below its filters. */
+BlockNode *block_lookup_image(const char *name, Error **errp);
 /* Every BlockDrive, in the order of creation. */
 const GList *block_drive_list(void);
 void block_drive_remove_all(void);

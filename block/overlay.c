@@ -25,10 +25,10 @@ static json_t *options_like(const BlockNode *like, const char *path, const char 
 /* Takes @opts. */
 static BlockNode *open_options(const BlockNode *like, json_t *opts, Error **errp)
 {
-    BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
+    BlockNode *node = block_node_open_options(opts, errp);
 
     json_decref(opts);
-    if (!node || !block_node_open(node, errp)) {
+    if (!node) {
         return NULL;
     }
     node->detect_zeroes = like->detect_zeroes;

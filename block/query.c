@@ -42,7 +42,7 @@ static json_t *describe_children(const BlockNode *node)
 static json_t *describe_node(const BlockNode *node, const ThrottleGroup *throttle, bool write_cache,
                              json_t *images)
 {
-    const BlockNode *backing = node->children[BLOCK_CHILD_BACKING].node;
+    const BlockNode *backing = block_backing_child(node);
     json_t *bitmaps = block_bitmaps_describe(node);
     g_autoptr(json_t) filename = json_text(block_node_filename(node));
     json_t *image = json_pack("{sO ss sI}", "filename", filename, "format", node->driver->name,

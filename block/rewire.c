@@ -82,15 +82,21 @@ static bool is_backing_edge(const BlockEdge *edge)
     return edge->parent && edge == &edge->parent->children[BLOCK_CHILD_BACKING];
 }
 
-bool block_check_filterable(const BlockNode *node, Error **errp)
+static bool refuse_parent(const BlockEdge *edge, Error **errp)
+{
+    error_setg(errp, "the node '%s' is in use by the node '%s'", edge->node->name, edge->user);
+    error_append_hint(errp, "name the node that the device or the export has");
+    return false;
+}
+
+/* As block_check_movable(), but it may be a backing file. */
+static bool check_filterable(const BlockNode *node, Error **errp)
 {
     const BlockEdge *edge;
 
     LIST_FOREACH (edge, &node->users, link) {
         if (edge->parent && !edge->parent->driver->is_filter && !is_backing_edge(edge)) {
-            error_setg(errp, "the node '%s' is in use by the node '%s'", node->name, edge->user);
-            error_append_hint(errp, "name the node that the device or the export has");
-            return false;
+            return refuse_parent(edge, errp);
         }
     }
     return true;
@@ -102,9 +108,7 @@ bool block_check_movable(const BlockNode *node, Error **errp)
 
     LIST_FOREACH (edge, &node->users, link) {
         if (edge->parent && !edge->parent->driver->is_filter) {
-            error_setg(errp, "the node '%s' is in use by the node '%s'", node->name, edge->user);
-            error_append_hint(errp, "name the node that the device or the export has");
-            return false;
+            return refuse_parent(edge, errp);
         }
         if (edge->parent && !block_check_movable(edge->parent, errp)) {
             return false;
@@ -158,7 +162,7 @@ BlockNode *block_insert_filter(BlockNode *node, const BlockDriver *driver, void 
     BlockNode *filter;
     const BlockEdge *edge;
 
-    if (!block_check_filterable(node, errp) ||
+    if (!check_filterable(node, errp) ||
         (name &&
          (!block_name_check("filter-node-name", name, errp) || !block_name_free(name, errp)))) {
         return NULL;

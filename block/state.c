@@ -108,7 +108,7 @@ static bool deactivate_tree(BlockNode *node, Error **errp)
         return false;
     }
     return deactivate_tree(block_file_child(node), errp) &&
-           deactivate_tree(node->children[BLOCK_CHILD_BACKING].node, errp);
+           deactivate_tree(block_backing_child(node), errp);
 }
 
 /* ---- Going active ---- */

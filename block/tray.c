@@ -282,9 +282,9 @@ bool block_tray_eject(BlockTray *tray, bool force, Error **errp)
 static char *open_medium(json_t *opts, Error **errp)
 {
     BLOCK_SCOPE();
-    BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
+    BlockNode *node = block_node_open_options(opts, errp);
 
-    if (!node || !block_node_open(node, errp)) {
+    if (!node) {
         return NULL;
     }
     node->owned = true;

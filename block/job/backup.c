@@ -217,7 +217,7 @@ static bool reach_target(Transaction *tx, const char *name, bool *is_blank, Erro
 static bool backup_reach(Transaction *tx, void *opaque, Error **errp)
 {
     BackupArgs *args = opaque;
-    BlockNode *source = check_args(args, errp) ? lookup_image(args->job.device, errp) : NULL;
+    BlockNode *source = check_args(args, errp) ? block_lookup_image(args->job.device, errp) : NULL;
 
     if (source) {
         tx_drain(tx, source);
@@ -313,7 +313,7 @@ static bool check_encryption(const BackupArgs *args, const BlockNode *source,
 static bool backup_start(Transaction *tx, void *opaque, Error **errp)
 {
     const BackupArgs *args = opaque;
-    BlockNode *source = lookup_image(args->job.device, NULL),
+    BlockNode *source = block_lookup_image(args->job.device, NULL),
               *target = block_lookup(args->target, NULL);
     BlockNode *scratch = args->scratch ? block_lookup(args->scratch, NULL) : NULL;
     uint64_t size = block_node_size(source);

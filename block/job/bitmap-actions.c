@@ -23,7 +23,7 @@ typedef struct BitmapArgs {
 
 static bool reach_node(Transaction *tx, const char *name, Error **errp)
 {
-    BlockNode *node = lookup_image(name, errp);
+    BlockNode *node = block_lookup_image(name, errp);
 
     if (node) {
         tx_drain(tx, node);
@@ -84,7 +84,7 @@ static BlockBitmap *find_to_change(Transaction *tx, BitmapArgs *args, bool sound
 {
     BlockBitmap *bitmap;
 
-    args->node = lookup_image(args->node_name, NULL);
+    args->node = block_lookup_image(args->node_name, NULL);
     bitmap = block_bitmap_find(args->node, args->name, errp);
     if (!bitmap || !(sound ? block_bitmap_check_usable : block_bitmap_check_idle)(bitmap, errp) ||
         !block_bitmap_check_writable(bitmap, errp)) {
@@ -135,7 +135,7 @@ static bool bitmap_add(Transaction *tx, void *opaque, Error **errp)
     BlockBitmap *bitmap;
     unsigned shift;
 
-    args->node = lookup_image(args->node_name, NULL);
+    args->node = block_lookup_image(args->node_name, NULL);
     if (!check_new(args, errp) || !choose_shift(args, &shift, errp) ||
         (args->recorded && !record_check_tracking(args->node, &doubt, errp))) {
         return false;

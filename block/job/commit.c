@@ -148,7 +148,7 @@ typedef struct Layers {
 
 static bool find_layers(const CommitArgs *args, Layers *layers, Error **errp)
 {
-    layers->root = lookup_image(args->job.device, errp);
+    layers->root = block_lookup_image(args->job.device, errp);
     if (!layers->root ||
         !chain_find(layers->root, args->top_node, args->top_file, &layers->top, errp)) {
         return false;

@@ -125,10 +125,8 @@ static BlockNode *open_file(const char *path, Error **errp)
 {
     g_autoptr(json_t) opts = json_pack("{ss so sb}", "driver", "file", "filename",
                                        json_string_nocheck(path), "active", true);
-    BlockNode *node =
-        touch(path, errp) ? block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp) : NULL;
 
-    return node && block_node_open(node, errp) ? node : NULL;
+    return touch(path, errp) ? block_node_open_options(opts, errp) : NULL;
 }
 
 static bool check_node(const BlockNode *node, Error **errp)

@@ -24,8 +24,6 @@ void tx_on_end(Transaction *tx, TransactionHook *hook, void *opaque);
 /* Where the jobs that succeed or fail together are listed, or NULL if each is on its own. */
 GPtrArray *tx_group(Transaction *tx);
 
-/* The image of the drive or the node @name, below its filters. */
-BlockNode *lookup_image(const char *name, Error **errp);
 bool check_active(const BlockNode *node, Error **errp);
 /* Whether @target can take a copy of @source. It may have that as a backing file. */
 bool check_target(BlockNode *source, BlockNode *target, Error **errp);

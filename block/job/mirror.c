@@ -385,7 +385,7 @@ static bool check_mirror(BlockNode *source, BlockNode *target, const MirrorArgs 
 static bool mirror_reach(Transaction *tx, void *opaque, Error **errp)
 {
     MirrorArgs *args = opaque;
-    BlockNode *source = lookup_image(args->job.device, errp);
+    BlockNode *source = block_lookup_image(args->job.device, errp);
     BlockNode *target = source ? block_node_find(args->target, errp) : NULL;
 
     if (!target || !check_mirror(source, target, args, errp)) {
@@ -401,7 +401,7 @@ static bool mirror_reach(Transaction *tx, void *opaque, Error **errp)
 static bool mirror_start(Transaction *tx, void *opaque, Error **errp)
 {
     const MirrorArgs *args = opaque;
-    BlockNode *source = lookup_image(args->job.device, NULL),
+    BlockNode *source = block_lookup_image(args->job.device, NULL),
               *target = block_node_find(args->target, NULL);
     const BlockNode *base = args->sync == SYNC_TOP ? block_backing_child(source) : NULL;
     /* Part of a cluster would hide the rest of it in a backing file that is not attached yet. */

@@ -111,7 +111,7 @@ static bool find_layers(const StreamArgs *args, BlockNode **top, BlockNode **bas
 {
     BlockNode *below;
 
-    *top = lookup_image(args->job.device, errp);
+    *top = block_lookup_image(args->job.device, errp);
     below = *top ? block_backing_child(*top) : NULL;
     if (!below) {
         *base = NULL;

@@ -35,13 +35,6 @@ GPtrArray *tx_group(Transaction *tx)
     return tx->group;
 }
 
-BlockNode *lookup_image(const char *name, Error **errp)
-{
-    BlockNode *node = block_lookup(name, errp);
-
-    return node ? block_skip_filters(node) : NULL;
-}
-
 bool check_active(const BlockNode *node, Error **errp)
 {
     if (!node->active) {

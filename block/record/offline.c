@@ -10,9 +10,8 @@ static BlockNode *open_path(const char *path, Error **errp)
 {
     g_autoptr(json_t) opts = json_pack("{ss so sb}", "driver", "file", "filename",
                                        json_string_nocheck(path), "read-only", true);
-    BlockNode *node = block_node_parse(opts, NULL, BLOCK_CHILD_FILE, errp);
 
-    return node && block_node_open(node, errp) ? node : NULL;
+    return block_node_open_options(opts, errp);
 }
 
 /* The image's own marker, or else that of its name. *@node is NULL if the image is gone. */
