@@ -206,9 +206,7 @@ static bool reach_target(Transaction *tx, const char *name, bool *is_blank, Erro
     BlockNode *node = block_lookup(name, errp);
 
     if (node) {
-        /* Zeroed storage decrypts to noise, so the caller's word does not count then. */
-        *is_blank =
-            (*is_blank && !block_write_crypt(node)) || (node->active && copy_is_blank(node));
+        *is_blank = copy_is_blank(node, *is_blank);
         tx_drain(tx, node);
     }
     return node;

@@ -4,6 +4,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "block/crypt/crypt.h"
 #include "block/job/job-internal.h"
 
 #include <fcntl.h>
@@ -58,11 +59,18 @@ static bool stands_alone(BlockNode *node)
     return !node->names_backing && !block_backing_child(node);
 }
 
-bool copy_is_blank(BlockNode *target)
+bool copy_is_blank(BlockNode *target, bool promised)
 {
     BlockRequest req = { .op = BLOCK_OP_STATUS };
     uint64_t size = block_node_size(target);
 
+    /* Zeroed storage decrypts to noise, so the user's word does not count then. */
+    if (promised && !block_write_crypt(target)) {
+        return true;
+    }
+    if (!target->active) {
+        return false;
+    }
     for (; stands_alone(target) && req.offset < size; req.offset += req.bytes) {
         req.flags = BLOCK_ALLOCATED | BLOCK_ROUGH;
         req.bytes = size - req.offset;

@@ -195,8 +195,11 @@ void copy_clear(Copy *copy);
 
 /* A granule from 2^@shift on that suits @target too, which may be NULL. Returns its shift. */
 unsigned copy_shift(uint64_t size, unsigned shift, const BlockNode *target);
-/* Whether @target reads as zeroes, to others too. Context: control. */
-bool copy_is_blank(BlockNode *target);
+/*
+ * Whether @target reads as zeroes, to others too, as the user may have @promised.
+ * Context: control.
+ */
+bool copy_is_blank(BlockNode *target, bool promised);
 /* For any of the steps. */
 void *copy_buffer(uint64_t granule);
 void copy_buffer_free(void *buf, uint64_t granule);

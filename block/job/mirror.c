@@ -391,9 +391,7 @@ static bool mirror_reach(Transaction *tx, void *opaque, Error **errp)
     if (!target || !check_mirror(source, target, args, errp)) {
         return false;
     }
-    /* Zeroed storage decrypts to noise, so the caller's word does not count then. */
-    args->target_is_blank =
-        (args->target_is_blank && !block_write_crypt(target)) || copy_is_blank(target);
+    args->target_is_blank = copy_is_blank(target, args->target_is_blank);
     tx_drain(tx, source);
     return true;
 }

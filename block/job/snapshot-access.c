@@ -103,7 +103,7 @@ static bool cbw_set_up(BlockNode *node, Error **errp)
         .saved = bits_new(size, shift),
         .broke = cbw_broke,
     };
-    copy_aim(&s->past.aside, &s->target, copy_is_blank(target));
+    copy_aim(&s->past.aside, &s->target, copy_is_blank(target, false));
     node->discard = source->discard;
     return block_edge_wait_for_perm(&s->target.edge, TARGET_PERM, errp) && expose(s, errp) &&
            past_start(&s->past, s->timeout_s, errp);
