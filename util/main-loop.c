@@ -158,13 +158,9 @@ static gboolean run_posted(int fd, GIOCondition condition, void *opaque)
 
 static int poll_unlocked(GPollFD *fds, unsigned count, int timeout)
 {
-    bql_unlock();
-    int ready = g_poll(fds, count, timeout);
-    int saved = errno;
+    WITHOUT_BQL();
 
-    bql_lock();
-    errno = saved;
-    return ready;
+    return g_poll(fds, count, timeout);
 }
 
 void main_loop_init(void)

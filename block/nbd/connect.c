@@ -35,14 +35,13 @@ typedef struct Deadline {
 /* 0 after the deadline, with an error. */
 static int time_left_ms(const Deadline *deadline, Error **errp)
 {
-    uint64_t now = clock_ns();
+    int left_ms = clock_ms_until(deadline->ns);
 
-    if (now >= deadline->ns) {
+    if (!left_ms) {
         error_setg(errp, "the server does not answer");
         error_append_hint(errp, "it may be at its limit of clients: see qemu-nbd's --shared");
-        return 0;
     }
-    return (int)DIV_ROUND_UP(deadline->ns - now, NS_PER_MS);
+    return left_ms;
 }
 
 static bool wait_until_deadline(SocketWaiter *waiter, int sock, short events, Error **errp)

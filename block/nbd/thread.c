@@ -195,13 +195,6 @@ static void lose_connections(NbdClient *s)
     }
 }
 
-static int ms_until(uint64_t due_ns)
-{
-    uint64_t now = clock_ns();
-
-    return now < due_ns ? (int)MIN(DIV_ROUND_UP(due_ns - now, NS_PER_MS), INT_MAX) : 0;
-}
-
 /* Until the oldest command is overdue, as poll() takes it. */
 static int time_left_ms(const NbdClient *s)
 {
@@ -210,7 +203,7 @@ static int time_left_ms(const NbdClient *s)
     if (!oldest || !s->request_timeout_s) {
         return -1;
     }
-    return ms_until(oldest->sent_ns + s->request_timeout_s * NS_PER_S);
+    return clock_ms_until(oldest->sent_ns + s->request_timeout_s * NS_PER_S);
 }
 
 /* And until the journal is to be flushed, or to give up its spare buffers. */
@@ -218,7 +211,7 @@ static int sleep_ms(const NbdClient *s)
 {
     int time_left = time_left_ms(s);
     bool holds = s->journal.bytes || !TAILQ_EMPTY(&s->journal.spare);
-    int idle = holds && !s->journal.flushing ? ms_until(s->journal.flush_ns) : -1;
+    int idle = holds && !s->journal.flushing ? clock_ms_until(s->journal.flush_ns) : -1;
 
     return (int)MIN((unsigned)time_left, (unsigned)idle);
 }
@@ -406,7 +399,7 @@ static void *client_main(void *opaque)
         do {
             take_replies(s);
         } while (s->connections && send_waiting(s));
-        if (!ms_until(s->journal.flush_ns)) {
+        if (!clock_ms_until(s->journal.flush_ns)) {
             nbd_journal_free_spare(&s->journal);
         }
         if (!s->connections) {

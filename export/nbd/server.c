@@ -5,10 +5,9 @@
  */
 #include "export/listener.h"
 #include "export/nbd/nbd.h"
+#include "util/inet.h"
 
 #include <glib-unix.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #define ACCEPT_RETRY_MS 100
@@ -138,10 +137,8 @@ static void handshake_start(int sock)
 {
     Handshake *handshake = g_new0(Handshake, 1);
     g_autoptr(Error) err = NULL;
-    int on = 1;
 
-    setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* a Unix socket needs none */
-    setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+    inet_tune(sock, true); /* which does no harm to a Unix socket */
     handshake->stream.fd = sock;
     handshake->started_ns = clock_ns();
     handshake->finish_work.fn = handshake_finish;

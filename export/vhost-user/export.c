@@ -70,12 +70,10 @@ bool vhost_user_export_add_disk(VhostUserExport *vu, BlockBackend *blk, bool wri
 static int accept_frontend(VhostUserExport *vu, uint64_t not_before_ns)
 {
     struct pollfd fds[] = { { vu->wake_fd, POLLIN }, { vu->listener.fd, POLLIN } };
-    uint64_t now = clock_ns();
-    bool paused = now < not_before_ns;
+    int pause_ms = clock_ms_until(not_before_ns);
     eventfd_t ignored;
 
-    poll(fds, paused ? 1 : G_N_ELEMENTS(fds),
-         paused ? (int)DIV_ROUND_UP(not_before_ns - now, NS_PER_MS) : -1);
+    poll(fds, pause_ms ? 1 : G_N_ELEMENTS(fds), pause_ms ?: -1);
     if (fds[0].revents) {
         eventfd_read(vu->wake_fd, &ignored);
     }

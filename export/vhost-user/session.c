@@ -116,9 +116,7 @@ static bool is_due(uint64_t deadline_ns)
 /* For poll(). */
 static int ms_until(uint64_t deadline_ns)
 {
-    uint64_t now = clock_ns();
-
-    return deadline_ns ? (int)DIV_ROUND_UP(MAX(deadline_ns, now) - now, NS_PER_MS) : -1;
+    return deadline_ns ? clock_ms_until(deadline_ns) : -1;
 }
 
 static bool has_to_end(const VhostUserSession *s)

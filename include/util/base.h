@@ -102,6 +102,14 @@ static inline uint64_t clock_ns(void)
     return clock_read_ns(CLOCK_MONOTONIC);
 }
 
+/* A timeout for poll() that ends no earlier than the clock_ns() @deadline. 0 once that has come. */
+static inline int clock_ms_until(uint64_t deadline)
+{
+    uint64_t now = clock_ns();
+
+    return now < deadline ? (int)MIN((deadline - now - 1) / NS_PER_MS + 1, INT_MAX) : 0;
+}
+
 /* Close *@fd unless it is -1, and leave -1 there. */
 static inline void close_fd(int *fd)
 {
