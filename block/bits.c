@@ -175,18 +175,6 @@ void bits_or_word(Bits *bits, uint64_t index, uint64_t word)
     }
 }
 
-void bits_reset(Bits *bits)
-{
-    for (uint64_t i = 0; (i = bits_next_word(bits, i)) < bits_words(bits); i++) {
-        store_relaxed(&bits->words[i], 0);
-    }
-    for (uint64_t i = 0; i < summary_words(bits); i++) {
-        if (bits->summary[i]) {
-            store_relaxed(&bits->summary[i], 0);
-        }
-    }
-}
-
 void bits_merge(Bits *bits, const Bits *from)
 {
     if (bits->shift == from->shift) {

@@ -15,7 +15,7 @@
 
 typedef struct Bits {
     uint64_t *words;
-    uint64_t *summary; /* a bit for each word that has ever been set since bits_reset() */
+    uint64_t *summary; /* a bit for each word that has ever been set */
     uint64_t size;
     unsigned shift;
     int fd;           /* a memfd, or -1 */
@@ -48,8 +48,6 @@ static inline uint64_t bits_granule(const Bits *bits)
  */
 uint64_t bits_set(Bits *bits, uint64_t offset, uint64_t bytes);
 uint64_t bits_clear(Bits *bits, uint64_t offset, uint64_t bytes);
-/* Nobody else uses @bits meanwhile. */
-void bits_reset(Bits *bits);
 /* Set what is set in @from, whose granule and size may be others. */
 void bits_merge(Bits *bits, const Bits *from);
 

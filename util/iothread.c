@@ -9,9 +9,9 @@
 
 #include <sched.h>
 
-/* Each thread moves millions of requests a second, so more would only cost memory. */
 /* No id that a user gives starts with '#'. */
 #define POOL_PREFIX "#pool"
+/* Each thread moves millions of requests a second, so more would only cost memory. */
 #define POOL_MAX_THREADS 16
 /* Long enough to bridge the wake-up of a halted vCPU, which QEMU's 32 us often is not. */
 #define POOL_POLL_MAX_NS (100 * NS_PER_US)

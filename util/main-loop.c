@@ -165,7 +165,7 @@ static int poll_unlocked(GPollFD *fds, unsigned count, int timeout)
 
 void main_loop_init(void)
 {
-    /* Only the control plane allocates, under the BQL: an arena for each thread would be waste. */
+    /* The usual request allocates nothing, so an arena for each thread would be waste. */
     mallopt(M_ARENA_MAX, 1);
 
     posted.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -77,8 +77,6 @@ void crypt_submit(NodeChannel *base, BlockRequest *req);
 
 /* That of the highest encrypted image that @node reads from, or NULL. */
 const Crypt *block_find_crypt(const BlockNode *node);
-/* Its secret, with which the disk's new images are made and opened; or NULL. */
-const char *block_find_secret(const BlockNode *node);
 /* That through which writes to @node pass, or NULL. */
 const Crypt *block_write_crypt(const BlockNode *node);
 

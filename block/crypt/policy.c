@@ -105,18 +105,11 @@ const Crypt *block_find_crypt(const BlockNode *node)
     return block_find_crypt(block_file_child(node)) ?: block_find_crypt(block_backing_child(node));
 }
 
-const char *block_find_secret(const BlockNode *node)
-{
-    const Crypt *crypt = block_find_crypt(node);
-
-    return crypt ? crypt->secret : NULL;
-}
-
 bool block_shares_secret(const BlockNode *source, const BlockNode *successor)
 {
-    const Crypt *crypt = block_write_crypt(successor);
+    const Crypt *had = block_find_crypt(source), *next = block_write_crypt(successor);
 
-    return !g_strcmp0(block_find_secret(source), crypt ? crypt->secret : NULL);
+    return !g_strcmp0(had ? had->secret : NULL, next ? next->secret : NULL);
 }
 
 static bool lays_bare(const BlockNode *source, const BlockNode *target)

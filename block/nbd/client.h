@@ -151,7 +151,7 @@ static inline const char *nbd_client_tls_hostname(const NbdClient *s)
     return s->tls_hostname && *s->tls_hostname ? s->tls_hostname : s->server.host;
 }
 
-/* ---- connect.c. Context: the same. ---- */
+/* ---- connect.c. Context: the driver's open() and close(), or the thread. ---- */
 
 /* The first connection sets .facts, and later ones have to match them. */
 bool nbd_client_connect(NbdClient *s, Error **errp);

@@ -30,7 +30,7 @@
 #define UBLK_MAX_REQUEST_BYTES (512 * KiB)
 #define UBLK_ANY_DEVICE UINT32_MAX
 
-/* ---- ublk-control.c: the kernel's devices ---- */
+/* ---- control.c: the kernel's devices ---- */
 
 typedef struct UblkControl {
     int fd;
@@ -60,12 +60,12 @@ bool ublk_claim(UblkControl *control, struct ublksrv_ctrl_dev_info *info, UblkDi
                 bool *recovering, Error **errp);
 /* Whether the block device @id, or a partition of it, is mounted or open. */
 bool ublk_in_use(uint32_t id);
-/* Give the started device @id the size @sectors, unless it has that. 0 or -errno. */
 /* Delete a device that is stopped, without waiting for its last user. */
 void ublk_delete(UblkControl *control, uint32_t id);
+/* Give the started device @id the size @sectors, unless it has that. 0 or -errno. */
 int ublk_set_size(UblkControl *control, uint32_t id, uint64_t sectors);
 
-/* ---- ublk-queue.c ---- */
+/* ---- queue.c ---- */
 
 typedef struct UblkQueue UblkQueue;
 

@@ -78,7 +78,7 @@ static inline bool session_is_logging(const VhostUserSession *s)
 /* A message's handler. One that has a reply leaves it in @msg, with its size. */
 typedef bool MessageHandler(VhostUserSession *s, VhostUserMsg *msg, Error **errp);
 
-/* ---- vhost-user-session.c ---- */
+/* ---- session.c ---- */
 
 extern const VirtIOTransportOps vhost_user_transport;
 
@@ -91,12 +91,12 @@ void session_abandon(VhostUserSession *s, const char *why);
 /* @vq has started: have the frontend read the configuration, if its guest may have an old one. */
 void session_update_config(VhostUserSession *s, const VirtQueue *vq);
 
-/* ---- vhost-user-messages.c ---- */
+/* ---- messages.c ---- */
 
 /* Handle @msg. If *@reply is then set, @msg is to be sent, even after a failure. */
 bool session_dispatch(VhostUserSession *s, VhostUserMsg *msg, bool *reply, Error **errp);
 
-/* ---- vhost-user-memory.c ---- */
+/* ---- memory.c ---- */
 
 MessageHandler session_set_mem_table, session_add_mem_reg, session_rem_mem_reg,
     session_set_log_base, session_get_inflight_fd, session_set_inflight_fd;
@@ -112,7 +112,7 @@ bool session_check_log_reply(VhostUserSession *s, Error **errp);
 /* The rings are stopped. */
 void session_free_memory(VhostUserSession *s);
 
-/* ---- vhost-user-rings.c ---- */
+/* ---- rings.c ---- */
 
 /* The index in these messages has been checked. */
 MessageHandler session_set_vring_num, session_set_vring_addr, session_set_vring_base,
