@@ -9,7 +9,7 @@
 
 #include "util/socket.h"
 
-/* An empty @host is every address. */
+/* An empty @host is refused, so that nobody listens on every address by accident. */
 int inet_listen(const char *host, const char *port, int family, Error **errp);
 
 /*

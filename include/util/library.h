@@ -13,6 +13,6 @@
 
 /*
  * Fill the struct @functions with the addresses of @names (NULL-terminated), unless that is done.
- * The library stays loaded. Context: control.
+ * The library stays loaded. Context: any thread but an iothread.
  */
 bool library_load(const char *soname, const char *const *names, void *functions, Error **errp);
