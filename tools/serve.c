@@ -109,6 +109,12 @@ static bool parse_options(ServeOptions *o, int argc, char **argv, Error **errp)
     return false;
 }
 
+/* Of the node and of the export. */
+static char *disk_name(unsigned index)
+{
+    return g_strdup_printf("disk%u", index);
+}
+
 /* That of an image whose name an earlier one has too is numbered. */
 static char *socket_name(const ServeOptions *options, unsigned index)
 {
@@ -215,7 +221,7 @@ static bool build_config(Config *config, const ServeOptions *options, GPtrArray 
     }
     for (unsigned i = 0; i < count; i++) {
         const char *image = options->images[i];
-        g_autofree char *name = g_strdup_printf("disk%u", i);
+        g_autofree char *name = disk_name(i);
         const char *format =
             tool_image_format(image, options->format, options->key_file, !options->read_only, errp);
         json_t *addr = NULL;
@@ -266,15 +272,20 @@ typedef struct Served {
     const GPtrArray *sockets;
 } Served;
 
-/* One path to a line and nothing else, for scripts. */
-static void print_devices(void)
+/* For scripts: a line for each image, with its device, or empty if it is not served yet. */
+static void print_devices(char *const *images)
 {
-    g_autoptr(json_t) exports = export_query();
+    g_autoptr(json_t) exports = export_query(), devices = json_object();
     json_t *export;
     size_t i;
 
     json_array_foreach (exports, i, export) {
-        puts(opts_text(export, "device"));
+        opts_set_text(devices, opts_text(export, "id"), opts_text(export, "device"));
+    }
+    for (unsigned index = 0; images[index]; index++) {
+        g_autofree char *name = disk_name(index);
+
+        puts(opts_text(devices, name) ?: "");
     }
     fflush(stdout);
 }
@@ -285,7 +296,7 @@ static void announce(void *opaque)
     const ServeOptions *options = served->options;
 
     if (options->ublk) {
-        print_devices();
+        print_devices(options->images);
     } else if (options->nbd.address) {
         serve_nbd_print_uris(&options->nbd, options->images);
     } else if (served->sockets->len) {

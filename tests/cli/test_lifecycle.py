@@ -143,3 +143,10 @@ def test_introspection():
         machines = vm.qmp("query-machines")
         assert [m["name"] for m in machines if m.get("is-default")] == ["virtlane-1.1"]
         assert "pc-q35-5.1" in [m["name"] for m in machines]
+
+
+def test_serve_prints_an_empty_line_for_a_ublk_disk_that_is_tried_again(tmp_path):
+    with Process("serve", "--ublk", "--keep-going", tmp_path / "a.qcow2",
+                 tmp_path / "b.qcow2") as server:
+        server.wait_until(lambda: server.stdout)
+        assert server.stdout == "\n\n" and "disk1 is not served" in server.stderr
