@@ -5,7 +5,7 @@
  */
 #include "system/adopt.h"
 
-#include "tools/offload-units.h"
+#include "tools/text.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 
@@ -25,7 +25,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(AdoptOptions, adopt_options_clear)
 static bool choose_emulator(char **path, Error **errp)
 {
     *path = *path ?: g_file_read_link("/proc/self/exe", NULL);
-    if (!*path || !g_path_is_absolute(*path) || !offload_is_plain_text(*path)) {
+    if (!*path || !g_path_is_absolute(*path) || !text_is_plain(*path)) {
         error_setg(errp, "the emulator needs an absolute path in UTF-8, with no control character");
         error_append_hint(errp, "give one, as in --emulator /usr/bin/virtlane");
         return false;
@@ -61,7 +61,7 @@ static bool parse_options(AdoptOptions *o, int argc, char **argv, Error **errp)
 
 static void print_steps(const char *domain)
 {
-    g_autofree char *name = g_shell_quote(domain);
+    g_autofree char *name = text_shell_word(domain);
 
     fprintf(stderr,
             "With the output saved as NEW.xml, run:\n"

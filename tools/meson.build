@@ -31,6 +31,7 @@ tool_sources += files(
   'serve-nbd.c',
   'serve.c',
   'text-table.c',
+  'text.c',
   'tool-options.c',
   'top/main.c',
   'top/prometheus.c',

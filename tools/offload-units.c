@@ -6,6 +6,7 @@
 #include "tools/offload-units.h"
 
 #include "data/unit-sections.h"
+#include "tools/text.h"
 #include "util/quote.h"
 
 #include <sys/stat.h>
@@ -16,16 +17,6 @@
 char *offload_unit_name(const OffloadResult *result)
 {
     return g_strconcat("virtlane-", result->id, NULL);
-}
-
-bool offload_is_plain_text(const char *text)
-{
-    for (const char *at = text; *at; at++) {
-        if (g_ascii_iscntrl(*at)) {
-            return false;
-        }
-    }
-    return g_utf8_validate(text, -1, NULL);
 }
 
 /* Every setting expands %; a command also expands $, and reads C's escapes even inside quotes. */
@@ -174,7 +165,7 @@ char *offload_own_path(Error **errp)
 {
     g_autofree char *path = g_file_read_link("/proc/self/exe", NULL);
 
-    if (!path || !offload_is_plain_text(path) || strpbrk(path, "\"'\\$")) {
+    if (!path || !text_is_plain(path) || strpbrk(path, "\"'\\$")) {
         error_setg(errp, "systemd cannot run this program from '%s'", path ?: "an unknown path");
         error_append_hint(errp, "install it where the path has no quote, backslash or dollar sign");
         return NULL;

@@ -20,5 +20,3 @@ bool offload_write_units(const OffloadResult *result, const char *directory, con
                          Error **errp);
 /* Of this program, if it has no quote, backslash or dollar sign. */
 char *offload_own_path(Error **errp);
-/* Whether @text is UTF-8 without control characters, as a path in a unit or in XML must be. */
-bool offload_is_plain_text(const char *text);

@@ -5,13 +5,13 @@
  */
 #include "tools/hook.h"
 #include "tools/offload-units.h"
+#include "tools/text.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 
 #include <pwd.h>
 
 #define USER_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-"
-#define SHELL_SAFE USER_CHARACTERS "/"
 
 typedef struct OffloadOptions {
     char **files, **images;
@@ -39,7 +39,7 @@ static bool make_absolute(const char *option, char **path, Error **errp)
     g_autofree char *given = g_steal_pointer(path);
 
     *path = given ? g_canonicalize_filename(given, NULL) : NULL;
-    return !given || (*given && offload_is_plain_text(*path)) ||
+    return !given || (*given && text_is_plain(*path)) ||
            error_setg(errp, "%s must be a path in UTF-8, without control characters", option);
 }
 
@@ -143,14 +143,9 @@ static const char *qemu_user(const char *given, Error **errp)
     return given;
 }
 
-static char *shell_word(const char *text)
-{
-    return text[strspn(text, SHELL_SAFE)] ? g_shell_quote(text) : g_strdup(text);
-}
-
 static void print_cold_start(const OffloadResult *result)
 {
-    g_autofree char *name = shell_word(result->name);
+    g_autofree char *name = text_shell_word(result->name);
 
     fprintf(stderr,
             "  virsh define NEW.xml\n"
@@ -178,7 +173,7 @@ static void print_host_steps(void)
 
 static void print_changes(const OffloadResult *result, const char *unit)
 {
-    g_autofree char *name = shell_word(result->name);
+    g_autofree char *name = text_shell_word(result->name);
 
     fprintf(
         stderr,
@@ -201,8 +196,9 @@ static void print_changes(const OffloadResult *result, const char *unit)
 
 static void print_offloaded(const OffloadResult *result, const char *directory)
 {
-    g_autofree char *unit = offload_unit_name(result), *monitor = shell_word(result->monitor);
-    g_autofree char *path = g_strdup_printf("%s/%s", directory, unit), *files = shell_word(path);
+    g_autofree char *unit = offload_unit_name(result), *monitor = text_shell_word(result->monitor);
+    g_autofree char *path = g_strdup_printf("%s/%s", directory, unit),
+                    *files = text_shell_word(path);
     json_t *export;
     size_t i;
 

@@ -5,6 +5,7 @@
  */
 #include "tools/image-options.h"
 #include "tools/run-firmware.h"
+#include "tools/text.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/iothread.h"
@@ -267,9 +268,7 @@ static void print_words(char **words)
 {
     fputs("virtlane", stdout);
     for (; *words; words++) {
-        bool plain = **words &&
-                     !(*words)[strspn(*words, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.,:=/+@")];
-        g_autofree char *word = plain ? g_strdup(*words) : g_shell_quote(*words);
+        g_autofree char *word = text_shell_word(*words);
 
         printf("%s%s", **words == '-' ? " \\\n    " : " ", word);
     }

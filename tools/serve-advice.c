@@ -4,10 +4,11 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/serve-advice.h"
+
+#include "tools/text.h"
 #include "util/quote.h"
 
 #define LETTERS 26
-#define SHELL_SAFE G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/,=._-+:@%"
 
 /* The path stays text twice over: for QEMU's option parser, and for the shell. */
 static char *chardev_word(unsigned index, const char *path, const char *reconnect)
@@ -16,7 +17,7 @@ static char *chardev_word(unsigned index, const char *path, const char *reconnec
     g_autofree char *word =
         g_strdup_printf("socket,id=disk%u,path=%s,%s", index, escaped, reconnect);
 
-    return word[strspn(word, SHELL_SAFE)] ? g_shell_quote(word) : g_steal_pointer(&word);
+    return text_shell_word(word);
 }
 
 static void print_qemu(const GPtrArray *sockets, const char *versions, const char *reconnect)
@@ -77,8 +78,7 @@ void serve_print_advice(char *const *images, const GPtrArray *sockets, bool priv
     print_libvirt(sockets);
     if (private) {
         puts("\nOnly this user can connect. If QEMU runs as another, as under libvirt, use --owner "
-             "or "
-             "--group.");
+             "or --group.");
     }
     puts("\nCtrl-C flushes and stops. A guest waits, and goes on when the server is back.");
     fflush(stdout);
