@@ -60,12 +60,15 @@ static void append_command(GString *unit, const OffloadResult *result, const cha
 {
     g_autofree char *path = quote_commas(result->monitor);
     g_autofree char *monitor = g_strconcat("socket,id=qmp,server=on,wait=off,path=", path, NULL);
+    g_autofree char *name = quote_commas(text_is_plain(result->name) ? result->name : result->id);
+    g_autofree char *guest = g_strconcat("guest=", name, NULL);
 
     g_string_append(unit, "ExecStart='!");
     append_escaped(unit, program, true);
     g_string_append_c(unit, '\'');
     g_string_append(unit,
                     " --keep-going \\\n    --run-with user=" UNIT_USER ",state=%S/virtlane/%N");
+    append_option(unit, "--name", guest);
     append_json_options(unit, "--object", result->objects);
     append_json_options(unit, "--blockdev", result->blockdevs);
     append_json_options(unit, "--export", result->exports);

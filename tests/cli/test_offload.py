@@ -350,11 +350,19 @@ def test_odd_text_reaches_a_running_server(tmp_path):
     group, = result.options("--object")
     assert group["limits"] == {"iops-total": 900}
     assert [node["throttle-group"] for node in result.options("--blockdev")] == [group["id"]] * 2
-    with serving(result) as (_, monitor):
+    with serving(result) as (server, monitor):
         for name, byte in ("vda", b"x"), ("vdb", b"y"):
             with connected_disk(result.disk(name).find("source").get("path")) as served:
                 assert served.start(1, size=16).read(0, SECTOR) == byte * SECTOR
         assert not monitor.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+        with closing(Qmp(server.connect(monitor))) as qmp:
+            assert qmp("query-name") == {"name": result.root.findtext("name")}
+
+
+def test_a_name_that_no_unit_can_hold_gives_way_to_the_id(tmp_path):
+    result = Offloaded(tmp_path, domain(name="a\nb"))
+    name = result.command[result.command.index("--name") + 1]
+    assert f"virtlane-{name.removeprefix('guest=')}.service" == result.service.name
 
 
 def test_the_replacements_for_libvirts_commands_work(tmp_path):
