@@ -111,6 +111,14 @@ static void finish_vhost_user(Domain *dom, xmlNode *node, json_t *opts)
     domain_add_storage_device(dom, node, opts);
 }
 
+const char *domain_virtio_disk_id(Domain *dom, xmlNode *node)
+{
+    Xml *xml = &dom->xml;
+
+    return domain_device_id(dom, node,
+                            xml_printf(xml, "virtio-disk%u", read_target(xml, node).index));
+}
+
 static void add_virtio_disk(Domain *dom, const Disk *disk)
 {
     static const XmlRename numbers[] = { { "queues", "num-queues" },
@@ -119,9 +127,9 @@ static void add_virtio_disk(Domain *dom, const Disk *disk)
     Xml *xml = &dom->xml;
     xmlNode *node = disk->node, *driver = xml_peek(node, "driver");
     bool vhost_user = xml_has(xml, node, "type", "vhostuser");
-    json_t *opts = domain_virtio_opts(dom, node, vhost_user ? "vhost-user-blk" : "virtio-blk",
-                                      xml_text(xml, node, "model"),
-                                      xml_printf(xml, "virtio-disk%u", disk->index));
+    json_t *opts =
+        domain_virtio_opts(dom, node, vhost_user ? "vhost-user-blk" : "virtio-blk",
+                           xml_text(xml, node, "model"), domain_virtio_disk_id(dom, node));
 
     xml_copy_numbers(xml, driver, numbers, opts);
     if (vhost_user) {

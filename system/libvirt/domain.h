@@ -57,6 +57,8 @@ const char *domain_scsi_bus(Domain *dom, unsigned index);
 void domain_add_disks(Domain *dom);
 /* Such as "virtio", also where only the name of the target says so. */
 const char *domain_disk_bus(Domain *dom, xmlNode *node);
+/* The alias that libvirt gives a disk on the virtio bus. */
+const char *domain_virtio_disk_id(Domain *dom, xmlNode *node);
 /* What virtio-blk and scsi-hd have in common, storage included. False as domain_add_storage(). */
 bool domain_disk_opts(Domain *dom, xmlNode *node, json_t *opts);
 

@@ -64,17 +64,6 @@ static uint64_t queue_count(Xml *xml, xmlNode *driver)
                ?: xml_number(xml, vcpu, "current", vcpus, UINT32_MAX);
 }
 
-/* As libvirt makes it: vda is 0, vdz 25 and vdaa 26. */
-static const char *alias_of(Domain *dom, xmlNode *disk, const char *name)
-{
-    unsigned number = 0;
-
-    for (name += MIN(strlen(name), strlen("vd")); g_ascii_islower(*name); name++) {
-        number = number * ('z' - 'a' + 1) + (*name - 'a' + 1);
-    }
-    return domain_device_id(dom, disk, xml_printf(&dom->xml, "virtio-disk%u", number - 1));
-}
-
 /* A vhostuser disk has "vectors" too, which "virtlane retune" sets. */
 static bool overrides_only_vectors(Xml *xml, const xmlNode *device)
 {
@@ -127,7 +116,7 @@ static const char *device_obstacle(Offload *offload, GHashTable *disks, xmlNode 
         g_hash_table_lookup(disks, name) != disk) {
         xml_fail(xml, disk, "the target '%s' is not a name such as vda, or is used twice", name);
     }
-    if (has_override(offload, alias_of(dom, disk, name))) {
+    if (has_override(offload, domain_virtio_disk_id(dom, disk))) {
         return "a <qemu:override> sets properties that a vhostuser disk may not have";
     }
     if (!is_on_pci(xml, disk)) {

@@ -245,7 +245,7 @@ def test_the_chain_of_today_is_allowed(tmp_path):
 
 
 @pytest.mark.parametrize("name, alias, more", [
-    ("vdb", "virtio-disk1", ""), ("vdaa", "virtio-disk26", ""),
+    ("vdb", "virtio-disk1", ""), ("vdaa", "virtio-disk26", ""), ("xvdb", "virtio-disk1", ""),
     ("vdb", "ua-x", "<alias name='ua-x'/>"), ("vdb", "virtio-disk1", "<alias name='ua-x.y'/>")])
 def test_a_disk_with_an_override_is_left_alone(tmp_path, name, alias, more):
     result = Offloaded(tmp_path, domain(disk(), disk(name, more=more), more=(
