@@ -11,7 +11,6 @@
 
 #define VHOST_USER_QUEUES_MAX 256
 #define VIRTIO_DISKS_MAX 1024
-#define CEPH_KEY_ID "ceph-key"
 
 const char *const offload_guest_elements[] = { "target", "boot", "alias", "acpi", "address", NULL };
 static const char *const guest_driver_attributes[] = { "queues",      "queue_size", "event_idx",
@@ -164,76 +163,17 @@ static const char *translate(Domain *dom, xmlNode *disk, json_t *opts)
     return NULL;
 }
 
-/* Point the nodes in @node at the user's Ceph key. Returns what prevents it, or NULL. */
-static const char *supply_key(Offload *offload, json_t *node)
+bool offload_has_object(const Offload *offload, const char *id)
 {
-    bool is_ceph = !g_strcmp0(opts_text(node, "driver"), "rbd");
-    const char *secret = is_ceph ? opts_text(node, "key-secret") : NULL;
-
-    if (!json_is_object(node)) {
-        return NULL;
-    }
-    if (!secret) {
-        return supply_key(offload, json_object_get(node, "file"))
-                   ?: supply_key(offload, json_object_get(node, "backing"));
-    }
-    if (!offload->ceph_key) {
-        return "libvirt keeps its Ceph key; name a file that has the key with --ceph-key";
-    }
-    if (!offload->ceph_secret) {
-        offload->ceph_secret = xml_printf(&offload->dom.xml, "%s", secret);
-        json_array_append_new(offload->result->objects,
-                              json_pack("{s:s, s:s, s:s, s:s}", "qom-type", "secret", "id",
-                                        CEPH_KEY_ID, "file", offload->ceph_key, "format",
-                                        "base64"));
-    }
-    if (strcmp(secret, offload->ceph_secret) != 0) {
-        return "its Ceph key is another than that of the first disk, and --ceph-key gives one";
-    }
-    opts_set_text(node, "key-secret", CEPH_KEY_ID);
-    return NULL;
-}
-
-static bool has_id(json_t *list, const char *id)
-{
-    json_t *item;
+    json_t *object;
     size_t i;
 
-    json_array_foreach (list, i, item) {
-        if (!g_strcmp0(opts_text(item, "id"), id)) {
+    json_array_foreach (offload->result->objects, i, object) {
+        if (!g_strcmp0(opts_text(object, "id"), id)) {
             return true;
         }
     }
     return false;
-}
-
-bool offload_has_object(const Offload *offload, const char *id)
-{
-    return has_id(offload->result->objects, id);
-}
-
-static bool uses_tls(json_t *node)
-{
-    return json_is_object(node) &&
-           (opts_text(node, "tls-creds") || uses_tls(json_object_get(node, "file")) ||
-            uses_tls(json_object_get(node, "backing")));
-}
-
-/* Give the server the user's certificates if @node needs them. Returns what prevents it, or NULL.
- */
-static const char *supply_certificates(Offload *offload, json_t *node)
-{
-    json_t *objects = offload->result->objects;
-
-    if (!uses_tls(node) || has_id(objects, DOMAIN_NBD_TLS_ID)) {
-        return NULL;
-    }
-    if (!offload->nbd_tls) {
-        return "it uses TLS; name the directory of its certificates with --nbd-tls";
-    }
-    json_array_append_new(objects, json_pack("{s:s, s:s, s:s}", "qom-type", "tls-creds-x509", "id",
-                                             DOMAIN_NBD_TLS_ID, "dir", offload->nbd_tls));
-    return NULL;
 }
 
 static const char *storage_obstacle(Offload *offload, json_t *node)
@@ -243,7 +183,7 @@ static const char *storage_obstacle(Offload *offload, json_t *node)
     if (!block_node_check(node, &err)) {
         return xml_printf(&offload->dom.xml, "%s", err->message);
     }
-    return supply_key(offload, node) ?: supply_certificates(offload, node) ?: offload_supply_passphrases(offload, node);
+    return offload_supply_keys(offload, node);
 }
 
 /* Give the server the iothread or throttle group @id of the domain. */
@@ -251,7 +191,7 @@ static void need_object(Offload *offload, xmlNode *disk, const char *id)
 {
     const GPtrArray *known = offload->dom.xml.import->config->entries[SECTION_OBJECT];
 
-    if (has_id(offload->result->objects, id)) {
+    if (offload_has_object(offload, id)) {
         return;
     }
     for (unsigned i = 0; i < known->len; i++) {
@@ -457,7 +397,7 @@ static void note_split_groups(Offload *offload)
     XML_FOREACH (disk, offload->dom.devices, "disk") {
         const char *group = xml_text(xml, xml_peek(xml_peek(disk, "iotune"), "group_name"), NULL);
 
-        if (group && has_id(offload->result->objects, xml_printf(xml, "throttle-%s", group))) {
+        if (group && offload_has_object(offload, xml_printf(xml, "throttle-%s", group))) {
             offload_note(offload,
                          "%s: it no longer shares the limits of the group '%s' with the "
                          "disks that moved",

@@ -52,9 +52,8 @@ bool offload_has_object(const Offload *offload, const char *id);
 
 /* ---- offload-keys.c ---- */
 
-/* Give the server the secrets of the encrypted images in @node. Returns what prevents it, or NULL.
- */
-const char *offload_supply_passphrases(Offload *offload, json_t *node);
+/* Give the server what opens @node and all below it. Returns what prevents it, or NULL. */
+const char *offload_supply_keys(Offload *offload, json_t *node);
 
 /* ---- offload-undo.c ---- */
 
