@@ -11,15 +11,9 @@
 
 static void check_document(Xml *xml)
 {
-    xmlNode *name = xml_child(xml, xml->root, "name");
-
-    xml_choice(xml, xml->root, "type", (const char *const[]){ "kvm", "qemu", NULL }, 0);
+    xml_check_definition(xml);
     xml_required(xml, xml->root, "type");
-    if (xml->root != xmlDocGetRootElement(xml->doc)) {
-        xml_fail(xml, NULL, "it is inside another element; use 'virsh dumpxml --inactive'");
-    } else if (!*(xml_text(xml, name, NULL) ?: "")) {
-        xml_fail(xml, name, "the domain needs a <name>");
-    } else if (!xml_child(xml, xml_child(xml, xml->root, "os"), "type")) {
+    if (!xml_child(xml, xml_child(xml, xml->root, "os"), "type")) {
         xml_fail(xml, NULL, "the domain needs an <os> with a <type>");
     } else if (!xml->error && offload_find_saved(xml)) {
         xml_fail(xml, offload_find_saved(xml), "the domain's disks are offloaded");

@@ -173,14 +173,8 @@ static void rewrite(Offload *offload, const GByteArray *bytes)
 {
     Xml *xml = &offload->dom.xml;
     OffloadResult *result = offload->result;
-    xmlNode *name = xml_child(xml, xml->root, "name");
+    xmlNode *name = xml_check_definition(xml);
 
-    xml_choice(xml, xml->root, "type", (const char *const[]){ "kvm", "qemu", NULL }, 0);
-    if (xml->root != xmlDocGetRootElement(xml->doc)) {
-        xml_fail(xml, NULL, "it is inside another element; use 'virsh dumpxml --inactive'");
-    } else if (!*(xml_text(xml, name, NULL) ?: "")) {
-        xml_fail(xml, name, "the domain needs a <name>");
-    }
     offload->dom.devices = xml_child(xml, xml->root, "devices");
     offload->saved = offload_find_saved(xml);
     if (xml->error) {

@@ -9,6 +9,19 @@
 
 #define INDENT "  "
 
+xmlNode *xml_check_definition(Xml *xml)
+{
+    xmlNode *name = xml_child(xml, xml->root, "name");
+
+    xml_choice(xml, xml->root, "type", (const char *const[]){ "kvm", "qemu", NULL }, 0);
+    if (xml->root != xmlDocGetRootElement(xml->doc)) {
+        xml_fail(xml, NULL, "it is inside another element; use 'virsh dumpxml --inactive'");
+    } else if (!*(xml_text(xml, name, NULL) ?: "")) {
+        xml_fail(xml, name, "the domain needs a <name>");
+    }
+    return name;
+}
+
 xmlNode *xml_element(Xml *xml, const char *name, ...)
 {
     xmlNode *node = xmlNewDocNode(xml->doc, NULL, (const xmlChar *)name, NULL);

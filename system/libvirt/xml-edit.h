@@ -1,11 +1,17 @@
 /*
  * Changes a domain's XML, and keeps its indentation.
  *
+ * The tree itself changes, so elements can be moved or removed, and later steps read the result.
+ * xml-patch.h keeps every byte of the text instead, but can only add to it and set attributes.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #pragma once
 
 #include "system/libvirt/xml.h"
+
+/* Fail unless the document is a named domain of libvirt's QEMU driver. Returns its <name>. */
+xmlNode *xml_check_definition(Xml *xml);
 
 /* A new element with the attributes that follow, as names and values, up to a NULL. */
 xmlNode *xml_element(Xml *xml, const char *name, ...) G_GNUC_NULL_TERMINATED;
