@@ -50,8 +50,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OffloadResult, offload_result_clear)
 #define OFFLOAD_ANNOUNCEMENT "guest"
 
 typedef struct OffloadedDomain {
-    bool wants_files; /* the caller sets it: looking for them may wait for storage */
-    char *name, *uuid;
+    bool wants_files;   /* the caller sets it: looking for them may wait for storage */
+    char *uuid;         /* or else its name */
     Error *is_copy;     /* if it has another domain's disks, with what to do */
     GPtrArray *sockets; /* of its offloaded disks */
     GPtrArray *files;   /* the local images that it writes to, as they are named now */

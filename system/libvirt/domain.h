@@ -52,6 +52,10 @@ void domain_copy_iothreads(Domain *dom, xmlNode *driver, json_t *opts);
 /* The bus of the SCSI controller @index. NULL unless that is virtio-scsi. */
 const char *domain_scsi_bus(Domain *dom, unsigned index);
 
+/* ---- console.c ---- */
+
+void domain_add_console(Domain *dom);
+
 /* ---- disk.c ---- */
 
 void domain_add_disks(Domain *dom);

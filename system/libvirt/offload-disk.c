@@ -68,10 +68,8 @@ static bool overrides_only_vectors(Xml *xml, const xmlNode *device)
 {
     bool found = false;
 
-    XML_FOREACH_QEMU(frontend, device, "frontend")
-    {
-        XML_FOREACH_QEMU(property, frontend, "property")
-        {
+    XML_FOREACH_QEMU (frontend, device, "frontend") {
+        XML_FOREACH_QEMU (property, frontend, "property") {
             if (!xml_has(xml, property, "name", "vectors")) {
                 return false;
             }

@@ -27,10 +27,8 @@ GHashTable *domain_index_overrides(Xml *xml)
     GHashTable *index =
         g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
 
-    XML_FOREACH_QEMU(override, xml->root, "override")
-    {
-        XML_FOREACH_QEMU(device, override, "device")
-        {
+    XML_FOREACH_QEMU (override, xml->root, "override") {
+        XML_FOREACH_QEMU (device, override, "device") {
             char *alias = (char *)(xml_text(xml, device, "alias") ?: "");
 
             if (!g_hash_table_contains(index, alias)) {
@@ -75,10 +73,8 @@ static json_t *property_value(Xml *xml, xmlNode *property)
 
 static void override_device(Xml *xml, json_t *opts, const xmlNode *device)
 {
-    XML_FOREACH_QEMU(frontend, device, "frontend")
-    {
-        XML_FOREACH_QEMU(property, frontend, "property")
-        {
+    XML_FOREACH_QEMU (frontend, device, "frontend") {
+        XML_FOREACH_QEMU (property, frontend, "property") {
             const char *name = xml_required(xml, property, "name");
 
             if (!strcmp(name, "id")) {
@@ -96,12 +92,9 @@ static bool sets_only_queues(Xml *xml, const xmlNode *override)
 {
     static const char *const names[] = { "num-queues", "num_queues", "vectors", NULL };
 
-    XML_FOREACH_QEMU(device, override, "device")
-    {
-        XML_FOREACH_QEMU(frontend, device, "frontend")
-        {
-            XML_FOREACH_QEMU(property, frontend, "property")
-            {
+    XML_FOREACH_QEMU (device, override, "device") {
+        XML_FOREACH_QEMU (frontend, device, "frontend") {
+            XML_FOREACH_QEMU (property, frontend, "property") {
                 if (!g_strv_contains(names, xml_text(xml, property, "name") ?: "")) {
                     return false;
                 }
@@ -113,8 +106,7 @@ static bool sets_only_queues(Xml *xml, const xmlNode *override)
 
 bool domain_may_name_any_bus(Xml *xml)
 {
-    XML_FOREACH_QEMU(node, xml->root, NULL)
-    {
+    XML_FOREACH_QEMU (node, xml->root, NULL) {
         if (xml_is_qemu(node, "commandline") || !sets_only_queues(xml, node)) {
             return true;
         }
@@ -127,16 +119,14 @@ static void apply_overrides(Xml *xml)
 {
     g_autoptr(json_t) devices = NULL;
 
-    XML_FOREACH_QEMU(override, xml->root, "override")
-    {
+    XML_FOREACH_QEMU (override, xml->root, "override") {
         if (sets_only_queues(xml, override)) {
             xml_use_all(override);
         } else if (xml->import->will_run) {
             continue;
         }
         devices = devices ?: import_index(xml->import->config, SECTION_DEVICE);
-        XML_FOREACH_QEMU(device, override, "device")
-        {
+        XML_FOREACH_QEMU (device, override, "device") {
             json_t *opts = json_object_get(devices, xml_text(xml, device, "alias"));
 
             if (opts) {
@@ -150,10 +140,8 @@ static void apply_arguments(Xml *xml)
 {
     g_autoptr(GArray) words = g_array_new(true, false, sizeof(QemuWord));
 
-    XML_FOREACH_QEMU(commandline, xml->root, "commandline")
-    {
-        XML_FOREACH_QEMU(arg, commandline, "arg")
-        {
+    XML_FOREACH_QEMU (commandline, xml->root, "commandline") {
+        XML_FOREACH_QEMU (arg, commandline, "arg") {
             QemuWord word = { xml_text(xml, arg, "value") ?: "", xml_source(xml, arg),
                               xmlGetLineNo(arg) };
 
