@@ -7,6 +7,7 @@ tool_sources += files(
   'disk/backup.c',
   'disk/chains.c',
   'disk/disk.c',
+  'disk/guard.c',
   'disk/main.c',
   'disk/new-file.c',
   'disk/new-image.c',

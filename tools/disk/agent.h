@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tools/interrupt.h"
+#include "tools/disk/guard.h"
 
 /* Starts zeroed. */
 typedef struct Freeze {

@@ -220,8 +220,7 @@ static bool make_chain_files(Backup *b, Error **errp)
     return true;
 }
 
-/* Beside the image, if the copy goes elsewhere, and if filling it could not take the guest's room.
- */
+/* Beside the image, if the copy goes elsewhere, and a full one would leave the guest its room. */
 static char *usual_scratch_dir(const Part *part, uint64_t *needed)
 {
     struct stat st;

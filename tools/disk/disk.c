@@ -101,6 +101,7 @@ static const char *entry_id(json_t *entry)
     return drive && *drive ? drive : opts_text(entry, "qdev") ?: "";
 }
 
+/* query-block has no type of device. The two chips take no id, and always have these names. */
 static bool is_flash(json_t *entry)
 {
     return g_strv_contains((const char *const[]){ "pflash0", "pflash1", NULL },

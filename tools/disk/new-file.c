@@ -6,6 +6,7 @@
 #include "tools/disk/new-file.h"
 
 #include "tools/disk/session.h"
+#include "util/file.h"
 
 #include <fcntl.h>
 #include <linux/limits.h>
@@ -99,10 +100,11 @@ NewFile *new_file_for(const char *path, bool named, Error **errp)
 
 void new_file_free(NewFile *file)
 {
-    struct stat ours, there;
+    struct stat there;
 
-    if (file->name && !file->keep && !fstat(file->fd, &ours) &&
-        !fstatat(file->home, file->name, &there, AT_SYMLINK_NOFOLLOW) && same_file(&ours, &there)) {
+    if (file->name && !file->keep &&
+        !fstatat(file->home, file->name, &there, AT_SYMLINK_NOFOLLOW) &&
+        file_is_same(file->fd, &there)) {
         unlinkat(file->home, file->name, 0);
     }
     if (file->temporary && file->fd >= 0) {
@@ -147,7 +149,7 @@ void new_file_inherit(NewFile *file, const char *path, const struct stat *st)
 
 /* ---- The name ---- */
 
-bool new_file_sync(NewFile *file, Error **errp)
+static bool sync_file(NewFile *file, Error **errp)
 {
     return !fsync(file->fd) || error_setg_errno(errp, errno, "cannot write '%s'", file->label);
 }
@@ -155,7 +157,7 @@ bool new_file_sync(NewFile *file, Error **errp)
 /* Returns 0 or -1, and sets errno. */
 static int give_name(NewFile *file, const char *name)
 {
-    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", file->fd);
+    g_autofree char *link = file_proc_path(file->fd);
     AUTO_CLOSE int placeholder = -1;
 
     if (!file->temporary) {
@@ -185,7 +187,7 @@ static int give_name(NewFile *file, const char *name)
 
 bool new_file_publish_as(NewFile *file, int directory, const char *name, Error **errp)
 {
-    if (!new_file_sync(file, errp)) {
+    if (!sync_file(file, errp)) {
         return false;
     }
     file->home = fcntl(directory, F_DUPFD_CLOEXEC, 0);
@@ -195,7 +197,7 @@ bool new_file_publish_as(NewFile *file, int directory, const char *name, Error *
     }
     file->name = g_strdup(name);
     /* The first is for the count of its links. */
-    return (file->temporary || new_file_sync(file, errp)) &&
+    return (file->temporary || sync_file(file, errp)) &&
            directory_sync(file->home, file->label, errp);
 }
 

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "tools/interrupt.h"
+#include "tools/disk/guard.h"
 
 #include <sys/stat.h>
 
@@ -34,7 +34,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(NewFile, new_file_free)
 
 /* Give it the owner and the permissions of the image at @path, and never wider ones. */
 void new_file_inherit(NewFile *file, const char *path, const struct stat *st);
-bool new_file_sync(NewFile *file, Error **errp);
 /* Put it on stable storage as @name in @directory. */
 bool new_file_publish_as(NewFile *file, int directory, const char *name, Error **errp);
 /* The same, at the path of new_file_for(). */
@@ -43,8 +42,3 @@ bool new_file_publish(NewFile *file, Error **errp);
 /* Returns a descriptor, or -1. @parent may be AT_FDCWD. */
 int directory_open(int parent, const char *path, Error **errp);
 bool directory_sync(int directory, const char *label, Error **errp);
-
-static inline bool same_file(const struct stat *one, const struct stat *other)
-{
-    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
-}

@@ -149,18 +149,13 @@ static size_t measure(const Session *s, json_t *jobs, const char *status, Progre
     return waiting;
 }
 
-static bool has_error(const Session *s, json_t *jobs, const char *status)
-{
-    return !check_jobs(s, jobs, status, NULL);
-}
-
 bool session_wait(Session *s, const char *status, const char *step, Error **errp)
 {
     g_auto(Progress) bar = { .step = s->progress ? step : NULL };
 
     do {
         g_autoptr(json_t) jobs = qmp_client_call(s->client, "query-jobs", NULL, errp);
-        bool failing = jobs && has_error(s, jobs, status);
+        bool failing = jobs && !check_jobs(s, jobs, status, NULL);
 
         if (!jobs) {
             return false;
