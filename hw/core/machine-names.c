@@ -42,21 +42,21 @@ static const struct {
     { "pc-i440fx-questing", "pc-i440fx-10.0" },
 };
 
-/* The family that @name is the unversioned name of, or NULL. */
-static const MachineFamily *family_by_alias(const char *name)
+/* The type that the unversioned @name means, or NULL. */
+static const MachineType *type_by_alias(const char *name)
 {
     /* Ubuntu's own unversioned names. */
     if (!name || !strcmp(name, "ubuntu")) {
         name = "pc";
-    } else if (!strcmp(name, "ubuntu-q35") || !strcmp(name, "virtlane")) {
+    } else if (!strcmp(name, "ubuntu-q35")) {
         name = "q35";
     }
     for (const MachineFamily *family = machine_families; family->prefix; family++) {
         if (!strcmp(name, family->alias)) {
-            return family;
+            return machine_type_by_name(family->own_type);
         }
     }
-    return NULL;
+    return strcmp(name, "virtlane") ? NULL : machine_types()->pdata[0];
 }
 
 static const MachineFamily *family_by_prefix(const char *name)
@@ -150,14 +150,9 @@ static void suggest_type(const char *name, Error **errp)
 static const MachineType *find_by_rule(const char *name, Error **errp)
 {
     g_autofree char *base = strip_revision(name);
-    const MachineType *type = machine_type_by_name(base);
-    const MachineFamily *family = family_by_alias(base);
+    const MachineType *type = machine_type_by_name(base) ?: type_by_alias(base);
+    const MachineFamily *family = family_by_prefix(base);
 
-    if (!type && family) {
-        type = strcmp(base, "virtlane") != 0 ? machine_type_by_name(family->own_type)
-                                             : machine_types()->pdata[0];
-    }
-    family = family_by_prefix(base);
     if (!type && family) {
         type = qemu_newest_type(base_release(base + strlen(family->prefix)), family);
     }
@@ -216,8 +211,9 @@ bool machine_adopt(Machine *machine, const char *type, const char *board, Error 
 const MachineFamily *machine_alias_family(const char *name)
 {
     g_autofree char *base = name ? strip_revision(name) : NULL;
+    const MachineType *type = type_by_alias(base);
 
-    return family_by_alias(base);
+    return type ? type->family : NULL;
 }
 
 const MachineType *machine_type_guess(const char *name)
