@@ -11,7 +11,7 @@
 #include "system/offload.h"
 #include "system/setup.h"
 #include "tests/fuzz/guest-file.h"
-#include "tools/retune.h"
+#include "tools/retune/retune.h"
 
 #define VALUE_MAX 128
 

@@ -6,7 +6,7 @@
 #include "tests/fuzz/guest-file.h"
 
 #include "hw/core/machine-type.h"
-#include "tools/audit.h"
+#include "tools/audit/audit.h"
 
 #include <sys/mman.h>
 

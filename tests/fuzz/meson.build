@@ -1,8 +1,8 @@
 # Each fuzzer is NAME.c, and the shared files that are listed beside its name.
-guest_file = ['guest-file.c', '../../tools/audit.c', '../../tools/audit-diff.c',
-              '../../tools/audit-guest.c', '../../tools/report.c', '../../tools/report-fix.c',
-              '../../tools/report-warnings.c']
-retune = ['../../tools/retune-domain.c', '../../tools/retune-plan.c']
+guest_file = ['guest-file.c', '../../tools/audit/audit.c', '../../tools/audit/differences.c',
+              '../../tools/audit/guest.c', '../../tools/audit/report.c',
+              '../../tools/audit/report-fix.c', '../../tools/audit/report-warnings.c']
+retune = ['../../tools/retune/domain.c', '../../tools/retune/plan.c']
 guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c']
 fuzzers = {
   'adopt': guest_file,

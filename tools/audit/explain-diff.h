@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tools/audit.h"
+#include "tools/audit/audit.h"
 
 /* The exit statuses, which are those of diff(1). */
 typedef enum DiffStatus {

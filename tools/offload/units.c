@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/offload-units.h"
+#include "tools/offload/units.h"
 
 #include "data/unit-sections.h"
 #include "tools/text.h"

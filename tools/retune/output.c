@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/retune-output.h"
+#include "tools/retune/output.h"
 
 #include "system/input.h"
 

@@ -5,9 +5,9 @@
  */
 #include "system/input.h"
 #include "system/options.h"
-#include "tools/explain-diff.h"
-#include "tools/guest-files.h"
-#include "tools/report.h"
+#include "tools/audit/explain-diff.h"
+#include "tools/audit/guest-files.h"
+#include "tools/audit/report.h"
 #include "tools/tools.h"
 
 static const char usage[] =

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/serve-nbd.h"
+#include "tools/serve/nbd.h"
 
 #include "util/socket-address.h"
 

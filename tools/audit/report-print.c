@@ -5,8 +5,8 @@
  */
 #include "hw/core/abi.h"
 #include "system/input.h"
-#include "tools/report.h"
-#include "tools/text-table.h"
+#include "tools/audit/report.h"
+#include "tools/audit/text-table.h"
 
 #define UNKNOWN "unknown"
 #define DEVICE_HEADS                                                                               \

@@ -6,9 +6,9 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/hook.h"
+#include "tools/offload/hook.h"
 
-#include "tools/offload-units.h"
+#include "tools/offload/units.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 #include "util/file.h"

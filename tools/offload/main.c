@@ -3,8 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/hook.h"
-#include "tools/offload-units.h"
+#include "tools/offload/hook.h"
+#include "tools/offload/units.h"
 #include "tools/text.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"

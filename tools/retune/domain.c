@@ -6,8 +6,8 @@
 #include "hw/core/queue-plan.h"
 #include "system/input.h"
 #include "system/qemu-releases.h"
-#include "tools/report.h"
-#include "tools/retune.h"
+#include "tools/audit/report.h"
+#include "tools/retune/retune.h"
 
 /* Whether the release alone decides if a QEMU has @type under this @name. */
 static bool is_upstream(const char *name, const MachineType *type)

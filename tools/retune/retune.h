@@ -6,9 +6,9 @@
 #pragma once
 
 #include "system/domain-editor.h"
-#include "tools/audit.h"
+#include "tools/audit/audit.h"
 
-/* ---- retune-plan.c ---- */
+/* ---- plan.c ---- */
 
 /* What becomes of one device. */
 typedef struct RetuneStep {
@@ -21,7 +21,7 @@ typedef struct RetuneStep {
 /* A RetuneStep for each device of @guest that has queues. @old is on its old machine type. */
 GArray *retune_plan(const Guest *old, const Guest *guest, DomainEditor *editor);
 
-/* ---- retune-domain.c ---- */
+/* ---- domain.c ---- */
 
 /*
  * The domain in the @bytes of @path, retuned. *@summary gets "source", "name", "changed",
@@ -30,7 +30,7 @@ GArray *retune_plan(const Guest *old, const Guest *guest, DomainEditor *editor);
 GByteArray *retune_domain(const Audit *audit, const char *path, const GByteArray *bytes,
                           json_t **summary, Error **errp);
 
-/* ---- retune-table.c ---- */
+/* ---- table.c ---- */
 
 typedef struct RetuneTable RetuneTable;
 

@@ -3,12 +3,12 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/audit.h"
+#include "tools/audit/audit.h"
 
 #include "hw/core/queue-plan.h"
 #include "system/input.h"
 #include "system/qemu-releases.h"
-#include "tools/report.h"
+#include "tools/audit/report.h"
 
 bool audit_configure(Audit *audit, const char *qemu, const char *machine, Error **errp)
 {

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/guest-files.h"
+#include "tools/audit/guest-files.h"
 
 #include "system/input.h"
 

@@ -3,12 +3,12 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/explain-diff.h"
+#include "tools/audit/explain-diff.h"
 
 #include "system/input.h"
-#include "tools/guest-files.h"
-#include "tools/report.h"
-#include "tools/text-table.h"
+#include "tools/audit/guest-files.h"
+#include "tools/audit/report.h"
+#include "tools/audit/text-table.h"
 
 /* A guest's report, or the entry for its error; and what it sees of its disks. */
 typedef struct Side {

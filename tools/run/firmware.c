@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/run-firmware.h"
+#include "tools/run/firmware.h"
 
 #include "block/backend.h"
 #include "system/config.h"

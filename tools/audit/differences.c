@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/abi.h"
-#include "tools/audit.h"
-#include "tools/report.h"
+#include "tools/audit/audit.h"
+#include "tools/audit/report.h"
 
 /* Fills in @fix too, if a setting does it. */
 static char *remedy(json_t *difference, json_t *device_a, json_t *device_b, json_t *overridden,

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/text-table.h"
+#include "tools/audit/text-table.h"
 
 #define COLUMNS_MAX 16
 #define COLUMN_GAP 2

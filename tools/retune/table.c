@@ -3,9 +3,9 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/report.h"
-#include "tools/retune.h"
-#include "tools/text-table.h"
+#include "tools/audit/report.h"
+#include "tools/audit/text-table.h"
+#include "tools/retune/retune.h"
 
 struct RetuneTable {
     bool json;

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/serve-advice.h"
+#include "tools/serve/advice.h"
 
 #include "tools/text.h"
 #include "util/quote.h"

@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "system/qemu-releases.h"
-#include "tools/queue-goal.h"
-#include "tools/report.h"
+#include "tools/audit/queue-goal.h"
+#include "tools/audit/report.h"
 #include "util/fd-limit.h"
 
 #define FIRST_WITH_AUTO_QUEUES QEMU_VERSION(5, 2)

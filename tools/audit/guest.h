@@ -19,6 +19,7 @@ typedef struct Guest {
     Setup *setup;
     GPtrArray *devices; /* in the order given */
     json_t *lacking;    /* a list of text: why virtlane's machine would refuse some of them */
+    bool in_doubt;      /* something that could not be applied may change any device */
 
     /* The rest is private. */
     Setup *spare; /* NULL until a device finds no place on .setup */
@@ -27,7 +28,6 @@ typedef struct Guest {
     json_t *express_buses; /* a set */
     json_t *unknown_ids;   /* a set */
     json_t *anonymous;     /* by type: how many devices without an id there are */
-    bool in_doubt;         /* something that could not be applied may change any device */
 } Guest;
 
 /* Fill in the zeroed @guest from .setup on. With NULL for @type, virtlane chooses. */

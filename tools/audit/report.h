@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tools/audit-guest.h"
+#include "tools/audit/guest.h"
 
 /* ---- report.c ---- */
 

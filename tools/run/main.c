@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "tools/image-options.h"
-#include "tools/run-firmware.h"
+#include "tools/run/firmware.h"
 #include "tools/text.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"

@@ -3,9 +3,9 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/queue-goal.h"
-#include "tools/report.h"
-#include "tools/retune.h"
+#include "tools/audit/queue-goal.h"
+#include "tools/audit/report.h"
+#include "tools/retune/retune.h"
 
 /*
  * An x86 vCPU has about 200 vectors for devices, and KVM has 4096 interrupt routes for a guest. The

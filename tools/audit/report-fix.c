@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/core/abi.h"
-#include "tools/report.h"
+#include "tools/audit/report.h"
 
 #define OVERRIDE "qemu:override"
 

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/report.h"
+#include "tools/audit/report.h"
 
 #include "hw/core/queue-plan.h"
 #include "hw/pci/pci.h"

@@ -3,12 +3,12 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/retune.h"
+#include "tools/retune/retune.h"
 
 #include "system/input.h"
-#include "tools/guest-files.h"
-#include "tools/report.h"
-#include "tools/retune-output.h"
+#include "tools/audit/guest-files.h"
+#include "tools/audit/report.h"
+#include "tools/retune/output.h"
 #include "tools/tool-options.h"
 #include "tools/tools.h"
 

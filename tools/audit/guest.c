@@ -7,7 +7,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "tools/audit-guest.h"
+#include "tools/audit/guest.h"
 
 #include "hw/core/abi.h"
 #include "hw/core/queue-plan.h"
