@@ -6,27 +6,14 @@ import os
 import pytest
 
 from lib.guest import Initramfs
-from lib.guest.machine import KERNEL_ARGUMENTS
-from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd, put_boot_files
+from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd, put_boot_files, tcg_domain
 from lib.offload import Offloaded, canonical, undo
 from lib.process import Process, run
 from lib.storage import new_image
 
 pytestmark = [pytest.mark.full, needs_libvirtd]
 
-DOMAIN = """<domain type='qemu'>
-  <name>vm</name>
-  <memory unit='MiB'>256</memory>
-  <vcpu>4</vcpu>
-  <iothreads>1</iothreads>
-  <os>
-    <type arch='x86_64' machine='q35'>hvm</type>
-    <kernel>{home}/kernel</kernel><initrd>{home}/initrd</initrd><cmdline>{cmdline}</cmdline>
-  </os>
-  <features><acpi/></features>
-  <cpu><model>qemu64</model><feature policy='disable' name='cx16'/></cpu>
-  <devices>
-    <emulator>{home}/emulator</emulator>
+DISKS = """
     <disk type='file' device='disk'>
       <driver name='qemu' type='raw' cache='writeback' io='threads' discard='unmap'
               detect_zeroes='on' error_policy='stop' iothread='1' ioeventfd='on'/>
@@ -41,12 +28,7 @@ DOMAIN = """<domain type='qemu'>
     <disk type='file' device='disk'>
       <driver name='qemu' type='raw'/>
       <source file='{home}/a'/><target dev='vdb' bus='virtio'/><readonly/>
-    </disk>
-    <controller type='usb' model='none'/>
-    <memballoon model='none'/>
-    <serial type='unix'><source mode='bind' path='{home}/console'/></serial>
-  </devices>
-</domain>"""
+    </disk>"""
 
 # "virsh reboot" presses the power button, and resets the machine once it is off.
 POWER_BUTTON = """for e in /dev/input/event*; do
@@ -56,7 +38,8 @@ done"""
 
 def define_original(session, image):
     put_boot_files(session.home, Initramfs(modules=["button", "evdev"], script=POWER_BUTTON))
-    return session.define(DOMAIN.format(home=session.home, image=image, cmdline=KERNEL_ARGUMENTS))
+    disks = DISKS.format(home=session.home, image=image)
+    return session.define(tcg_domain(session.home, disks, "q35", more="<iothreads>1</iothreads>"))
 
 
 def announce(result, operation):

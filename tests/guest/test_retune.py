@@ -6,33 +6,16 @@ import os
 import pytest
 
 from lib.guest import Initramfs
-from lib.guest.machine import KERNEL_ARGUMENTS
-from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd, put_boot_files
+from lib.libvirtd import LibvirtGuest, libvirt_session, needs_libvirtd, put_boot_files, tcg_domain
 from lib.process import run
 from lib.storage import new_image
 
 pytestmark = [pytest.mark.full, needs_libvirtd]
 
-DOMAIN = """<domain type='qemu'>
-  <name>vm</name>
-  <memory unit='MiB'>256</memory>
-  <vcpu>4</vcpu>
-  <os>
-    <type arch='x86_64' machine='{machine}'>hvm</type>
-    <kernel>{home}/kernel</kernel><initrd>{home}/initrd</initrd><cmdline>{cmdline}</cmdline>
-  </os>
-  <features><acpi/></features>
-  <cpu><model>qemu64</model><feature policy='disable' name='cx16'/></cpu>
-  <devices>
-    <emulator>{home}/emulator</emulator>
+DISKS = """
     <disk type='file'><source file='{home}/vda'/><target dev='vda' bus='virtio'/></disk>
     <disk type='file'><source file='{home}/sda'/><target dev='sda' bus='scsi'/></disk>
-    <controller type='scsi' model='virtio-scsi'/>
-    <controller type='usb' model='none'/>
-    <memballoon model='none'/>
-    <serial type='unix'><source mode='bind' path='{home}/console'/></serial>
-  </devices>
-</domain>"""
+    <controller type='scsi' model='virtio-scsi'/>"""
 
 
 def check_queues(guest, home):
@@ -49,7 +32,7 @@ def test_each_vcpu_gets_its_interrupt_and_the_guest_migrates(machine):
         (home / "kernel").write_bytes(initramfs.kernel.bzimage.read_bytes())
         for name in "vda", "sda":
             os.chown(new_image(home / name), home.stat().st_uid, -1)
-        old = source.define(DOMAIN.format(machine=machine, home=home, cmdline=KERNEL_ARGUMENTS))
+        old = source.define(tcg_domain(home, DISKS.format(home=home), machine))
         assert f"machine='{machine}'" in source.define(run("retune", "-", input=old).stdout)
         with LibvirtGuest(source) as guest:
             guest.wait_for_boot()

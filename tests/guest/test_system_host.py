@@ -12,33 +12,13 @@ from pathlib import Path
 import pytest
 
 from lib.guest import Initramfs
-from lib.guest.machine import KERNEL_ARGUMENTS
-from lib.libvirtd import LibvirtGuest, needs_libvirtd, put_boot_files
+from lib.libvirtd import LibvirtGuest, needs_libvirtd, put_boot_files, tcg_domain
+from lib.memory import MIB
 from lib.process import run, wait_until
 from lib.system_host import fetch_libvirt, system_host
 
 pytestmark = [pytest.mark.full, needs_libvirtd]
 
-MIB = 1 << 20
-DOMAIN = """<domain type='qemu' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
-  <name>{name}</name>
-  <memory unit='MiB'>256</memory>
-  <vcpu>2</vcpu>
-  <os>
-    <type arch='x86_64' machine='pc'>hvm</type>
-    <kernel>{home}/kernel</kernel><initrd>{home}/initrd</initrd><cmdline>{cmdline}</cmdline>
-  </os>
-  <features><acpi/></features>
-  <cpu><model>qemu64</model><feature policy='disable' name='cx16'/></cpu>
-  <devices>
-    <emulator>{home}/emulator</emulator>
-    {disks}
-    <controller type='usb' model='none'/>
-    <memballoon model='none'/>
-    <serial type='unix'><source mode='bind' path='{home}/console'/></serial>
-  </devices>
-  {more}
-</domain>"""
 OVERRIDE = """<qemu:override><qemu:device alias='virtio-disk1'><qemu:frontend>
   <qemu:property name='serial' type='string' value='mine'/>
 </qemu:frontend></qemu:device></qemu:override>"""
@@ -94,8 +74,7 @@ class Domain:
         self.images = {target: write_image(self.directory / f"{target}.raw", target)
                        for target in targets}
         disks += "".join(disk_xml(path, target) for target, path in self.images.items())
-        self.define(DOMAIN.format(name=self.name, home=host.home, cmdline=KERNEL_ARGUMENTS,
-                                  disks=disks, more=more))
+        self.define(tcg_domain(host.home, disks, "pc", self.name, vcpus=2, more=more))
 
     @property
     def unit(self):

@@ -15,7 +15,7 @@ from uuid import uuid4
 import pytest
 
 from lib.guest.console import Console
-from lib.guest.machine import GUEST_TIMEOUT, Guest
+from lib.guest.machine import GUEST_TIMEOUT, KERNEL_ARGUMENTS, Guest
 from lib.process import Process, run
 
 PATH = "/usr/sbin:/usr/bin"
@@ -43,6 +43,30 @@ def put_boot_files(home, initramfs):
     (home / "emulator").write_text(EMULATOR)
     for name in "initrd", "kernel", "emulator":
         (home / name).chmod(0o755)
+
+
+def tcg_domain(home, devices, machine, name="vm", vcpus=4, more=""):
+    """A domain for stock QEMU, which boots the files of put_boot_files() for a LibvirtGuest."""
+    return f"""<domain type='qemu' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
+  <name>{name}</name>
+  <memory unit='MiB'>256</memory>
+  <vcpu>{vcpus}</vcpu>
+  <os>
+    <type arch='x86_64' machine='{machine}'>hvm</type>
+    <kernel>{home}/kernel</kernel><initrd>{home}/initrd</initrd>
+    <cmdline>{KERNEL_ARGUMENTS}</cmdline>
+  </os>
+  <features><acpi/></features>
+  <cpu><model>qemu64</model><feature policy='disable' name='cx16'/></cpu>
+  <devices>
+    <emulator>{home}/emulator</emulator>
+    {devices}
+    <controller type='usb' model='none'/>
+    <memballoon model='none'/>
+    <serial type='unix'><source mode='bind' path='{home}/console'/></serial>
+  </devices>
+  {more}
+</domain>"""
 
 
 class Session:
