@@ -11,7 +11,7 @@ from pathlib import Path
 from lib.guest import VirtlaneGuest
 from lib.guest.debian import debian_base
 from lib.guest.debian_guest import RunGuest, make_seed, ssh
-from lib.guest.host import EmulatedHost, kvm_works
+from lib.guest.host import run_with_kvm
 from lib.net import private_network
 
 VCPUS = 4
@@ -81,17 +81,12 @@ def main():
     whole = sys.argv[1:] == ["--vm"]
     if whole:
         debian_base()
-    if kvm_works():
-        (show_vm if whole else show)()
-        return 0
-    print("\nKVM does not work on this machine, so virtlane runs inside a host that QEMU emulates."
-          f"\nThat takes {'a few minutes' if whole else 'half a minute'}, and says nothing about "
-          "speed.", flush=True)
-    with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:]]) as host:
-        for line in host.lines():
-            print(line, flush=True)
-    return host.status
+    run_with_kvm(
+        show_vm if whole else show,
+        "\nKVM does not work on this machine, so virtlane runs inside a host that QEMU emulates."
+        f"\nThat takes {'a few minutes' if whole else 'half a minute'}, and says nothing about "
+        "speed.")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

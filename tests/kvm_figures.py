@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from lib.guest import VirtlaneGuest
 from lib.guest.debian import debian_base
 from lib.guest.debian_guest import LOGIN_PROMPT
-from lib.guest.host import EmulatedHost, kvm_works
+from lib.guest.host import run_with_kvm
 from lib.guest.machine import QEMU
 from lib.migration import expect_completed
 from lib.storage import new_image
@@ -100,6 +99,11 @@ def login(kind, options):
         return f"{time.monotonic() - began:.1f} s, {own_memory_mib(guest.process.pid):.1f} MiB"
 
 
+def measure(figure, options):
+    for name in ([options.only] if options.only else list(CONTENDERS)) * options.rounds:
+        print(f"{name}: {figure(CONTENDERS[name], options)}", flush=True)
+
+
 def main():
     figures = {"scale": scale, "downtime": downtime, "login": login}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -112,16 +116,8 @@ def main():
     options = parser.parse_args()
     if options.figure == "login":
         debian_base()
-    if not kvm_works():
-        print("There is no KVM here, so this runs in the emulated host.", flush=True)
-        with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:]]) as host:
-            for line in host.lines():
-                print(line, flush=True)
-        return host.status
-    for name in ([options.only] if options.only else list(CONTENDERS)) * options.rounds:
-        print(f"{name}: {figures[options.figure](CONTENDERS[name], options)}", flush=True)
-    return 0
+    run_with_kvm(lambda: measure(figures[options.figure], options))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

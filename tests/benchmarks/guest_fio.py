@@ -18,8 +18,9 @@ from chart import Bars, draw, short
 from kvm_figures import BOOT_TIMEOUT, QemuKvmGuest
 from lib.guest import QemuGuest, VirtlaneGuest
 from lib.guest.exported import ExportedDisk, qemu_version
-from lib.guest.host import EmulatedHost, kvm_works
+from lib.guest.host import NO_KVM, kvm_works, rerun_in_emulated_host
 from lib.guest.initramfs import Initramfs
+from lib.guest.machine import inside_emulated_host
 from lib.qcow2 import Qcow2
 from lib.vhost_backend import shared_ram
 
@@ -106,16 +107,12 @@ def measure(options):
 
 
 def measure_in_emulated_host():
-    print("There is no KVM here, so this runs in the emulated host.", file=sys.stderr)
-    with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:], "--inside"],
-                      variables={"PYTHONPATH": os.environ["PYTHONPATH"]}) as host:
-        for line in host.lines():
-            if line.startswith(RESULT):
-                yield json.loads(line.removeprefix(RESULT))
-            else:
-                print(line, file=sys.stderr)
-    if host.status:
-        sys.exit(host.status)
+    print(NO_KVM, file=sys.stderr)
+    for line in rerun_in_emulated_host():
+        if line.startswith(RESULT):
+            yield json.loads(line.removeprefix(RESULT))
+        else:
+            print(line, file=sys.stderr)
 
 
 def report(rows, chart):
@@ -142,12 +139,11 @@ def main():
     add("--latency-us", type=int, help="use no image, but a null disk that takes this long")
     add("--tcg", action="store_true", help="emulate the CPU, and so leave out virtlane's machine")
     add("--chart", type=Path, default="build/guest.svg", help="(%(default)s)")
-    add("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.tcg and qemu_version() < (8, 1):
         parser.error("--tcg needs QEMU 8.1, since older ones leave out a guest's memory barriers, "
                      "which loses interrupts; name one in VIRTLANE_QEMU")
-    if options.inside:
+    if inside_emulated_host():
         for row in measure(options):
             print(RESULT + json.dumps(row), flush=True)
     elif options.tcg or kvm_works():

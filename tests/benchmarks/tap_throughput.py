@@ -10,17 +10,14 @@ import argparse
 import collections
 import contextlib
 import itertools
-import os
 import socket
 import statistics
-import sys
 import time
-from pathlib import Path
 
 from kvm_figures import BOOT_TIMEOUT, CONTENDERS
 from lib import net
 from lib.guest import Initramfs
-from lib.guest.host import EmulatedHost, kvm_works
+from lib.guest.host import run_with_kvm
 
 PORT = 7000
 BLOCK = 128 << 10
@@ -86,16 +83,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=4, help="for each transfer (%(default)s)")
     parser.add_argument("--rounds", type=int, default=3, help="(%(default)s)")
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.inside or kvm_works():
-        measure(options)
-        return
-    with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:], "--inside"],
-                      variables={"PYTHONPATH": os.environ["PYTHONPATH"]}) as host:
-        for line in host.lines():
-            print(line, flush=True)
-    sys.exit(host.status)
+    run_with_kvm(lambda: measure(options))
 
 
 if __name__ == "__main__":

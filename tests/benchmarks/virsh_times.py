@@ -9,17 +9,15 @@ emulated host, and only the ratios mean anything.
 
 import argparse
 import collections
-import os
 import re
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from lib.guest import Initramfs
-from lib.guest.host import EmulatedHost, kvm_works
+from lib.guest.host import run_with_kvm
 from lib.libvirt_domain import NIC, ManagedGuest, direct_boot, disk_xml, domain_xml
 from lib.libvirt_host import EMULATOR, libvirt_host
 from lib.storage import new_image
@@ -75,20 +73,17 @@ def measure(home, options):
         print(f"| {what} | {own:.0f} | {qemu:.0f} | {own / qemu:.2f} |", flush=True)
 
 
+def measure_in_new_home(options):
+    with tempfile.TemporaryDirectory(prefix="lv") as home:
+        measure(Path(home), options)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--memory", type=int, default=512, help="in MiB (%(default)s)")
     parser.add_argument("--rounds", type=int, default=3, help="(%(default)s)")
     options = parser.parse_args()
-    if kvm_works():
-        with tempfile.TemporaryDirectory(prefix="lv") as home:
-            measure(Path(home), options)
-        return
-    with EmulatedHost([sys.executable, Path(__file__).resolve(), *sys.argv[1:]],
-                      variables={"PYTHONPATH": os.environ["PYTHONPATH"]}) as host:
-        for line in host.lines():
-            print(line, flush=True)
-    sys.exit(host.status)
+    run_with_kvm(lambda: measure_in_new_home(options))
 
 
 if __name__ == "__main__":

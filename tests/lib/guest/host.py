@@ -5,6 +5,7 @@
 import os
 import re
 import shlex
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from lib.guest.initramfs import Initramfs
 from lib.guest.kernel import get_kernel
 from lib.guest.machine import QEMU, Guest
 from lib.process import run
+
+NO_KVM = "There is no KVM here, so this runs in the emulated host."
 
 _ENTER = Path(__file__).with_name("enter-host.sh")
 _SCRATCH_BYTES = 16 << 30
@@ -110,3 +113,23 @@ class EmulatedHost(Guest):
                 self.status = int(match[1])
                 return
             yield text
+
+
+def rerun_in_emulated_host():
+    """Run this script again there, and yield what it prints. If that run fails, so does this."""
+    variables = {key: value for key, value in os.environ.items() if key == "PYTHONPATH"}
+    with EmulatedHost([sys.executable, Path(sys.argv[0]).resolve(), *sys.argv[1:]],
+                      variables=variables) as host:
+        yield from host.lines()
+    if host.status:
+        sys.exit(host.status)
+
+
+def run_with_kvm(function, notice=NO_KVM):
+    """Call `function`: here if KVM works, or else in a second run of this script that has KVM."""
+    if kvm_works():
+        function()
+        return
+    print(notice, file=sys.stderr)
+    for line in rerun_in_emulated_host():
+        print(line, flush=True)
