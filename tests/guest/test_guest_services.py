@@ -14,7 +14,8 @@ from lib.memory import KIB, MIB, PAGE
 from lib.migration import run_state
 from lib.process import wait_until
 from lib.qtest import Machine
-from lib.services import Balloon, open_pty, read_exactly, resident
+from lib.services import Balloon, open_pty, resident
+from lib.wait import read_exactly
 
 MEMORY_MIB = 320  # Linux reports free pages only while it has over 128 MiB of them
 SCRIPT = r"""

@@ -17,6 +17,7 @@ from lib.net import Net, Tap, frame, nic
 from lib.process import wait_until
 from lib.qtest import Machine
 from lib.virtio import virtio_pci
+from lib.wait import read_exactly
 
 pytestmark = pytest.mark.kvm
 
@@ -43,7 +44,7 @@ class Echo(contextlib.ExitStack):
     def check(self, size=1 << 20):
         data = os.urandom(size)
         sending = self._sender.submit(self._sock.sendall, data)
-        intact = net.receive_exactly(self._sock, size) == data
+        intact = read_exactly(self._sock, size, GUEST_TIMEOUT) == data
         sending.result()
         assert intact
 

@@ -18,7 +18,6 @@ import os
 import shutil
 import socket
 import struct
-import time
 import types
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from lib.pci import PciBus
 from lib.process import TIMEOUT, Process, run, wait_until
 from lib.qtest import Qtest, QtestMemory
 from lib.ring import Buffer
+from lib.wait import read_exactly
 
 (F_CSUM, F_GUEST_CSUM, F_CTRL_GUEST_OFFLOADS, F_MTU, _, F_MAC, _, F_GUEST_TSO4, F_GUEST_TSO6,
  F_GUEST_ECN, F_GUEST_UFO, F_HOST_TSO4, F_HOST_TSO6, F_HOST_ECN, F_HOST_UFO, F_MRG_RXBUF, F_STATUS,
@@ -171,16 +171,7 @@ class StreamPeer:
         self.sock.sendall(b"".join(struct.pack(">I", len(data)) + data for data in frames))
 
     def receive(self):
-        return receive_exactly(self.sock, int.from_bytes(receive_exactly(self.sock, 4), "big"))
-
-
-def receive_exactly(sock, size):
-    data = bytearray()
-    while len(data) < size:
-        piece = sock.recv(size - len(data))
-        assert piece, f"the connection ended after {len(data)} of {size} bytes"
-        data += piece
-    return bytes(data)
+        return read_exactly(self.sock, int.from_bytes(read_exactly(self.sock, 4), "big"))
 
 
 def nic(netdev, properties=""):
@@ -357,14 +348,3 @@ def nic_info(vm, name="nic"):
 
 def wait_for_drops(vm, direction, count):
     wait_until(lambda: nic_info(vm)[f"{direction}-dropped"] == count, f"{count} dropped frames")
-
-
-def assert_idle(process):
-    """No thread spins: one that does can always run, however busy the host is."""
-    def runnable():
-        return any(stat.read_text().rpartition(")")[2].split()[0] == "R"
-                   for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"))
-
-    def stays_asleep():
-        return not any(time.sleep(0.005) or runnable() for _ in range(10))
-    wait_until(stays_asleep, "every thread to sleep")

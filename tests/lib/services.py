@@ -5,15 +5,12 @@
 import os
 import re
 import struct
-import time
 from pathlib import Path
 
 from lib import migration, virtio
 from lib.memory import PAGE
-from lib.process import TIMEOUT
 from lib.qtest import Machine
 from lib.ring import Buffer
-from lib.wait import readable
 
 F_MUST_TELL_HOST, F_STATS, F_DEFLATE_ON_OOM, _, F_POISON, F_REPORTING = (1 << n for n in range(6))
 INFLATE, DEFLATE, STATS, REPORT = range(4)
@@ -61,14 +58,6 @@ def resident(process):
     return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)))
 
 
-def assert_idle(process):
-    def ticks():
-        return sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]))
-    before = ticks()
-    time.sleep(0.15)
-    assert ticks() - before <= 3
-
-
 def chardevs(vm):
     return {entry["label"]: entry for entry in vm.qmp("query-chardev")}
 
@@ -76,17 +65,6 @@ def chardevs(vm):
 def open_pty(vm, label):
     path = chardevs(vm)[label]["filename"].removeprefix("pty:")
     return open(os.open(path, os.O_RDWR | os.O_NOCTTY), "r+b", buffering=0)
-
-
-def read_exactly(file, size):
-    """From a socket or a pty."""
-    data = b""
-    while len(data) < size:
-        assert readable([file], TIMEOUT), f"only {len(data)} of {size} bytes came"
-        piece = os.read(file.fileno(), size - len(data))
-        assert piece, "the peer has gone"
-        data += piece
-    return data
 
 
 def refusal_of_forgery(vm, options, path, label, forge):

@@ -13,6 +13,7 @@ from lib.net import Net, Tap, frame, nic
 from lib.process import refused, wait_until
 from lib.qtest import Machine
 from lib.virtio import virtio_pci
+from lib.wait import assert_idle
 
 LARGE_RECEIVE = net.F_GUEST_CSUM | net.F_GUEST_TSO4 | net.F_MRG_RXBUF
 TCP_HEADERS = 54
@@ -112,18 +113,18 @@ def test_frames_wait_at_no_cost_and_a_refill_delivers_them_all():
     with on_tap() as vm:
         frames = [frame(os.urandom(50)) for _ in range(150)]
         vm.tap.send(frames[0])
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
         guest = Net(virtio_pci(vm)).start(virtio.F_EVENT_IDX).post(2)
         for data in frames[1:]:
             vm.tap.send(data)
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
         vm.qmp("stop")
         guest.post(len(frames) - 2, size=128)
         vm.qmp("cont")
         assert [guest.receive() for _ in frames] == frames
         for data in frames[:3]:
             vm.tap.send(data)
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
         guest.post(3)
         assert [guest.receive() for _ in range(3)] == frames[:3]
 
@@ -139,7 +140,7 @@ def test_a_tap_that_is_down_or_gone_drops_frames():
         assert (tap.receive(), guest.receive()) == (frame(b"out"), frame(b"in"))
         net.ip("link delete tap0")
         guest.send(frame(b"lost"))
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
         assert net.nic_info(vm)["tx-dropped"] == 2
 
 

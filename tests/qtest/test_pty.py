@@ -7,7 +7,8 @@ import pytest
 
 from lib.process import refused, wait_until
 from lib.qtest import Machine
-from lib.services import assert_idle, chardevs, open_pty, read_exactly
+from lib.services import chardevs, open_pty
+from lib.wait import assert_idle, read_exactly
 
 DATA, LSR, LSR_DATA_READY, LSR_ROOM = 0x3f8, 0x3fd, 0x01, 0x20
 BATCH = 1000

@@ -16,6 +16,7 @@ from lib.qtest import Machine
 from lib.ring import Buffer
 from lib.virtio import virtio_pci
 from lib.wait import readable
+from lib.wait import assert_idle
 
 FORMS = {
     "split": (False, net.F_MRG_RXBUF | virtio.F_EVENT_IDX),
@@ -150,7 +151,7 @@ def test_a_frame_that_can_never_fit_is_dropped_and_counted(form, buffers):
         vm.peer.send(frame(bytes(20000)), b"runt", frame(b"next"))
         assert guest.receive() == frame(b"next")
         assert net.nic_info(vm)["rx-dropped"] == 2
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
 
 
 @pytest.mark.tsan
@@ -160,7 +161,7 @@ def test_a_slow_peer_gets_every_frame_whole_and_in_order(form):
         guest = driver(vm, form)
         frames = [frame(os.urandom(size)) for size in (60, 30000, 1500, 9000) * 10]
         heads = [guest.submit(data) for data in frames]
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
         assert len(guest.tx().poll()) < len(frames)
         vm.qmp("stop")
         vm.qmp("cont")
@@ -287,7 +288,7 @@ def test_the_guest_is_announced_several_times_once_it_runs(tmp_path):
         guest = driver(vm, features=net.F_CONTROL)
         guest.control(net.MAC_ADDR, OTHER_MAC)
         migrate(vm, destination, f"unix:{tmp_path / 'migration'}")
-        net.assert_idle(destination.process)
+        assert_idle(destination.process)
         assert not readable([destination.peer.sock], 0)
         destination.qmp("cont")
         for _ in range(3):
@@ -379,7 +380,7 @@ def test_frames_that_wait_for_a_peer_come_back_when_it_leaves():
         heads = [guest.submit(frame(bytes(9000))) for _ in range(8)]
         vm.peer.sock.close()
         assert [guest.tx().wait(head) for head in heads] == [0] * 8
-        net.assert_idle(vm.process)
+        assert_idle(vm.process)
 
 
 def test_hotplug_with_a_passed_socket():

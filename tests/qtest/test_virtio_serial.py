@@ -14,7 +14,8 @@ from lib.migration import migrate
 from lib.process import refused, wait_until
 from lib.qtest import Machine
 from lib.ring import Buffer
-from lib.services import assert_idle, chardevs, open_pty, read_exactly, refusal_of_forgery
+from lib.services import chardevs, open_pty, refusal_of_forgery
+from lib.wait import assert_idle, read_exactly
 
 F_MULTIPORT, F_EMERG_WRITE = 2, 4
 DEVICE_READY, ADD, REMOVE, READY, CONSOLE, _, OPEN, NAME = range(8)
