@@ -21,8 +21,9 @@ from lib.qmp import Qmp
 from lib.qtest import Machine
 from lib.scsi import Scsi, cdb10
 from lib.vhost_backend import shared_ram, vhost_user_device
+from lib.x86 import ACPI_EJECT
 
-_SLOT, _ACPI_EJECT_PORT = 7, 0x61c
+_SLOT = 7
 _QUICK = {"machine-blk-split", "machine-scsi-packed", "machine-scsi-legacy", "frontend-blk-packed",
           "frontend-scsi-split", "export-blk-split", "export-scsi-packed"}
 
@@ -100,7 +101,7 @@ class Deployment(contextlib.ExitStack):
     def eject(self):
         """Unplug the PCI device, as a guest would that has not reset it."""
         self.vm.qmp("device_del", id="disk")
-        self.vm.qtest.port_out(_ACPI_EJECT_PORT, 4, _SLOT)
+        self.vm.qtest.port_out(ACPI_EJECT, 4, _SLOT)
         self.vm.qmp.wait_event("DEVICE_DELETED", {"device": "disk"})
 
     def start(self, queues=4, size=None):

@@ -25,11 +25,11 @@ from lib.process import wait_until
 from lib.qtest import QtestMemory
 from lib.scsi import Scsi, cdb10
 from lib.virtio import ModernPci
+from lib.x86 import ACPI_EJECT
 
 FAILED, RETRY = object(), object()
 QUEUES = 4
 _RING_SIZE = 64
-_EJECT_PORT = 0x61c
 _RAM_START, _RAM_SIZE = 16 * MIB, 4 * MIB
 
 
@@ -182,7 +182,7 @@ class MachineBlk(_OnMachine, _BlkDriver):
 
     def unplug(self):
         self.qmp("device_del", id=self.id)
-        self.vm.qtest.port_out(_EJECT_PORT, 4, self.slot)
+        self.vm.qtest.port_out(ACPI_EJECT, 4, self.slot)
         self.qmp.wait_event("DEVICE_DELETED", {"device": self.id})
 
 

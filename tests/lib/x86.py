@@ -1,4 +1,4 @@
-# Kernels that are only headers, ACPI tables, and a full PCI bus.
+# Kernels that are only headers, ACPI's tables and ports, and a full PCI bus.
 # SPDX-License-Identifier: GPL-2.0-or-later
 """With -kernel, a qtest machine's RAM holds all that a guest would boot from."""
 
@@ -9,6 +9,8 @@ from lib.memory import MIB
 CODE = bytes(range(256)) * 16
 BOOT_INFO, RSDP = 0x7000, 0xf0000
 ACPI_HEADER_SIZE = 36
+# The ports of ACPI's PCI hotplug.
+ACPI_SELECT, ACPI_ADDED, ACPI_REMOVING, ACPI_EJECT = range(0x610, 0x620, 4)
 
 # Offsets and layouts from Linux's boot protocol.
 SETUP_FIELDS = {

@@ -8,9 +8,9 @@ from lib.blk import Blk
 from lib.blk_machine import null_node
 from lib.qtest import Machine
 from lib.virtio import ModernPci
+from lib.x86 import ACPI_ADDED, ACPI_EJECT, ACPI_REMOVING, ACPI_SELECT
 
 GED_EVENTS, GED_HOTPLUG, GED_GSI = 0x600, 2, 5
-SELECT, ADDED, REMOVING, EJECT = 0x610, 0x614, 0x618, 0x61c
 
 LINK_STATUS, LINK_ACTIVE = 0x12, 0x2000
 SLOT_CAPABILITIES, HOTPLUG_CAPABLE = 0x14, 0x40
@@ -63,8 +63,8 @@ def use(vm, bus, slot):
 def acpi_events(vm, index):
     """The masks of the added and of the departing slots on a bus, as the AML reads them."""
     assert vm.qtest.port_in(GED_EVENTS, 4) == GED_HOTPLUG
-    vm.qtest.port_out(SELECT, 4, index)
-    return vm.qtest.port_in(ADDED, 4), vm.qtest.port_in(REMOVING, 4)
+    vm.qtest.port_out(ACPI_SELECT, 4, index)
+    return vm.qtest.port_in(ACPI_ADDED, 4), vm.qtest.port_in(ACPI_REMOVING, 4)
 
 
 class Slot:
@@ -104,7 +104,7 @@ def test_acpi_round_trips_leak_nothing(vm, bus, number, index):
         use(vm, number, 7)
         vm.qmp("device_del", id="disk")
         assert acpi_events(vm, index) == (0, 1 << 7) and exists(vm)
-        vm.qtest.port_out(EJECT, 4, 32 * index + 7)
+        vm.qtest.port_out(ACPI_EJECT, 4, 32 * index + 7)
         assert not vm.pci.probe(number, 7)
         wait_deleted(vm)
         fds.append(vm.process.fd_count())
@@ -150,9 +150,9 @@ def test_a_guest_alone_deletes_nothing(vm):
     for bits in (LIGHT_ON, LIGHT_OFF | POWER_OFF, LIGHT_ON):
         slot.control(bits)
     for value in (*range(70), 0xffffffff):
-        vm.qtest.port_out(SELECT, 4, value)
-        vm.qtest.port_in(ADDED, 4)
-        vm.qtest.port_out(EJECT, 4, value)
+        vm.qtest.port_out(ACPI_SELECT, 4, value)
+        vm.qtest.port_in(ACPI_ADDED, 4)
+        vm.qtest.port_out(ACPI_EJECT, 4, value)
     use(vm, PORT_BUS, 0)
     use(vm, 0, 7)
 
@@ -182,7 +182,7 @@ def test_a_slot_comes_and_goes_whole(vm):
     assert "function 0 last" in vm.qmp.error("device_add", driver="virtio-scsi-pci",
                                              addr="7.2").desc
     vm.qmp("device_del", id="second")
-    vm.qtest.port_out(EJECT, 4, 7)
+    vm.qtest.port_out(ACPI_EJECT, 4, 7)
     wait_deleted(vm)
     wait_deleted(vm, "second")
 
@@ -245,7 +245,7 @@ def test_a_controller_takes_its_luns_along(vm):
     vm.qmp("device_del", id="lun-d0")
     wait_deleted(vm, "lun-d0")
     vm.qmp("device_del", id="hba")
-    vm.qtest.port_out(EJECT, 4, 7)
+    vm.qtest.port_out(ACPI_EJECT, 4, 7)
     wait_deleted(vm, "lun-d1")
     wait_deleted(vm, "hba")
     vm.qmp("blockdev-del", {"node-name": "d1"})

@@ -13,9 +13,10 @@ from lib.migration import (expect_completed, migrate, move_drivers, outcome, run
 from lib.qtest import Machine
 from lib.storage import new_image
 from lib.vhost_backend import VhostMachine
+from lib.x86 import ACPI_EJECT, ACPI_REMOVING
 
 DEFER = ("-incoming", "defer")
-GED_EVENTS, GED_HOTPLUG, REMOVING, EJECT = 0x600, 2, 0x618, 0x61c
+GED_EVENTS, GED_HOTPLUG = 0x600, 2
 SLOT = 7
 DISK = ("-device", f"virtio-blk-pci,id=disk,drive=d0,addr={SLOT}")
 
@@ -77,8 +78,8 @@ def test_hot_added_disk_moves_and_its_removal_ends_on_the_destination(uri):
         migrate(source, destination, uri)
         assert disk.read(0, PAGE, queue=3) == bytes(PAGE)
         assert destination.qtest.port_in(GED_EVENTS, 4) == GED_HOTPLUG
-        assert destination.qtest.port_in(REMOVING, 4) == 1 << SLOT
-        destination.qtest.port_out(EJECT, 4, SLOT)
+        assert destination.qtest.port_in(ACPI_REMOVING, 4) == 1 << SLOT
+        destination.qtest.port_out(ACPI_EJECT, 4, SLOT)
         destination.qmp.wait_event("DEVICE_DELETED", {"device": "disk"})
 
 
@@ -87,7 +88,7 @@ def test_disk_that_the_guest_ejects_meanwhile_fails_the_migration(uri):
           Machine(*null_node("d0"), *DISK, *DEFER) as destination):
         source.qmp("device_del", id="disk")
         start_slowly(source, destination, uri)
-        source.qtest.port_out(EJECT, 4, SLOT)
+        source.qtest.port_out(ACPI_EJECT, 4, SLOT)
         source.qmp.wait_event("DEVICE_DELETED")
         source.qmp("migrate-set-parameters", {"max-bandwidth": 0})
         assert "changed during the migration: disk: driver" in outcome(source)["error-desc"]

@@ -10,6 +10,7 @@ from lib.mmio import Mmio
 from lib.process import wait_until
 from lib.qtest import Machine
 from lib.virtio import virtio_pci
+from lib.x86 import ACPI_EJECT, ACPI_REMOVING, ACPI_SELECT
 
 ARGS = ["-smp", "2", "-device", "pcie-root-port,id=port,addr=1",
         "-device", "pci-bridge,id=bridge,addr=2",
@@ -18,7 +19,6 @@ ARGS = ["-smp", "2", "-device", "pcie-root-port,id=port,addr=1",
         *null_node("d2"), "-device", "virtio-blk-device,drive=d2"]
 BRIDGED_GSI = 23
 SLOT_CONTROL, SLOT_STATUS, BUTTON_AND_PRESENT, SLOT_OFF = 0x18, 0x1a, 0x41, 0x700
-ACPI_SELECT, ACPI_REMOVING, ACPI_EJECT = 0x610, 0x618, 0x61c
 
 
 @contextlib.contextmanager

@@ -11,8 +11,8 @@ from lib.qtest import Machine
 from lib.storage import new_image
 from lib.vhost_backend import Daemon, shared_ram
 from lib.virtio import ModernPci
+from lib.x86 import ACPI_EJECT
 
-ACPI_EJECT_PORT = 0x61c
 SLOT = 7
 
 
@@ -46,7 +46,7 @@ def test_a_round_trip_leaks_nothing(vm, tmp_path, backend):
             daemon.process.kill()
         with daemon.frozen() if backend == "stalled" else contextlib.nullcontext():
             vm.qmp("device_del", id="disk")
-            vm.qtest.port_out(ACPI_EJECT_PORT, 4, SLOT)
+            vm.qtest.port_out(ACPI_EJECT, 4, SLOT)
             vm.qmp.wait_event("DEVICE_DELETED", {"device": "disk"})
         vm.qmp("chardev-remove", id="c")
         wait_until(lambda: vm.process.fd_count() == before, "the old count of descriptors")
