@@ -20,7 +20,7 @@ from lib.luks import (ENCRYPTION, HEADER, KINDS, PASSPHRASE, QUICK, SIZE, UUID, 
                       key_file, qemu_options, secret, telltale)
 from lib.memory import KIB, MIB
 from lib.process import Process, is_sanitized, refused, run
-from lib.qcow2 import CHECK_LEAKS, qemu_img
+from lib.qcow2 import check_image, qemu_img
 from lib.qtest import Machine
 from lib.storage import allocated_bytes, new_image
 from lib.virtio import virtio_pci
@@ -46,9 +46,7 @@ def scribble(disk, model, seed, count=40):
 
 
 def check_qcow2(image, leaks=False):
-    done = qemu_img("check", *image.secret, "--image-opts", qemu_options(image.path, "qcow2"),
-                    status=None)
-    assert done.returncode in (0, CHECK_LEAKS * leaks), done.stdout + done.stderr
+    check_image(*image.secret, "--image-opts", qemu_options(image.path, "qcow2"), leaks=leaks)
 
 
 def agree_on(directory, image, options="discard=unmap", backed=()):

@@ -10,7 +10,7 @@ from lib.agent import Agent, agent_channel
 from lib.guest.debian import debian_base
 from lib.guest.debian_guest import (DebianGuest, RunGuest, debian_overlay, drive_options,
                                     make_seed, ssh, ssh_echo)
-from lib.guest.firmware import ovmf_options, slow_periodic_timers
+from lib.guest.firmware import TEST_VARIABLE, ovmf_options, slow_periodic_timers
 from lib.migration import expect_completed
 from lib.net import Tap, add_bridge, need_vhost_net, private_network
 from lib.process import Process, run
@@ -20,7 +20,6 @@ pytestmark = [pytest.mark.kvm, pytest.mark.debian, pytest.mark.full]
 
 SSH_PORT = 2222
 HOST, GUEST = "192.168.76.1", "192.168.76.2"
-VARIABLE = "/sys/firmware/efi/efivars/Test-6f0c5b1e-8a4d-4c57-9d1b-3e2a7c90f4d8"
 ROOT_DISKS = {"blk": ("vda", ["-device", "virtio-blk-pci,drive=root,bootindex=0"]),
               "scsi": ("sda", ["-device", "virtio-scsi-pci",
                                "-device", "scsi-hd,drive=root,bootindex=0"])}
@@ -67,11 +66,11 @@ def test_a_uefi_variable_lasts_and_a_new_disk_does_not_boot(tmp_path):
     options = [*root_drive(debian_overlay(tmp_path)), *ovmf_options(tmp_path / "vars")]
     with slow_periodic_timers():
         with DebianGuest(*options, "-device", "virtio-blk-pci,drive=root,addr=5") as guest:
-            guest.run(rf"printf '\7\0\0\0kept' >{VARIABLE}; sync")
+            guest.run(rf"printf '\7\0\0\0kept' >{TEST_VARIABLE}; sync")
             guest.process.kill()
         with DebianGuest(*options, "-drive", f"if=virtio,file={new_image(tmp_path / 'blank.raw')}",
                          "-device", "virtio-blk-pci,drive=root,addr=6,bootindex=0") as guest:
-            assert guest.run(f"tail -c 4 {VARIABLE}") == "kept"
+            assert guest.run(f"tail -c 4 {TEST_VARIABLE}") == "kept"
 
 
 def dhcp_server(directory):

@@ -11,11 +11,11 @@ import pytest
 from lib.guest import QemuGuest
 from lib.process import ROOT, Process, run
 from lib.storage import new_image
+from lib.system_host import BUILD_TIMEOUT
 
 pytestmark = [pytest.mark.full,
               pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")]
 
-BUILD_TIMEOUT = 1800
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 INSTALLED = ["share/man/man1/virtlane.1", "share/man/man1/virtlane-offload.1",
              "share/man/man7/virtlane-properties.7", "share/bash-completion/completions/virtlane",

@@ -9,6 +9,7 @@ import pytest
 
 from lib.guest import Initramfs, QemuGuest
 from lib.guest.exported import ExportedDisk
+from lib.guest.kernel import get_kernel
 from lib.process import run
 from lib.qcow2 import Qcow2, qemu_img
 from lib.storage import new_image
@@ -38,7 +39,7 @@ def test_mount_and_migrate(tmp_path):
                      for n, image in enumerate(images)]
             return stack.enter_context(QemuGuest(
                 *disks[0].qemu_options(), *disks[1].qemu_options(),
-                initramfs=Initramfs(modules=["crc32c_generic", "ext4"]), **options))
+                initramfs=Initramfs(modules=get_kernel().ext4_modules()), **options))
 
         source = new_host("source", "discard=unmap")
         source.disk("vda")

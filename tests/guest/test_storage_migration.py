@@ -61,9 +61,8 @@ def start_host(stack, directory, disks, incoming=None):
         export = ExportedDisk(None, directory / f"{name}.sock",
                               f"{node},active=off" if incoming else node)
         options += stack.enter_context(export).qemu_options()
-    checksum = filter(get_kernel().has_module, ["crc32c_generic"])  # ext4 asks for it by alias
     return stack.enter_context(QemuGuest(*options, smp=2, incoming=incoming,
-                                         initramfs=Initramfs(modules=[*checksum, "ext4"])))
+                                         initramfs=Initramfs(modules=get_kernel().ext4_modules())))
 
 
 def migrate_under_load(directory, disks):

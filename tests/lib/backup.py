@@ -14,7 +14,7 @@ from lib.blk import SECTOR
 from lib.blk_export import BlkServer, export_option
 from lib.memory import KIB, MIB
 from lib.process import Process, refused, run
-from lib.qcow2 import CHECK_LEAKS, qemu_img
+from lib.qcow2 import check_image, qemu_img
 
 SIZE = 4 * MIB
 MARKER = "user.virtlane.marker"
@@ -43,7 +43,7 @@ class Image:
 
     def check(self, leaks=False):
         if self.fmt == "qcow2":
-            assert qemu_img("check", self.path, status=None).returncode in (0, CHECK_LEAKS * leaks)
+            check_image(self.path, leaks=leaks)
 
 
 def content(path, fmt="qcow2", shared=False):
@@ -169,9 +169,9 @@ def wait_for_writes(server, count=200):
 
 
 @contextlib.contextmanager
-def verified_load(socket, *options):
+def verified_load(socket, *options, depth=8):
     with Process("bench", "--rw", "randrw", "--overwrite", "--verify", "--reconnect", "--json",
-                 "--warmup", 0, "--seconds", 3600, "--depth", 8, *options, socket) as load:
+                 "--warmup", 0, "--seconds", 3600, "--depth", depth, *options, socket) as load:
         yield load
         assert load.stop() == 0, load.stdout + load.stderr
     result = json.loads(load.stdout)

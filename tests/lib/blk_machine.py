@@ -5,6 +5,7 @@
 import pytest
 
 from lib.blk import Blk
+from lib.blk_export import slow_node
 from lib.qtest import Machine
 from lib.virtio import virtio_pci
 
@@ -12,8 +13,7 @@ both_layouts = pytest.mark.parametrize("packed", [False, True], ids=["split", "p
 
 
 def null_node(name, latency_ms=0):
-    return ["-blockdev", f"null-co,node-name={name},size=16777216,read-zeroes=on,"
-                         f"latency-ns={latency_ms * 1000000}"]
+    return ["-blockdev", f"{slow_node(latency_ms)},node-name={name}"]
 
 
 class BlkMachine(Machine):

@@ -7,10 +7,10 @@ import itertools
 import struct
 
 from lib.memory import MIB
+from lib.process import TIMEOUT
 
 HEADER_SIZE, SECTION_HEADER_SIZE = 12, 32
-CONFIG, RAM, CPUS, BOARD, DEVICE, END, GO, ACCEPTED, LOADED, STARTED, REFUSED = range(1, 12)
-NAMED = 12
+CONFIG, RAM, CPUS, BOARD, DEVICE, END, GO, ACCEPTED, LOADED, STARTED, REFUSED, NAMED = range(1, 13)
 
 Section = collections.namedtuple("Section", "type data")
 
@@ -40,16 +40,21 @@ def run_state(vm):
     return vm.qmp("query-status")["status"]
 
 
-def wait_for_status(vm, *statuses):
+def turn_on(vm, *capabilities):
+    vm.qmp("migrate-set-capabilities",
+           capabilities=[{"capability": name, "state": True} for name in capabilities])
+
+
+def wait_for_status(vm, *statuses, timeout=TIMEOUT):
     """Wait until the migration has one of these statuses, and return query-migrate's reply."""
     def reached():
         info = vm.qmp("query-migrate")
         return info.get("status") in statuses and info
-    return vm.process.wait_until(reached, f"a migration that is {' or '.join(statuses)}")
+    return vm.process.wait_until(reached, f"a migration that is {' or '.join(statuses)}", timeout)
 
 
-def outcome(vm):
-    return wait_for_status(vm, "completed", "failed", "cancelled")
+def outcome(vm, timeout=TIMEOUT):
+    return wait_for_status(vm, "completed", "failed", "cancelled", timeout=timeout)
 
 
 def expect_completed(vm):

@@ -26,6 +26,12 @@ def qemu_img(*args, **options):
     return run(*args, program="qemu-img", **options)
 
 
+def check_image(*args, leaks=False):
+    """qemu-img check finds no fault, or with `leaks` none but leaked clusters."""
+    done = qemu_img("check", *args, status=None)
+    assert done.returncode in (0, CHECK_LEAKS * leaks), done.stdout + done.stderr[-2000:]
+
+
 class Qcow2:
     """A new image. Header fields are items: image["l1_size"] = 0."""
 
@@ -46,8 +52,7 @@ class Qcow2:
         return json.loads(qemu_img("info", "-U", "--output=json", self.path).stdout)
 
     def check(self, leaks=False):
-        done = qemu_img("check", self.path, status=None)
-        assert done.returncode in (0, CHECK_LEAKS * leaks), done.stdout + done.stderr[-2000:]
+        check_image(self.path, leaks=leaks)
 
     def read(self, offset, size):
         with open(self.path, "rb") as file:

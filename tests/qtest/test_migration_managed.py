@@ -7,7 +7,7 @@ import pytest
 
 from lib import migration
 from lib.memory import MIB
-from lib.migration import expect_completed, outcome, run_state, wait_for_status
+from lib.migration import expect_completed, outcome, run_state, turn_on, wait_for_status
 from lib.qtest import Machine
 
 DEFER = ("-incoming", "defer")
@@ -21,11 +21,6 @@ SLEEP_CONTROL, POWER_OFF = 0x604, 5 << 2 | 0x20
 
 def machine(*args):
     return Machine(*DEVICES, "-no-shutdown", *args, ram_mib=8)
-
-
-def turn_on(vm, *names):
-    vm.qmp("migrate-set-capabilities",
-           capabilities=[{"capability": name, "state": True} for name in names])
 
 
 @pytest.fixture

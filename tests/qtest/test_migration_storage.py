@@ -12,7 +12,7 @@ from lib.blk import SECTOR, pattern
 from lib.blk_machine import BlkMachine
 from lib.memory import MIB
 from lib.migration import (RAM, Section, expect_completed, join_stream, migrate, move_drivers,
-                           outcome, run_state, save, split_stream, wait_for_status)
+                           outcome, run_state, save, split_stream, turn_on, wait_for_status)
 from lib.process import run
 from lib.qcow2 import CLUSTER, Qcow2
 from lib.qtest import Machine
@@ -34,11 +34,6 @@ def source_on(image):
 
 def destination_on(*options):
     return Machine(*DEVICE, *options, "-incoming", "defer")
-
-
-def enable(vm, *capabilities):
-    vm.qmp("migrate-set-capabilities",
-           capabilities=[{"capability": name, "state": True} for name in capabilities])
 
 
 def set_mapping(vm, *bitmaps, command="command"):
@@ -71,7 +66,7 @@ def test_all_bitmaps_move_on_shared_storage(tmp_path, uri):
         for start in range(3):
             disk.write_zeroes(start * GIB // SECTOR, GIB // SECTOR)
         before = dirty(source)
-        enable(source, "dirty-bitmaps")
+        turn_on(source, "dirty-bitmaps")
         migrate(source, destination, uri)
         assert dirty(destination) == before and before["stored"] == (3 * GIB, True, True)
         disk.write(3 * GIB // SECTOR, DATA)
@@ -96,7 +91,7 @@ def test_a_disk_and_its_bitmap_are_copied_along(tmp_path, uri):
             source.qmp("block-dirty-bitmap-add", node="d0", name=name)
         set_mapping(source, {"name": "there", "alias": "b", "transform": {"persistent": True}})
         set_mapping(destination, {"name": "here", "alias": "b"})
-        enable(source, "dirty-bitmaps", "pause-before-switchover")
+        turn_on(source, "dirty-bitmaps", "pause-before-switchover")
         destination.qmp("block-export-add", export_for_copy(destination, address))
         source.qmp("blockdev-add", {"driver": "nbd", "node-name": "copy", "export": "d0",
                                     "server": {"type": "unix", "path": str(address)}})
@@ -140,7 +135,7 @@ def test_bitmaps_that_cannot_move_keep_the_guest_where_it_is(tmp_path, image, ur
     alias = {"name": "b", "alias": "b"}
     with source_on(image) as source:
         disk = source.disk.start()
-        enable(source, "dirty-bitmaps")
+        turn_on(source, "dirty-bitmaps")
         assert "twice" in set_mapping(source, alias, {**alias, "name": "c"}, command="error").desc
         set_mapping(source, alias)
         assert "'b' not found" in source.qmp.error("migrate", uri=uri).desc

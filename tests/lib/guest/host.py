@@ -80,9 +80,8 @@ class EmulatedHost(Guest):
         get_kernel("guest")
         static_program("verify-io")
         kernel = get_kernel("recent-host" if recent_kernel else "host")
-        checksum = filter(kernel.has_module, ["crc32c_generic"])  # ext4 asks for it by alias
         initramfs = Initramfs(
-            kernel=kernel, modules=[*checksum, "ext4", "9pnet_virtio", "9p", "kvm_amd"],
+            kernel=kernel, modules=[*kernel.ext4_modules(), "9pnet_virtio", "9p", "kvm_amd"],
             files={"/enter": _ENTER, "/bin/hold-kvm": static_program("hold-kvm"),
                    "/launch": _launcher(argv, kernel, variables or {})})
         with tempfile.NamedTemporaryFile(prefix="scratch-") as scratch:

@@ -77,15 +77,15 @@ class Kernel:
         self.bzimage = root / "bzImage"
         self.vmlinux = root / "vmlinux"
         [self._modules] = (root / "lib" / "modules").iterdir()
-        self.version = self._modules.name
         builtin = (self._modules / "modules.builtin").read_text().split()
         self._load_order = {_module_name(path): [] for path in builtin}
         for line in (self._modules / "modules.dep").read_text().splitlines():
             paths = line.replace(":", "").split()
             self._load_order[_module_name(paths[0])] = paths[::-1]
 
-    def has_module(self, name):
-        return name in self._load_order
+    def ext4_modules(self):
+        """ext4 asks for its checksum by alias, on the kernels in which that is a module."""
+        return [name for name in ("crc32c_generic", "ext4") if name in self._load_order]
 
     def module_files(self, names):
         """The files of these modules and of those that they need, in the order to load them."""

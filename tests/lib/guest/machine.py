@@ -12,6 +12,7 @@ from pathlib import Path
 from lib.guest.console import Console, ConsoleError
 from lib.guest.disk import Disk
 from lib.guest.initramfs import Initramfs
+from lib.migration import outcome
 from lib.process import Process
 from lib.qmp import Qmp
 
@@ -174,10 +175,7 @@ class Guest:
 
     def wait_for_migration(self):
         """Wait until the migration ends, one way or the other, and return query-migrate's reply."""
-        def ended():
-            info = self.qmp("query-migrate")
-            return info.get("status") in ("completed", "failed", "cancelled") and info
-        return self.process.wait_until(ended, "the end of the migration", self.timeout)
+        return outcome(self, self.timeout)
 
 
 class VirtlaneGuest(Guest):
