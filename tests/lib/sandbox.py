@@ -34,7 +34,7 @@ def thread_status(pid, key):
 
 
 class Probe:
-    """Give `env` to the process; arm(), make its threads work, stop it, and read results()."""
+    """Give `env` to the process; arm(), make its threads work, stop it, and check()."""
 
     def __init__(self, directory):
         self.directory = directory

@@ -10,7 +10,7 @@ from lib.memory import PAGE
 from lib.process import wait_until
 from lib.ring import PackedRing, SplitRing
 
-ID_BLOCK, ID_SCSI = 2, 8
+ID_BLOCK = 2
 
 ACKNOWLEDGE, DRIVER, DRIVER_OK, FEATURES_OK, NEEDS_RESET, FAILED = 1, 2, 4, 8, 0x40, 0x80
 
