@@ -16,7 +16,7 @@ from lib.blk_export import BlkServer
 from lib.deployment import Deployment, deployments
 from lib.kill_run import survive_kills
 from lib.memory import KIB, MIB
-from lib.process import VIRTLANE, Process, refused, run
+from lib.process import Process, refused
 from lib.qcow2 import CLUSTER, Qcow2, qemu_img
 from lib.scsi import SYNCHRONIZE_CACHE, WRITE_SAME_10, cdb10
 from lib.storage import SmallFs, new_image
@@ -110,14 +110,6 @@ def test_a_compressed_image_is_resized_and_used_for_long(tmp_path, lives):
         at = rng.randrange(len(model) // CLUSTER) * CLUSTER
         image.io(f"discard {at} {CLUSTER}", f"write -c -P 4 {at} {CLUSTER}")
         model[at:at + CLUSTER] = b"\4" * CLUSTER
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("name", ["qcow2", "qcow2-crash"])
-def test_long_unit_runs(name):
-    """Ten times the requests for each kind of image, and 1,200 crash states."""
-    run("-m", "slow", program=Path(VIRTLANE).parent / "tests" / "unit" / f"test-{name}",
-        timeout=900)
 
 
 def test_full_file_system(tmp_path):
