@@ -12,30 +12,11 @@
 #define ACCESS_SIZE_MASK 3
 #define ACCESS_WRITES 4
 
-uint64_t input_take(Input *input, size_t bytes)
-{
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < bytes && input->size; i++, input->size--) {
-        value |= (uint64_t)*input->data++ << i * CHAR_BIT;
-    }
-    return value;
-}
-
 static size_t distance_to_mark(const Input *input)
 {
     const uint8_t *mark = memmem(input->data, input->size, STEP_MARK, strlen(STEP_MARK));
 
     return mark ? (size_t)(mark - input->data) : input->size;
-}
-
-static Input input_split(Input *input, size_t size)
-{
-    Input front = { input->data, MIN(size, input->size) };
-
-    input->data += front.size;
-    input->size -= front.size;
-    return front;
 }
 
 int input_next_step(Input *input, Input *args)

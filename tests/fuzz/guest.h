@@ -11,6 +11,7 @@
 
 #include "hw/virtio/virtio.h"
 #include "system/setup.h"
+#include "tests/fuzz/input.h"
 
 #define GUEST_RAM (2 * MiB)
 #define GUEST_DISK_SIZE (256 * KiB)
@@ -18,11 +19,6 @@
 #define GUEST_DISKS 8
 #define GUEST_MAX_DEVICES 8
 #define GUEST_MAX_QUEUES 4
-
-typedef struct Input {
-    const uint8_t *data;
-    size_t size;
-} Input;
 
 /* Where the driver puts its next chain. Starts zeroed. */
 typedef struct DriverRing {
@@ -87,7 +83,6 @@ void step_resize(Guest *guest, Input *args);
 
 /* ---- guest-steps.c ---- */
 
-uint64_t input_take(Input *input, size_t bytes);
 /* Take one step off @input. Returns its letter, or -1 at the end. */
 int input_next_step(Input *input, Input *args);
 /* @steps, which end with an empty entry, add to those that every guest has. */

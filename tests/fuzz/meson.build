@@ -3,27 +3,29 @@ guest_file = ['guest-file.c', '../../tools/audit/audit.c', '../../tools/audit/di
               '../../tools/audit/guest.c', '../../tools/audit/report.c',
               '../../tools/audit/report-fix.c', '../../tools/audit/report-warnings.c']
 retune = ['../../tools/retune/domain.c', '../../tools/retune/plan.c']
-guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c']
+guest = ['guest-driver.c', 'guest-machine.c', 'guest-ram.c', 'guest-steps.c', 'guest-storage.c',
+         'input.c']
+peer = ['input.c', 'peer.c']
 fuzzers = {
   'adopt': guest_file,
   'blk': guest,
   'ccw': guest,
   'cdrom': guest,
-  'guest-services': guest,
-  'luks': ['peer.c'],
-  'nbd-server': ['peer.c'],
-  'qcow2': ['peer.c'],
-  'vhost-user-export': ['peer.c'],
-  'vhost-user-frontend': ['peer.c'],
   'domain': guest_file + retune,
+  'guest-services': guest,
+  'luks': peer,
   'migration': guest,
   'mmio': guest,
+  'nbd-server': peer,
   'net': guest,
   'options': guest_file,
   'pc': guest,
   'pci': guest,
+  'qcow2': peer,
   'qmp': [],
   'scsi': guest,
+  'vhost-user-export': peer,
+  'vhost-user-frontend': peer,
 }
 
 foreach name, shared : fuzzers

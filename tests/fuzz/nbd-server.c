@@ -176,13 +176,13 @@ static void check_option_replies(Client *c, uint32_t option)
     }
 }
 
-static void send_option(Client *c, Script *script)
+static void send_option(Client *c, Input *script)
 {
-    uint32_t option = script_number(script, 1), length = script_number(script, 1);
+    uint32_t option = input_take(script, 1), length = input_take(script, 1);
     NbdOptionHeader header = { htobe64(NBD_OPTION_MAGIC), htobe32(option), htobe32(length) };
 
     memcpy(put(c, sizeof(header)), &header, sizeof(header));
-    script_bytes(script, put(c, length), length);
+    input_bytes(script, put(c, length), length);
     c->in_step &= !c->transmitting;
     if (c->in_step && option != NBD_OPT_EXPORT_NAME) {
         check_option_replies(c, option);
@@ -248,19 +248,19 @@ static void check_reply(Client *c, const NbdRequestHeader *req)
 }
 
 /* Most are a small count of sectors. */
-static uint64_t take_extent(Script *script)
+static uint64_t take_extent(Input *script)
 {
-    uint64_t number = script_number(script, 2);
+    uint64_t number = input_take(script, 2);
 
-    return number << (script_number(script, 1) ^ BLOCK_SECTOR_BITS) % 64;
+    return number << (input_take(script, 1) ^ BLOCK_SECTOR_BITS) % 64;
 }
 
-static void send_request(Client *c, Script *script, unsigned times)
+static void send_request(Client *c, Input *script, unsigned times)
 {
     NbdRequestHeader req = { .cookie = ++c->cookie };
 
-    req.type = script_number(script, 1);
-    req.flags = script_number(script, 1);
+    req.type = input_take(script, 1);
+    req.flags = input_take(script, 1);
     req.offset = take_extent(script);
     req.length = take_extent(script);
     req.length = times > 1 ? MIN(req.length, MAX_FLOOD_LENGTH) : req.length;
@@ -286,16 +286,16 @@ static void send_request(Client *c, Script *script, unsigned times)
 /* ---- A connection ---- */
 
 /* False if the client leaves without its replies. */
-static bool run_step(Client *c, Script *script)
+static bool run_step(Client *c, Input *script)
 {
-    Step step = script_number(script, 1) % STEP_COUNT;
-    size_t count = step == STEP_FLOOD || step == STEP_RAW ? script_number(script, 1) : 1;
+    Step step = input_take(script, 1) % STEP_COUNT;
+    size_t count = step == STEP_FLOOD || step == STEP_RAW ? input_take(script, 1) : 1;
 
     if (step == STEP_OPTION) {
         send_option(c, script);
     } else if (step == STEP_RAW) {
         c->in_step = false;
-        script_bytes(script, put(c, count), count);
+        input_bytes(script, put(c, count), count);
     } else if (step != STEP_VANISH) {
         send_request(c, script, count);
     }
@@ -317,8 +317,8 @@ static void run_stranger(const uint8_t *data, size_t size)
 
 static void run_client(const uint8_t *data, size_t size)
 {
-    Script script = { data, size };
-    uint32_t flags = script_number(&script, 1) % 5, wire = htobe32(flags);
+    Input script = { data, size };
+    uint32_t flags = input_take(&script, 1) % 5, wire = htobe32(flags);
     g_autoptr(GByteArray) unsent = g_byte_array_sized_new(KiB);
     Client c = { .unsent = unsent, .in_step = true, .no_zeroes = flags & NBD_FLAG_NO_ZEROES };
     unsigned fds = peer_count_fds();
@@ -333,7 +333,7 @@ static void run_client(const uint8_t *data, size_t size)
     memcpy(put(&c, sizeof(wire)), &wire, sizeof(wire));
     c.in_step = flags <= (NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES);
 
-    for (unsigned i = 0; i < MAX_STEPS && script.left && stays; i++) {
+    for (unsigned i = 0; i < MAX_STEPS && script.size && stays; i++) {
         stays = run_step(&c, &script);
     }
     c.in_step = false;

@@ -11,30 +11,6 @@
 
 static char *directory;
 
-Script script_part(Script *script, size_t size)
-{
-    Script part = { script->data, MIN(size, script->left) };
-
-    script->data += part.left;
-    script->left -= part.left;
-    return part;
-}
-
-void script_bytes(Script *script, void *buf, size_t size)
-{
-    Script part = script_part(script, size);
-
-    memcpy(memset(buf, 0, size), part.data, part.left);
-}
-
-uint64_t script_number(Script *script, size_t size)
-{
-    uint64_t value = 0;
-
-    script_bytes(script, &value, size);
-    return value;
-}
-
 static void remove_directory(void)
 {
     g_autoptr(GDir) dir = g_dir_open(directory, 0, NULL);

@@ -6,21 +6,10 @@
 #pragma once
 
 #include "block/backend.h"
+#include "tests/fuzz/input.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-/* What is left of the fuzzer's input. Past its end there are zeroes. */
-typedef struct Script {
-    const uint8_t *data;
-    size_t left;
-} Script;
-
-void script_bytes(Script *script, void *buf, size_t size);
-/* Little-endian, of up to 8 bytes. */
-uint64_t script_number(Script *script, size_t size);
-/* The next @size bytes, as a script of their own. */
-Script script_part(Script *script, size_t size);
 
 #define MUST(call)                                                                                 \
     do {                                                                                           \

@@ -68,7 +68,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 }
 
 /* Nothing follows the marker, so the path in it is never opened. */
-static void read_marker(Script text)
+static void read_marker(Input text)
 {
     g_autoptr(json_t) opts =
         json_pack("{ss ss}", "driver", "file", "filename", peer_path("base.raw"));
@@ -78,7 +78,7 @@ static void read_marker(Script text)
     BlockNode *node;
 
     json_object_set_new(opts, "node-name", json_string("base"));
-    MUST(write(fd, text.data, text.left) >= 0 && (node = block_node_add(opts, &err)));
+    MUST(write(fd, text.data, text.size) >= 0 && (node = block_node_add(opts, &err)));
     if (marker_read(node, &marker, &error)) {
         g_assert_true(marker.state != MARKER_NONE && marker.format && marker.peer);
     } else {
@@ -88,23 +88,23 @@ static void read_marker(Script text)
 }
 
 /* Words that follow each other go in one write. */
-static void write_image(Script *words, uint64_t size)
+static void write_image(Input *words, uint64_t size)
 {
     uint64_t run[BLOCK_SECTOR_SIZE], first = 0;
     size_t count = 0;
 
     peer_wipe(image_fd, 0);
     for (bool more = true; more;) {
-        more = words->left;
+        more = words->size;
 
-        uint64_t index = script_number(words, 2);
+        uint64_t index = input_take(words, 2);
 
         if (!more || index != first + count || count == G_N_ELEMENTS(run)) {
             MUST(pwrite(image_fd, run, count * sizeof(*run), (off_t)(first * sizeof(*run))) >= 0);
             first = index;
             count = 0;
         }
-        run[count++] = script_number(words, sizeof(*run));
+        run[count++] = input_take(words, sizeof(*run));
     }
     MUST(ftruncate(image_fd, (off_t)size) == 0);
 }
@@ -174,13 +174,13 @@ static int transfer(BlockBackend *blk, bool on_iothread, BlockRequest req)
     return request.ret;
 }
 
-static void run_request(BlockBackend *blk, BlockOp op, Script *args)
+static void run_request(BlockBackend *blk, BlockOp op, Input *args)
 {
     static uint8_t data[MAX_BYTES], found[BLOCK_SECTOR_SIZE];
-    unsigned how = script_number(args, 1), shift = script_number(args, 1) % 48;
+    unsigned how = input_take(args, 1), shift = input_take(args, 1) % 48;
     uint64_t sectors = blk_size(blk) / BLOCK_SECTOR_SIZE;
-    uint64_t offset = (script_number(args, 2) << shift) % sectors * BLOCK_SECTOR_SIZE;
-    uint64_t wanted = script_number(args, 1) * BLOCK_SECTOR_SIZE % MAX_BYTES + BLOCK_SECTOR_SIZE;
+    uint64_t offset = (input_take(args, 2) << shift) % sectors * BLOCK_SECTOR_SIZE;
+    uint64_t wanted = input_take(args, 1) * BLOCK_SECTOR_SIZE % MAX_BYTES + BLOCK_SECTOR_SIZE;
     struct iovec iov = { data, MIN(wanted, blk_size(blk) - offset) };
     BlockRequest req = { op, 0, offset, iov.iov_len, &iov, op <= BLOCK_OP_WRITE };
     bool on_iothread = how >> 5 == 1;
@@ -203,18 +203,18 @@ static void run_request(BlockBackend *blk, BlockOp op, Script *args)
     }
 }
 
-static void run_step(BlockBackend *blk, Script args)
+static void run_step(BlockBackend *blk, Input args)
 {
-    unsigned step = script_number(&args, 1) % STEP_COUNT;
+    unsigned step = input_take(&args, 1) % STEP_COUNT;
     BlockNode *node = blk_node(blk);
 
     if (step == STEP_HAND_OVER) {
         block_node_set_active(node, false, NULL);
         block_node_set_active(node, true, NULL);
     } else if (step == STEP_RESIZE) {
-        uint64_t sectors = script_number(&args, 2);
+        uint64_t sectors = input_take(&args, 2);
 
-        block_node_resize(node, (sectors << script_number(&args, 1) % 8) * BLOCK_SECTOR_SIZE, NULL);
+        block_node_resize(node, (sectors << input_take(&args, 1) % 8) * BLOCK_SECTOR_SIZE, NULL);
     } else if (blk_size(blk) && block_node_is_active(node) &&
                (!blk_read_only(blk) || step == BLOCK_OP_READ || step == BLOCK_OP_STATUS)) {
         run_request(blk, step, &args);
@@ -227,8 +227,8 @@ static void ignore_resize(void *opaque)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    Script script = { data, size };
-    unsigned options = script_number(&script, 1);
+    Input script = { data, size };
+    unsigned options = input_take(&script, 1);
     BlockUser user = { "fuzz", options & OPTION_READ_ONLY, .resized = ignore_resize };
     size_t memory = __sanitizer_get_current_allocated_bytes();
     BlockBackend *blk;
@@ -237,14 +237,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         read_marker(script);
         return 0;
     }
-    uint64_t file_size = script_number(&script, 3);
-    Script steps = script_part(&script, script_number(&script, 1) % 32 * REQUEST_BYTES);
+    uint64_t file_size = input_take(&script, 3);
+    Input steps = input_split(&script, input_take(&script, 1) % 32 * REQUEST_BYTES);
 
     write_image(&script, file_size);
     if (open_image(options)) {
         MUST(blk = blk_attach("disk", &user, &err));
-        while (steps.left) {
-            run_step(blk, script_part(&steps, REQUEST_BYTES));
+        while (steps.size) {
+            run_step(blk, input_split(&steps, REQUEST_BYTES));
         }
         g_assert_cmpuint(__sanitizer_get_current_allocated_bytes(), <, memory + MEMORY_BOUND);
         blk_detach(blk);

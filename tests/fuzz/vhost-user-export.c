@@ -124,46 +124,46 @@ static void barrier(Frontend *f)
 }
 
 /* A raw one may have any header, or none. */
-static void send_message(Frontend *f, Script *script, bool raw)
+static void send_message(Frontend *f, Input *script, bool raw)
 {
     uint8_t wire[sizeof(VhostUserHeader) + UINT8_MAX];
     int fds[SOCKET_MAX_FDS];
-    unsigned nfds = script_number(script, 1) % (SOCKET_MAX_FDS + 1);
+    unsigned nfds = input_take(script, 1) % (SOCKET_MAX_FDS + 1);
     size_t start = raw ? 0 : sizeof(VhostUserHeader);
     VhostUserHeader hdr;
 
     for (unsigned i = 0; i < nfds; i++) {
-        fds[i] = f->fds[script_number(script, 1) % FDS];
+        fds[i] = f->fds[input_take(script, 1) % FDS];
     }
-    hdr.request = script_number(script, 1);
-    hdr.flags = (script_number(script, 1) & ~VHOST_USER_VERSION_MASK) | VHOST_USER_VERSION;
-    hdr.size = script_number(script, 1);
+    hdr.request = input_take(script, 1);
+    hdr.flags = (input_take(script, 1) & ~VHOST_USER_VERSION_MASK) | VHOST_USER_VERSION;
+    hdr.size = input_take(script, 1);
     memcpy(wire, &hdr, sizeof(hdr));
-    script_bytes(script, wire + start, hdr.size);
+    input_bytes(script, wire + start, hdr.size);
     socket_send(f->sock, wire, start + hdr.size, fds, nfds, NULL, NULL);
     f->unsynced = true;
     f->garbled |= raw;
 }
 
-static int take_file(const Frontend *f, Script *script)
+static int take_file(const Frontend *f, Input *script)
 {
-    unsigned which = script_number(script, 1) % (FILES + 1);
+    unsigned which = input_take(script, 1) % (FILES + 1);
 
     return f->fds[which < FILES ? which : FD_RECEIVED];
 }
 
-static void poke(const Frontend *f, Script *script)
+static void poke(const Frontend *f, Input *script)
 {
     int fd = take_file(f, script);
-    off_t offset = (off_t)script_number(script, 2);
-    Script bytes = script_part(script, script_number(script, 1));
+    off_t offset = (off_t)input_take(script, 2);
+    Input bytes = input_split(script, input_take(script, 1));
 
-    MUST(pwrite(fd, bytes.data, bytes.left, offset) >= 0 || errno == EPERM);
+    MUST(pwrite(fd, bytes.data, bytes.size, offset) >= 0 || errno == EPERM);
 }
 
-static void signal_event(const Frontend *f, Script *script, bool fill)
+static void signal_event(const Frontend *f, Input *script, bool fill)
 {
-    int fd = f->fds[FD_EVENT + script_number(script, 1) % EVENTS];
+    int fd = f->fds[FD_EVENT + input_take(script, 1) % EVENTS];
 
     /* It stays non-blocking: else the export would take no frontend for a second. */
     eventfd_write(fd, fill ? UINT64_MAX - 1 : 1);
@@ -181,9 +181,9 @@ static void operate(BlockNode *node, unsigned what)
     }
 }
 
-static void run_step(Frontend *f, Script *script, BlockNode *node)
+static void run_step(Frontend *f, Input *script, BlockNode *node)
 {
-    Step step = script_number(script, 1) % STEP_COUNT;
+    Step step = input_take(script, 1) % STEP_COUNT;
 
     if (step == STEP_MESSAGE || step == STEP_RAW) {
         send_message(f, script, step == STEP_RAW);
@@ -195,9 +195,9 @@ static void run_step(Frontend *f, Script *script, BlockNode *node)
     } else if (step == STEP_TRUNCATE) {
         int fd = take_file(f, script);
 
-        MUST(ftruncate(fd, (off_t)script_number(script, 2)) == 0 || errno == EPERM);
+        MUST(ftruncate(fd, (off_t)input_take(script, 2)) == 0 || errno == EPERM);
     } else if (step == STEP_OPERATOR) {
-        operate(node, script_number(script, 1));
+        operate(node, input_take(script, 1));
     } else {
         signal_event(f, script, step == STEP_FILL);
         peer_run_pending();
@@ -206,8 +206,8 @@ static void run_step(Frontend *f, Script *script, BlockNode *node)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    Script script = { data, size };
-    unsigned which = script_number(&script, 1) % G_N_ELEMENTS(exports), fds = peer_count_fds();
+    Input script = { data, size };
+    unsigned which = input_take(&script, 1) % G_N_ELEMENTS(exports), fds = peer_count_fds();
     g_autofree char *socket = g_strconcat(exports[which], ".sock", NULL);
     BlockNode *node = block_node_find(exports[which], NULL);
     Frontend f = { 0 };
@@ -216,7 +216,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     peer_wipe(disk_fds[which], DISK_BYTES);
     open_descriptors(&f);
     MUST((f.sock = unix_connect(peer_path(socket), &err)) >= 0);
-    for (unsigned i = 0; i < MAX_STEPS && script.left && !f.gone; i++) {
+    for (unsigned i = 0; i < MAX_STEPS && script.size && !f.gone; i++) {
         run_step(&f, &script, node);
     }
     shutdown(f.sock, SHUT_WR);

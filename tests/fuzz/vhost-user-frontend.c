@@ -76,7 +76,7 @@ typedef enum Kept {
 static struct {
     pthread_mutex_t lock; /* held while it has a connection */
     int listener;
-    Script script;
+    Input script;
     int kept[KEPT_COUNT];
 } backend = { PTHREAD_MUTEX_INITIALIZER };
 
@@ -134,22 +134,22 @@ static bool make_reply(VhostUserMsg *msg)
     }
 }
 
-static void send_request(Script *script)
+static void send_request(Input *script)
 {
     uint32_t wire[UINT8_MAX] = { 0 };
     VhostUserHeader *hdr = (VhostUserHeader *)wire;
 
-    hdr->request = script_number(script, 1);
-    hdr->flags = script_number(script, 1);
-    hdr->size = script_number(script, 1) * 2;
+    hdr->request = input_take(script, 1);
+    hdr->flags = input_take(script, 1);
+    hdr->size = input_take(script, 1) * 2;
     socket_send(backend.kept[KEPT_CHANNEL], wire, sizeof(*hdr) + hdr->size, &backend.kept[KEPT_LOG],
                 backend.kept[KEPT_LOG] >= 0, NULL, NULL);
 }
 
-static void scribble(Script *script)
+static void scribble(Input *script)
 {
-    size_t at = script_number(script, 2) % (RINGS * RING_BYTES);
-    uint16_t value = script_number(script, 2);
+    size_t at = input_take(script, 2) % (RINGS * RING_BYTES);
+    uint16_t value = input_take(script, 2);
 
     guest_memory_write(machine->memory, NULL, RAM_AT + at, &value, sizeof(value));
     if (pwrite(backend.kept[KEPT_LOG], &value, sizeof(value), (off_t)at) < 0) {
@@ -158,9 +158,9 @@ static void scribble(Script *script)
     g_assert_cmpint(ftruncate(backend.kept[KEPT_LOG], 0), <, 0);
 }
 
-static void signal_event(Script *script)
+static void signal_event(Input *script)
 {
-    unsigned how = script_number(script, 1);
+    unsigned how = input_take(script, 1);
     int fd = backend.kept[KEPT_KICK + how % (KEPT_COUNT - KEPT_KICK)];
 
     fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -175,8 +175,8 @@ static void signal_event(Script *script)
 /* False to hang up. */
 static bool answer(int sock, VhostUserMsg *msg)
 {
-    Script *script = &backend.script;
-    Mischief mischief = script_number(script, 1) % (2 * MISCHIEF_COUNT);
+    Input *script = &backend.script;
+    Mischief mischief = input_take(script, 1) % (2 * MISCHIEF_COUNT);
     uint8_t wire[sizeof(VhostUserHeader) + sizeof(VhostUserConfig)] = { 0 };
     bool replies = make_reply(msg);
     size_t size = sizeof(msg->hdr) + msg->hdr.size;
@@ -184,16 +184,16 @@ static bool answer(int sock, VhostUserMsg *msg)
     memcpy(wire, &msg->hdr, sizeof(msg->hdr));
     memcpy(wire + sizeof(msg->hdr), &msg->config, msg->hdr.size);
     if (mischief == MISCHIEF_PATCH) {
-        size_t at = script_number(script, 1) % size;
+        size_t at = input_take(script, 1) % size;
 
-        script_bytes(script, wire + at, script_number(script, 1) % sizeof(uint64_t) + 1);
+        input_bytes(script, wire + at, input_take(script, 1) % sizeof(uint64_t) + 1);
         memcpy(&msg->hdr, wire, sizeof(msg->hdr));
         size = MIN(sizeof(msg->hdr) + msg->hdr.size, sizeof(wire));
     } else if (mischief == MISCHIEF_CUT) {
-        size = script_number(script, 1) % size;
+        size = input_take(script, 1) % size;
     } else if (mischief == MISCHIEF_FDS) {
         vhost_user_close_fds(msg);
-        for (unsigned left = script_number(script, 1) % (SOCKET_MAX_FDS + 1); left; left--) {
+        for (unsigned left = input_take(script, 1) % (SOCKET_MAX_FDS + 1); left; left--) {
             msg->fds[msg->nfds++] = eventfd(0, EFD_CLOEXEC);
         }
     } else if (mischief == MISCHIEF_REQUEST) {
@@ -344,7 +344,7 @@ static void run_step(VirtIODevice *vdev, unsigned byte)
 }
 
 /* With the backend idle, and nobody in its backlog. Returns the count of descriptors. */
-static unsigned give_script(Script script)
+static unsigned give_script(Input script)
 {
     MUTEX_GUARD(&backend.lock);
 
@@ -357,9 +357,9 @@ static unsigned give_script(Script script)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    Script script = { data, size };
-    Device *dev = make_device(script_number(&script, 1));
-    Script steps = script_part(&script, script_number(&script, 1) % 16);
+    Input script = { data, size };
+    Device *dev = make_device(input_take(&script, 1));
+    Input steps = input_split(&script, input_take(&script, 1) % 16);
     unsigned fds = give_script(script);
 
     memset(guest_memory_map(machine->memory, RAM_AT, RINGS * RING_BYTES), 0, RINGS * RING_BYTES);
@@ -368,13 +368,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         uint64_t features = vdev->host_features;
 
         virtio_set_running(vdev, true);
-        while (steps.left) {
-            run_step(vdev, script_number(&steps, 1));
+        while (steps.size) {
+            run_step(vdev, input_take(&steps, 1));
         }
         g_assert_cmphex(vdev->host_features, ==, features);
         set_logging(false);
     }
     device_free(dev);
-    g_assert_cmpuint(give_script((Script){ data }), ==, fds);
+    g_assert_cmpuint(give_script((Input){ data }), ==, fds);
     return 0;
 }
