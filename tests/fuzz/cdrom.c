@@ -43,22 +43,10 @@ static void step_tray(Guest *guest, Input *args)
     }
 }
 
-static const Step *all_steps(void)
-{
-    static GArray *steps;
-
-    if (!steps) {
-        steps = g_array_new(true, true, sizeof(Step));
-        g_array_append_vals(steps, &(Step){ 'T', step_tray }, 1);
-        for (const Step *step = guest_driver_steps; step->run; step++) {
-            g_array_append_vals(steps, step, 1);
-        }
-    }
-    return (const Step *)steps->data;
-}
+static const Step steps[] = { { 'T', step_tray }, { .more = guest_driver_steps } };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), all_steps());
+    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), steps);
     return 0;
 }

@@ -2,10 +2,11 @@
 """Seeds for cdrom.c."""
 
 import guest
-from guest import mmio, poke, port, step
+from guest import mmio, pci_config, poke, step
 from lib import ahci, cdrom, pci, scsi
 
 BAR, LIST, RECEIVED, TABLE, DATA = 0xc000_0000, 0x1000, 0x2000, 0x3000, 0xff000
+SLOT_1 = 1 << 3
 READ = cdrom.read_10(1, 2)
 CDBS = [
     scsi.TEST_UNIT_READY, cdrom.REQUEST_SENSE, scsi.inquiry(), scsi.inquiry(0x83), READ,
@@ -18,18 +19,14 @@ CDBS = [
 CHANGE = b"".join(step("T", "BB", action, 1) for action in range(4))
 
 
-def config(register, value):
-    return (port(pci.CONFIG_ADDRESS, 4, 1 << 31 | 1 << 11 | register)
-            + port(pci.CONFIG_DATA, 4, value))
-
-
 def register(offset, value):
     return mmio(BAR + ahci.port_registers(0) + offset, 4, value)
 
 
 RESTART = register(ahci.CMD, 0) + register(ahci.CMD, ahci.FIS_RECEIVE | ahci.START)
 START_SATA = b"".join([
-    config(pci.BAR0 + 20, BAR), config(pci.COMMAND, pci.COMMAND_MEMORY | pci.COMMAND_MASTER),
+    pci_config(SLOT_1, pci.BAR0 + 20, BAR),
+    pci_config(SLOT_1, pci.COMMAND, pci.COMMAND_MEMORY | pci.COMMAND_MASTER),
     mmio(BAR + ahci.GHC, 4, ahci.GHC_IRQ), register(ahci.CLB, LIST), register(ahci.FB, RECEIVED),
     register(ahci.PORT_IE, 0xffffffff), RESTART])
 

@@ -67,18 +67,16 @@ static void step_balloon(Guest *guest, Input *args)
     }
 }
 
+static const Step steps[] = { { 'b', step_balloon }, { .more = guest_driver_steps } };
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static GArray *steps;
+    static bool has_chardevs;
 
-    if (!steps) {
-        steps = g_array_new(true, true, sizeof(Step));
-        g_array_append_val(steps, ((Step){ 'b', step_balloon }));
-        for (const Step *step = guest_driver_steps; step->run; step++) {
-            g_array_append_val(steps, *step);
-        }
+    if (!has_chardevs) {
         open_chardevs();
+        has_chardevs = true;
     }
-    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), (Step *)steps->data);
+    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), steps);
     return 0;
 }

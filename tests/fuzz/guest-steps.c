@@ -155,10 +155,10 @@ static const Step common_steps[] = {
 
 static const Step *find_step(const Step *steps, int letter)
 {
-    while (steps && steps->run && steps->letter != letter) {
-        steps++;
+    while (steps && !(steps->run && steps->letter == letter)) {
+        steps = steps->run ? steps + 1 : steps->more;
     }
-    return steps && steps->run ? steps : NULL;
+    return steps;
 }
 
 void guest_run(Guest *guest, Input *input, const Step *steps)

@@ -44,6 +44,7 @@ typedef struct Guest {
 typedef struct Step {
     char letter;
     void (*run)(Guest *guest, Input *args);
+    const struct Step *more; /* in a list's last entry, which has no run(): a list that follows */
 } Step;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -85,7 +86,7 @@ void step_resize(Guest *guest, Input *args);
 
 /* Take one step off @input. Returns its letter, or -1 at the end. */
 int input_next_step(Input *input, Input *args);
-/* @steps, which end with an empty entry, add to those that every guest has. */
+/* @steps, which may be NULL, add to those that every guest has. */
 void guest_run(Guest *guest, Input *input, const Step *steps);
 /* One read or write at @addr, whose size and value are in @args. */
 void guest_access(IoBus *bus, uint64_t addr, Input *args);

@@ -5,12 +5,11 @@ import struct
 import sys
 from pathlib import Path
 
-from lib import blk, scsi, virtio
+from lib import blk, pci, scsi, virtio
 
 INDIRECT, NO_KICK, NO_WAIT, REWIND, OUT_ON_SEAM, IN_ON_SEAM, TABLE_ON_SEAM, MANY = (
     1 << bit for bit in range(8))
 DEFERS, DELAYS, FAILS, IS_FULL = (1 << bit for bit in range(4))
-DESC, DRIVER, DEVICE, BUFFERS = range(4)
 SPLIT = (1 << 48) - 1 & ~virtio.F_RING_PACKED
 LAYOUTS = [SPLIT, SPLIT | virtio.F_RING_PACKED, virtio.F_VERSION_1 | virtio.F_RING_PACKED,
            virtio.F_NOTIFY_ON_EMPTY]
@@ -56,6 +55,12 @@ def mmio(addr, *how):
 
 def port(addr, *how):
     return step("o", "H", addr, rest=access(*how))
+
+
+def pci_config(function, offset, value):
+    """A write through the configuration ports."""
+    return (port(pci.CONFIG_ADDRESS, 4, 1 << 31 | function << 8 | offset)
+            + port(pci.CONFIG_DATA, 4, value))
 
 
 def start(features, size=16):

@@ -70,23 +70,12 @@ static void step_no_unplug(Guest *guest, Input *args)
     guest_settle();
 }
 
-static const Step *all_steps(void)
-{
-    static const Step own[] = {
-        { 'i', step_peer_sends }, { 'e', step_peer_reads }, { 'h', step_peer_leaves },
-        { 'l', step_link },       { 'b', step_bus_master }, { 'D', step_no_unplug },
-    };
-    static GArray *steps;
-
-    if (!steps) {
-        steps = g_array_new(true, false, sizeof(Step));
-        g_array_append_vals(steps, own, G_N_ELEMENTS(own));
-        for (const Step *step = guest_driver_steps; step->run; step++) {
-            g_array_append_vals(steps, step, 1);
-        }
-    }
-    return (const Step *)steps->data;
-}
+static const Step steps[] = {
+    { 'i', step_peer_sends },       { 'e', step_peer_reads },
+    { 'h', step_peer_leaves },      { 'l', step_link },
+    { 'b', step_bus_master },       { 'D', step_no_unplug },
+    { .more = guest_driver_steps },
+};
 
 static void open_netdev(const Guest *guest)
 {
@@ -108,16 +97,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Input input = { data, size };
     Guest *guest = guest_new(&machines[input_take(&input, 1) % G_N_ELEMENTS(machines)]);
     Error *err = NULL;
-    VirtIODevice *vdev;
 
     open_netdev(guest);
     guest_make_devices(guest, &err);
     guest_check(err);
-    vdev = &the_nic()->vhost.vdev;
-    vdev->dev->queues = &vdev->plan; /* by which the driver finds its devices */
     machine_set_running(guest->machine, true);
     step_bus_master(guest, NULL);
-    guest_run(guest, &input, all_steps());
+    guest_run(guest, &input, steps);
     guest_free(guest);
     netdev_close_all();
     close_fd(&peer);

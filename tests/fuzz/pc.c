@@ -16,10 +16,8 @@ static GuestMachine machines[] = {
       "-device virtio-blk-pci,drive=d1,iothread=io0" },
 };
 
-static const Step steps[] = { {} };
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), steps);
+    guest_fuzz((Input){ data, size }, machines, G_N_ELEMENTS(machines), NULL);
     return 0;
 }
