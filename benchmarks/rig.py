@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,6 +68,11 @@ Results = dict[Workload, dict[str, list[Sample]]]
 
 def median(samples: list[Sample], metric: Metric) -> float:
     return statistics.median(map(metric, samples))
+
+
+def in_turn(names: Iterable[str], round_number: int) -> list[str]:
+    """Every other round goes backwards, so that a machine's drift hits all alike."""
+    return list(names)[::-1 if round_number % 2 else 1]
 
 
 def escaped(path: Path) -> str:
@@ -238,7 +243,7 @@ class Rig:
         samples: dict[str, list[Sample]] = {name: [] for name in workload.contenders}
         for number in range(self.args.rounds):
             print(f"{workload.name}: round {number + 1} of {self.args.rounds}", file=sys.stderr)
-            for contender in workload.contenders[::-1 if number % 2 else 1]:
+            for contender in in_turn(workload.contenders, number):
                 samples[contender].append(self.run(workload, contender))
         return samples
 
@@ -247,7 +252,7 @@ def pinned(cpus: list[int], command: list[str]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cpus)), *command]
 
 
-def rig_parser(description: str | None) -> argparse.ArgumentParser:
+def rig_parser(description: str | None, with_daemon: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("--rounds", type=int, default=3, help="runs of each server (%(default)s)")
@@ -257,11 +262,24 @@ def rig_parser(description: str | None) -> argparse.ArgumentParser:
     add("--dir", type=Path, default=Path("/var/tmp"),
         help="where to create the image on storage (%(default)s)")
     add("--size", type=int, default=1024, help="the size of the images in MiB (%(default)s)")
+    if with_daemon:
+        add("--qsd", default=QSD, help="the daemon to compare with (%(default)s)")
     return parser
 
 
-def check_rig_options(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+def parse_rig_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    args = parser.parse_args()
     if args.rounds < 1 or args.size < 1:
         parser.error("--rounds and --size must be at least 1")
     if not shutil.which(args.virtlane):
         parser.error(f"{args.virtlane} is missing: run ./configure && make")
+    if "qsd" in args and not shutil.which(args.qsd):
+        parser.error(f"{args.qsd} is missing: install qemu-system-common, or name it with --qsd")
+    return args
+
+
+def run_script(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except (Failure, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"benchmarks/{Path(sys.argv[0]).name}: {error}")
