@@ -85,5 +85,5 @@ endif
 
 summary({'aio=native (libaio)': libaio.found(), '-domain (libxml2)': libxml2.found(),
          'zstd in qcow2 (libzstd)': zstd.found(), 'nbd (libnbd)': libnbd.found(),
-         'rbd (librbd)': rbd},
+         'rbd (librbd)': rbd, 'ublk': ublk},
         bool_yn: true, section: 'Features')
