@@ -73,6 +73,12 @@ def test_man_pages_have_an_entry_for_every_option(man_pages: dict[str, str]) -> 
             options_in_help(command)
 
 
+def test_man_page_has_an_entry_for_every_disk_command(man_pages: dict[str, str]) -> None:
+    commands = section(man_pages["disk"], "COMMANDS")
+    assert re.findall(r"^\.TP\n\\fB(\w+)", commands, re.MULTILINE) == \
+        ["resize", "throttle", "move", "snapshot", "commit", "forget", "trust"]
+
+
 def test_man_pages_have_examples_with_real_options(man_pages: dict[str, str]) -> None:
     for command, text in man_pages.items():
         known = options_in_help(command)
