@@ -57,6 +57,11 @@ void bql_wait(pthread_cond_t *cond)
     pthread_cond_wait(cond, &bql);
 }
 
+bool bql_wait_until(pthread_cond_t *cond, uint64_t deadline)
+{
+    return cond_wait_until(cond, &bql, deadline);
+}
+
 void bql_sem_wait(sem_t *sem)
 {
     if (sem_trywait(sem) < 0) {

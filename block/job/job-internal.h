@@ -111,6 +111,7 @@ struct Job {
     GPtrArray *group; /* it, and those that succeed or fail with it */
     unsigned refs;
     bool was_ready, decided;
+    uint64_t cancelled_ns; /* when a command first cancelled it, or 0 */
     BlockIoStatus io_status;
 
     pthread_mutex_t lock; /* for the rest, and for options.speed */

@@ -317,10 +317,36 @@ static bool leave_graph(Job *job, bool succeeded)
     return succeeded;
 }
 
+static bool an_earlier_cancel_is_pending(const Job *job)
+{
+    for (const GList *item = all_jobs; item; item = item->next) {
+        const Job *other = item->data;
+
+        if (other->cancelled_ns && other->cancelled_ns < job->cancelled_ns &&
+            other->status < JOB_CONCLUDED) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * Jobs end in the order in which they were cancelled, unless storage stalls. libvirt cancels a
+ * migration's mirrors disk by disk. It misses the end of one, and waits for ever, if that comes
+ * while it dismisses the job of a later disk.
+ */
+static void await_earlier_cancels(const Job *job)
+{
+    while (an_earlier_cancel_is_pending(job) &&
+           bql_wait_until(&progressed, job->cancelled_ns + 2 * GRACE_NS)) {
+    }
+}
+
 static void conclude(Job *job, bool succeeded)
 {
     if (!succeeded) {
         begin_abort(job);
+        await_earlier_cancels(job);
     }
     succeeded = leave_graph(job, succeeded);
     job->decided = succeeded;
@@ -530,6 +556,14 @@ static void set_speed(Job *job, uint64_t speed)
     pthread_cond_broadcast(&job->changed);
 }
 
+static void cancel(Job *job)
+{
+    if (!job->decided) {
+        job->cancelled_ns = job->cancelled_ns ?: clock_ns();
+        job_fail(job, -ECANCELED, NULL);
+    }
+}
+
 static bool soft_cancel(Job *job, Error **errp)
 {
     if (job->paused) {
@@ -539,8 +573,8 @@ static bool soft_cancel(Job *job, Error **errp)
     if (job->status == JOB_READY && !job->completing) {
         job->no_pivot = true;
         set_flag(job, &job->completing, true);
-    } else if (!job->decided) {
-        job_fail(job, -ECANCELED, NULL);
+    } else {
+        cancel(job);
     }
     return true;
 }
@@ -561,7 +595,7 @@ static bool carry_out(Job *job, JobVerb verb, uint64_t speed, Error **errp)
 {
     switch (verb) {
     case JOB_VERB_CANCEL:
-        job_fail(job, job->decided ? 0 : -ECANCELED, NULL);
+        cancel(job);
         return true;
     case JOB_VERB_SOFT_CANCEL:
         return soft_cancel(job, errp);
@@ -612,7 +646,7 @@ bool job_command(const char *id, JobVerb verb, uint64_t speed, Error **errp)
 static void remove_job(Job *job)
 {
     job->refs++;
-    job_fail(job, job->decided ? 0 : -ECANCELED, NULL);
+    cancel(job);
     await_conclusion(job);
     if (job->status == JOB_CONCLUDED) {
         dismiss(job);

@@ -48,6 +48,8 @@ void bql_lock(void);
 void bql_unlock(void);
 /* Wait for @cond with the BQL released. */
 void bql_wait(pthread_cond_t *cond);
+/* The same, but false once clock_ns() has passed @deadline. */
+bool bql_wait_until(pthread_cond_t *cond, uint64_t deadline);
 /* Whether the calling thread holds the BQL. */
 bool bql_held(void);
 

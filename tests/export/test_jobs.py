@@ -198,6 +198,25 @@ def test_a_stalled_target_fails_the_job_and_not_the_guest(tmp_path, vm):
         vm.check()
 
 
+def test_jobs_end_in_the_order_of_their_cancels(tmp_path, vm):
+    """The first has to wait for its target, and the second for nothing."""
+    add_image(vm.qmp, "idle", tmp_path / "idle")
+    add_image(vm.qmp, "copy", tmp_path / "copy")
+    with NbdMock(tmp_path / "nbd", SIZE) as mock:
+        add_mock(vm.qmp, mock)
+        start_job(vm.qmp, "blockdev-mirror", target="t", sync="full")
+        vm.qmp.wait_event("BLOCK_JOB_READY")
+        vm.qmp("blockdev-backup",
+               {"device": "idle", "target": "copy", "sync": "none", "job-id": "second"})
+        mock.stall()
+        vm.change()
+        mock.wait_until_stalled()
+        for name in "job", "second":
+            vm.qmp("job-cancel", id=name)
+        assert [vm.qmp.wait_event("BLOCK_JOB_CANCELLED")["device"] for _ in range(2)] == [
+            "job", "second"]
+
+
 def test_a_target_that_cannot_flush_fails_the_job(tmp_path, vm):
     with NbdMock(tmp_path / "nbd", SIZE) as mock:
         add_mock(vm.qmp, mock)
