@@ -138,8 +138,8 @@ static bool check_supported(const Config *config, Error **errp)
         return true;
     }
     error_set(errp, 0, "the guest would miss what is listed above");
-    error_append_hint(errp, "-skip-unsupported runs it all the same; or keep QEMU, and let "
-                            "'virtlane serve' serve its disks");
+    error_append_hint(errp, "-skip-unsupported runs it all the same. Under libvirt, 'virtlane "
+                            "adopt' runs a whole domain, and 'virtlane offload' only its disks");
     return false;
 }
 

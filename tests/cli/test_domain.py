@@ -164,6 +164,12 @@ def test_what_libvirt_adds_is_one_note():
     assert "unsupported" not in text
 
 
+def test_a_boot_order_is_not_dropped_in_silence():
+    xml = domain(disk(), disk("vdb", more="<boot order='1'/>"))
+    [note] = re.findall("note: (.*)", run("explain", "-domain", "-", input=xml).stdout)
+    assert f"boot order (line {FIRST_DEVICE_LINE + 1})" in note
+
+
 CLEAN = domain(disk(driver="queues='2'"), disk("vdb"), SCSI)
 SAVED = {
     "bom": ("\ufeff" + CLEAN).encode(),
