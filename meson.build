@@ -1,4 +1,4 @@
-project('virtlane', 'c', version: '1.0.0', license: 'GPL-2.0-or-later', meson_version: '>=0.61',
+project('virtlane', 'c', version: '1.1.0', license: 'GPL-2.0-or-later', meson_version: '>=0.61',
         default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true',
                           'b_pie=true', 'b_lundef=false'])
 
