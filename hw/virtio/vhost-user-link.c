@@ -39,10 +39,10 @@ void vhost_user_link_begin(VhostUserLink *link)
 /* Sleep until one of @fds is ready. */
 static bool wait_for(VhostUserLink *link, struct pollfd *fds, unsigned count, Error **errp)
 {
-    for (uint64_t now = clock_ns(); now < link->deadline_ns; now = clock_ns()) {
+    for (int left; (left = clock_ms_until(link->deadline_ns));) {
         WITHOUT_BQL();
 
-        if (poll(fds, count, (int)DIV_ROUND_UP(link->deadline_ns - now, NS_PER_MS)) > 0) {
+        if (poll(fds, count, left) > 0) {
             return true;
         }
     }

@@ -189,7 +189,7 @@ static void run_live(Top *top, const struct termios *saved)
             next_ns = now + (uint64_t)(top->interval * NS_PER_S);
         }
         redraw(top);
-        if (poll(&keyboard, 1, (int)DIV_ROUND_UP(next_ns - now, NS_PER_MS)) > 0) {
+        if (poll(&keyboard, 1, clock_ms_until(next_ns)) > 0) {
             read_keys(top);
         }
     }
