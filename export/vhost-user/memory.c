@@ -254,9 +254,14 @@ bool session_get_inflight_fd(VhostUserSession *s, VhostUserMsg *msg, Error **err
     if (!check_inflight(s, inflight, errp)) {
         return false;
     }
+    /*
+     * QEMU 10.0.13 names its queue-size here, but lets the guest have rings of its own maximum.
+     * What a ring leaves unused takes no memory.
+     */
+    unsigned entries = MAX(inflight->queue_size, VIRTQUEUE_MAX_SIZE);
+
     inflight->mmap_offset = 0;
-    inflight->mmap_size =
-        inflight->num_queues * virtqueue_inflight_size(packed, inflight->queue_size);
+    inflight->mmap_size = inflight->num_queues * virtqueue_inflight_size(packed, entries);
 
     AUTO_CLOSE int fd = memfd_create("virtlane-inflight", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 

@@ -132,7 +132,7 @@ def test_leaving_in_the_middle_of_a_message(server, cut):
 @pytest.mark.parametrize("spoil", [
     pytest.param(lambda ring: setattr(ring, "desc", 64 * MIB - 16), id="leaves-memory"),
     pytest.param(lambda ring: setattr(ring, "device", ring.device + 1), id="misaligned"),
-    pytest.param(lambda ring: setattr(ring, "size", 256), id="larger-than-its-inflight-record"),
+    pytest.param(lambda ring: setattr(ring, "size", 2048), id="larger-than-its-inflight-record"),
 ])
 def test_a_ring_that_cannot_start(server, packed, spoil):
     with dropped(server, protocol=vhost_user.USUAL_PROTOCOL & ~vhost_user.P_REPLY_ACK) as disk:

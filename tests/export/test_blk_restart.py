@@ -94,6 +94,23 @@ def test_restarts_match_the_model(tmp_path, packed):
 
 
 @both_layouts
+@pytest.mark.field
+def test_rings_may_be_larger_than_the_frontend_has_said(tmp_path, packed):
+    """As with Debian 13's QEMU. Both rings have more requests than it has asked room for."""
+    with BlkServer(tmp_path, slow_node(FOREVER_MS)) as server, server.disk() as disk:
+        disk.transport.claimed_queue_size = 128
+        disk.start(queues=2, size=1024, packed=packed)
+        reads = [disk.submit(blk.T_IN, read=SECTOR, queue=queue)
+                 for _ in range(200) for queue in range(2)]
+        for queue in range(2):
+            disk.serial(queue=queue)
+        server.kill()
+        with BlkServer(tmp_path, slow_node(0)):
+            disk.transport.reconnect(server.socket)
+            assert [read.wait().status for read in reads] == [blk.S_OK] * len(reads)
+
+
+@both_layouts
 def test_a_corrupt_inflight_region_cannot_hurt_the_server(tmp_path, packed):
     rng = random.Random(7)
     protocol = vhost_user.USUAL_PROTOCOL & ~vhost_user.P_REPLY_ACK

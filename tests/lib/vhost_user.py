@@ -193,6 +193,7 @@ class Frontend(virtio.Transport):
         self.queue_size = queue_size
         self.vrings = {}
         self.inflight = None
+        self.claimed_queue_size = None  # for the inflight region, in place of the rings' size
         self.log = None
         self.backend_channel = None
         self._wanted_protocol = protocol
@@ -334,7 +335,8 @@ class Frontend(virtio.Transport):
 
     def send_inflight(self):
         """Hand the inflight region to the backend, after asking for one if there is none."""
-        shape = (max(self.rings) + 1, max(ring.size for ring in self.rings.values()))
+        shape = (max(self.rings) + 1,
+                 self.claimed_queue_size or max(ring.size for ring in self.rings.values()))
         if not self.inflight:
             self.conn.send(Msg.GET_INFLIGHT_FD, INFLIGHT.pack(0, 0, *shape))
             payload, (fd,) = self.conn.reply(Msg.GET_INFLIGHT_FD)
