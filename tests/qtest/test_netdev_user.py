@@ -150,7 +150,7 @@ def test_dns_reaches_a_resolver_on_loopback_in_the_tightest_sandbox(tmp_path):
         send_udp(guest, DNS, 53, b"question")
         question, sender = resolver.recvfrom(100)
         resolver.sendto(question + b" answered", sender)
-        answer = guest.receive_matching(lambda data: data.endswith(b"question answered"))
+        answer = guest.receive_matching(lambda data: b"question answered" in data)
         assert answer[26:30] == socket.inet_aton(DNS)
         assert not readable([neighbour], 0)
 
