@@ -13,11 +13,16 @@ heading() {
 
 # missing_packages SECTION...: those in these sections of scripts/packages that are not installed.
 missing_packages() {
-    local section installed
+    local section installed name
     installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
     for section; do
         sed -n "/^\[$section\]/,/^\[/{/^[a-z0-9]/p}" scripts/packages
-    done | sort -u | grep -vxF "$installed" || true
+    done | sort -u | while read -r name; do
+        if grep -qxF "${name%\?}" <<<"$installed"; then
+            continue
+        fi
+        [[ $name == *\? ]] && ! apt-cache show "${name%\?}" &>/dev/null || echo "${name%\?}"
+    done
 }
 
 # install_packages SECTION...: install what is missing, or print the command that does and exit.

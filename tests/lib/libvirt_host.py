@@ -119,7 +119,11 @@ class LibvirtHost:
 
     def refuses(self, *args):
         """A virsh command that has to fail. Returns its error."""
-        return self.run("virsh", *args, status=1).stderr
+        error = self.run("virsh", *args, status=1).stderr
+        # libvirt leaves the emulator's reason out if that has exited, but is not reaped yet.
+        if "failed to connect to monitor socket" in error:
+            error = self.run("virsh", *args, status=1).stderr
+        return error
 
     def qmp(self, domain, command, /, **arguments):
         request = json.dumps({"execute": command, "arguments": arguments})
