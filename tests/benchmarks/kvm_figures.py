@@ -79,9 +79,11 @@ def downtime(kind, options):
             source, guest = guest, start(f"unix:{directory}/{move}")
             guest.qmp("query-status")
             source.qmp("migrate", uri=f"unix:{directory}/{move}")
-            results.append(expect_completed(source))
-            source.process.stop()
+            expect_completed(source)
             guest.disk("vda").wait_for_progress()
+            # QEMU says "completed" a moment before it has worked out the downtime.
+            results.append(source.qmp("query-migrate"))
+            source.process.stop()
         guest.disk("vda").stop_load().check_image(image)
     downtimes = sorted(info["downtime"] for info in results)
     return (f"downtime {statistics.median(downtimes):.0f} ms (median of {downtimes}), "
