@@ -15,6 +15,7 @@ from lib.blk_machine import BlkMachine
 from lib.blk_model import Model
 from lib.ceph import POOL, USER, Ceph
 from lib.explain import domain
+from lib.luks import Encrypted, is_plain, telltale
 from lib.memory import KIB, MIB
 from lib.process import refused, run
 from lib.qcow2 import Qcow2, qemu_img
@@ -102,6 +103,22 @@ def test_qcow2_on_top_grows_the_image(tmp_path, ceph):
     image.path.write_bytes(ceph.content("qcow2"))
     image.check()
     qemu_img("compare", "-F", "raw", image.path, new_image(tmp_path / "model", MIB, content))
+
+
+@pytest.mark.parametrize("kind", ["luks1", "luks2", "qcow2"])
+def test_an_encrypted_image_on_top(tmp_path, ceph, kind):
+    image = Encrypted(tmp_path, kind, size=MIB)
+    ceph.rbd("import", image.path, f"{POOL}/encrypted-{kind}")
+    with BlkServer(tmp_path, f"{image.fmt},{image.secret_option},file.driver=rbd,"
+                             f"file.conf={ceph.conf},file.pool={POOL},file.image=encrypted-{kind}",
+                   *image.secret) as server, server.disk() as disk:
+        content = telltale(kind, MIB)
+        disk.start()
+        for offset in range(0, MIB, 64 * KIB):
+            disk.write(offset // SECTOR, content[offset:offset + 64 * KIB])
+        assert disk.read(1, 8 * KIB) == content[SECTOR:SECTOR + 8 * KIB]
+    image.path.write_bytes(ceph.content(f"encrypted-{kind}"))
+    assert image.content() == content and not is_plain(image.path)
 
 
 def test_what_lies_beyond_the_image_reads_as_zeroes(tmp_path, ceph):
