@@ -28,7 +28,7 @@ struct GuestRecord {
 
 static GSList *records;
 
-/* ---- The file: { "guest", "ticket", "disks": [ { image's name: its id } ] } ---- */
+/* ---- The file: { "guest", "ticket", "disks": [ { image's name: its id } or false ] } ---- */
 
 static json_t *load(const GuestRecord *record)
 {
@@ -173,19 +173,24 @@ static const BlockNode *find_unlisted(json_t *files, const BlockNode *top)
     return NULL;
 }
 
-static bool check_no_loss(BlockNode *node, bool resumes, Error **errp)
+bool guest_accept_loss(BlockNode *node, Error **errp)
 {
-    if (node->lacks_writes && resumes) {
-        error_setg(
-            errp,
-            "'%s' may lack writes that the running guest has seen completed: its last server "
-            "was killed, and the record of those writes is not here or no longer holds",
-            block_node_filename(node));
-        error_append_hint(errp, "end the guest's process and start it anew, as after a power "
-                                "failure; all that it had flushed is there");
-        return false;
+    if (node->lacks_writes && node->driver->accept_loss) {
+        return node->driver->accept_loss(node, errp);
     }
-    return !node->lacks_writes || node->driver->accept_loss(node, errp);
+    node->lacks_writes = false;
+    return true;
+}
+
+static bool refuse_loss(const BlockNode *node, Error **errp)
+{
+    error_setg(errp,
+               "'%s' may lack writes that the running guest has seen completed: its last server "
+               "was killed, and the record of those writes is not here or no longer holds",
+               block_node_filename(node));
+    error_append_hint(errp, "end the guest's process and start it anew, as after a power "
+                            "failure; all that it had flushed is there");
+    return false;
 }
 
 /* Appends the files that @blk has to @now. */
@@ -193,10 +198,13 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
                        json_t *now, Error **errp)
 {
     BLOCK_SCOPE();
-    BlockNode *top = blk_claim(blk);
+    BlockNode *top = blk_claim(blk), *image = block_skip_filters(top);
     const BlockNode *unlisted = find_unlisted(files, top);
     g_autofree char *quoted = g_shell_quote(record->path);
 
+    if (json_is_false(files) || (image->lacks_writes && (resumes || files) && !unlisted)) {
+        return refuse_loss(image, errp);
+    }
     if (unlisted) {
         error_setg(errp, "'%s' is not the file that the running guest has had",
                    block_node_filename(unlisted));
@@ -207,7 +215,7 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
         return false;
     }
     json_array_append_new(now, add_chain(json_object(), top));
-    return check_no_loss(block_skip_filters(top), resumes || files, errp);
+    return guest_accept_loss(image, errp);
 }
 
 /* ---- A guest's comings and goings ---- */
@@ -337,7 +345,9 @@ bool guest_record_refresh(BlockBackend *blk, Error **errp)
 
 void guest_record_succeed(const BlockNode *old, const BlockNode *successor)
 {
-    g_autoptr(json_t) files = add_chain(add_chain(json_object(), old), successor);
+    /* Nothing in the successor will tell the next server of a loss. */
+    g_autoptr(json_t) files =
+        old->lacks_writes ? json_false() : add_chain(add_chain(json_object(), old), successor);
     g_autoptr(GPtrArray) backends = block_backends_above(old);
 
     for (unsigned i = 0, index; i < backends->len; i++) {
@@ -347,8 +357,10 @@ void guest_record_succeed(const BlockNode *old, const BlockNode *successor)
             record->visitors++;
             TAKE_TURN(&record->turn);
             g_autoptr(json_t) content = load(record);
+            json_t *disks = json_object_get(content, "disks");
 
-            if (!json_array_set(json_object_get(content, "disks"), index, files)) {
+            if (!json_is_false(json_array_get(disks, index)) &&
+                !json_array_set(disks, index, files)) {
                 store(record, content);
             }
             record->visitors--;

@@ -165,6 +165,8 @@ bool follow_deleted(Marker *marker, Error **errp);
 
 /* The guests on @old may be given @successor from now on. */
 void guest_record_succeed(const BlockNode *old, const BlockNode *successor);
+/* No running guest has seen the writes that @node may lack. */
+bool guest_accept_loss(BlockNode *node, Error **errp);
 
 /* ---- renew.c ---- */
 

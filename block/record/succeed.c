@@ -80,6 +80,7 @@ bool record_freeze(BlockNode *base, BlockNode *top, Error **errp)
 
     note->marked = block_is_exported(base);
     note->overlaid = note->frozen = true;
+    top->lacks_writes |= base->lacks_writes;
     if (!make_current(top, errp) ||
         (note->marked &&
          (!announce(base, top, errp) || !marker_write(base, MARKER_FROZEN, top, errp)))) {
@@ -160,6 +161,17 @@ static bool retire(BlockNode *old, Error **errp)
     return !note_of(old)->retired || block_set_read_only(old, true, errp);
 }
 
+/* @successor holds the disk of @old now, whatever a killed server once left undone in it. */
+static void pass_on_loss(const BlockNode *old, BlockNode *successor)
+{
+    Error *err = NULL;
+
+    if (!old->lacks_writes && !guest_accept_loss(successor, &err)) {
+        error_report_err(err);
+    }
+    successor->lacks_writes = old->lacks_writes;
+}
+
 bool record_leave(BlockNode *old, BlockNode *successor, Error **errp)
 {
     bool below = block_chain_contains(old, successor);
@@ -169,6 +181,7 @@ bool record_leave(BlockNode *old, BlockNode *successor, Error **errp)
     if (!below && !make_current(successor, errp)) {
         return false;
     }
+    pass_on_loss(old, block_skip_filters(successor));
     /* A read-only image may be other disks' too, and does not go out of date. */
     if ((block_is_exported(old) || note_peek(successor)->marked) && !old->temporary &&
         !old->read_only &&

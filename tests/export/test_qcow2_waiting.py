@@ -128,6 +128,40 @@ def test_no_guest_resumes_without_the_record(tmp_path, image, state_dir):
     expect_new_guest_to_start(tmp_path, image, BASE)
 
 
+@pytest.mark.parametrize("commits", [False, True])
+def test_nor_after_the_disk_has_gone_on_in_another_image(tmp_path, image, state_dir, commits):
+    with orphaned_guest(tmp_path, image) as disk:
+        records(state_dir)[0].unlink()
+        with BlkServer(tmp_path, image.node()) as server:
+            snapshot(server.qmp, tmp_path / "top.qcow2")
+            if commits:
+                commit(server.qmp)
+            disk.transport.reconnect(server.socket)
+            expect_refusal(server, disk)
+        with BlkServer(tmp_path, image.node()) as server:
+            disk.transport.reconnect(server.socket)
+            expect_refusal(server, disk)
+    forget_guests()
+    with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
+        assert disk.start().read(0, 4 * CLUSTER) == BASE[:4 * CLUSTER]
+
+
+def test_an_old_loss_in_a_base_does_not_stop_the_guest_after_a_commit(tmp_path, image, state_dir):
+    with orphaned_guest(tmp_path, image):
+        records(state_dir)[0].unlink()
+    forget_guests()
+    top = Qcow2(tmp_path / "top.qcow2", "-F", "qcow2", "-b", image.path, size=None)
+    with BlkServer(tmp_path, top.node()) as server, server.disk() as disk:
+        disk.start().flush()
+        commit(server.qmp, base=str(image.path))
+        disk.transport.reconnect(server.socket)
+        assert disk.read(0, CLUSTER) == BASE[:CLUSTER]
+        server.kill()
+        with BlkServer(tmp_path, top.node()) as second:
+            disk.transport.reconnect(second.socket)
+            assert disk.read(0, CLUSTER) == BASE[:CLUSTER]
+
+
 def test_nor_on_the_destination_of_a_migration(tmp_path, image, monkeypatch):
     with orphaned_guest(tmp_path, image) as disk:
         (other_host := tmp_path / "other-host").mkdir()
