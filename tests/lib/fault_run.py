@@ -266,6 +266,10 @@ class FaultRun:
         return True
 
     def _unplug(self):
+        # After a failed sync, a failed snapshot or pivot cannot make its image writable again.
+        if self.storage.crippled and (self._find_node("overlay", "qcow2") if self.overlay
+                                      else self._base).get("ro"):
+            return self._reset()
         self.front.unplug()
         self.front.plug(self.node)
         return True
@@ -351,6 +355,11 @@ class FaultRun:
     def _excused(self):
         return self.storage.crippled or self.storage.errors > self._errors_before
 
+    def _may_race_with_a_loss(self):
+        """A copied cluster may be lost from the cache before the failed sync has returned."""
+        return self.storage.failed_syncs != self._failed_syncs_before and \
+            (self.stack.qcow2 or self.overlay or self._was_overlaid)
+
     def _judge(self, outcomes, interrupted):
         for job, outcome in outcomes:
             self.tally["failed" if outcome in (FAILED, RETRY) else job.op] += 1
@@ -367,7 +376,8 @@ class FaultRun:
         for job, outcome in good:
             if job.op == "read":
                 assert len(outcome) == job.count * SECTOR
-                self.model.check(job.sector, outcome, bool(self.storage.failed_syncs))
+                if not self._may_race_with_a_loss():
+                    self.model.check(job.sector, outcome, bool(self.storage.failed_syncs))
             elif job.op != "discard":
                 self.model.changed(job.sector, job.values, job.fua and not self._cutting)
 
@@ -375,7 +385,7 @@ class FaultRun:
 
     def start_round(self):
         rng, storage = self.rng, self.storage
-        self._errors_before = storage.errors
+        self._errors_before, self._failed_syncs_before = storage.errors, set(storage.failed_syncs)
         if not self._committing:
             self._errors_at_commit = storage.errors
         self._cutting = not self._lasting and rng.random() < (0.25 if storage.crippled else 0.02)
