@@ -202,7 +202,7 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
     const BlockNode *unlisted = find_unlisted(files, top);
     g_autofree char *quoted = g_shell_quote(record->path);
 
-    if (json_is_false(files) || (image->lacks_writes && (resumes || files) && !unlisted)) {
+    if (json_is_false(files)) {
         return refuse_loss(image, errp);
     }
     if (unlisted) {
@@ -213,6 +213,9 @@ static bool check_disk(const GuestRecord *record, BlockBackend *blk, json_t *fil
         error_append_hint(errp, "only if this is an exact copy of it, run: truncate -s 0 %s",
                           quoted);
         return false;
+    }
+    if (image->lacks_writes && (resumes || files)) {
+        return refuse_loss(image, errp);
     }
     json_array_append_new(now, add_chain(json_object(), top));
     return guest_accept_loss(image, errp);
