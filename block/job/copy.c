@@ -83,13 +83,15 @@ bool copy_is_blank(BlockNode *target, bool promised)
 
 static int run(const Copy *copy, BlockTap *tap, BlockRequest req)
 {
+    JobTry try;
     int ret;
 
     do {
         BlockRequest attempt = req;
 
+        try = job_begin_try(copy->job);
         ret = block_tap_execute(tap, &attempt);
-    } while (job_retries(copy->job, ret, tap == copy->from));
+    } while (job_retries(copy->job, try, ret, tap == copy->from));
     return ret;
 }
 
@@ -118,17 +120,19 @@ static int ask_node(BlockNode *node, const BlockNode *base, unsigned flags, Copy
 static int ask(const Copy *copy, unsigned flags, CopyPiece *piece)
 {
     uint64_t limit = piece->bytes;
+    JobTry try;
     int ret;
 
     do {
         BlockNode *node = block_tap_enter(copy->from);
 
+        try = job_begin_try(copy->job);
         piece->bytes = limit;
         ret = node ? ask_node(node, copy->base, flags, piece) : -ECANCELED;
         if (node) {
             block_tap_leave(copy->from);
         }
-    } while (job_retries(copy->job, ret, true));
+    } while (job_retries(copy->job, try, ret, true));
     if (piece->bytes < limit) {
         piece->kind = piece->bytes < copy->granule ? COPY_DATA : piece->kind;
         piece->bytes = piece->kind == COPY_DATA

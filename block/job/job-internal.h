@@ -96,6 +96,10 @@ typedef struct JobOps {
     bool needs_target;
 } JobOps;
 
+typedef struct JobTry {
+    unsigned resumes; /* that came before it */
+} JobTry;
+
 struct Job {
     const JobOps *ops;
     JobOptions options;
@@ -113,6 +117,7 @@ struct Job {
     bool was_ready, decided;
     uint64_t cancelled_ns; /* when a command first cancelled it, or 0 */
     BlockIoStatus io_status;
+    unsigned resumes; /* also read without the BQL */
 
     pthread_mutex_t lock; /* for the rest, and for options.speed */
     pthread_cond_t changed;
@@ -144,8 +149,10 @@ void job_fail(Job *job, int ret, const char *why);
 int job_pause_point(Job *job);
 /* Count against its speed limit. */
 void job_charge(Job *job, uint64_t bytes);
+/* Before each try of a request. @job may be NULL, here and in job_retries(). */
+JobTry job_begin_try(const Job *job);
 /* After @ret from the source or not: whether to try again, which may take a job-resume. */
-bool job_retries(Job *job, int ret, bool of_source);
+bool job_retries(Job *job, JobTry try, int ret, bool of_source);
 /* Sleep until @deadline, until it fails, or until it is to complete. Returns the last. */
 bool job_sleep(Job *job, uint64_t deadline);
 void job_become_ready(Job *job);

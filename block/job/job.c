@@ -142,8 +142,8 @@ static void set_paused(Job *job, bool paused)
     show_working(job);
 }
 
-/* Returns whether the job has been paused for it. */
-static bool report_error(Job *job, int ret, bool of_source)
+/* Returns whether the request is to be tried again. */
+static bool report_error(Job *job, JobTry try, int ret, bool of_source)
 {
     bool has_two = job->ops->type == JOB_TYPE_BACKUP || job->ops->type == JOB_TYPE_MIRROR;
     JobOnError policy =
@@ -155,6 +155,10 @@ static bool report_error(Job *job, int ret, bool of_source)
     if (job_failure(job)) {
         return false;
     }
+    /* Its cause may be the one that the user has mended before the resume. */
+    if (stops && try.resumes != job->resumes) {
+        return true;
+    }
     job_emit_error(job, of_source, stops);
     if (stops) {
         job->io_status = ret == -ENOSPC ? BLOCK_IO_STATUS_NOSPACE : BLOCK_IO_STATUS_FAILED;
@@ -165,9 +169,14 @@ static bool report_error(Job *job, int ret, bool of_source)
     return stops;
 }
 
-bool job_retries(Job *job, int ret, bool of_source)
+JobTry job_begin_try(const Job *job)
 {
-    return ret < 0 && job && report_error(job, ret, of_source) && !job_pause_point(job);
+    return (JobTry){ job ? load_acquire(&job->resumes) : 0 };
+}
+
+bool job_retries(Job *job, JobTry try, int ret, bool of_source)
+{
+    return ret < 0 && job && report_error(job, try, ret, of_source) && !job_pause_point(job);
 }
 
 void job_become_ready(Job *job)
@@ -606,6 +615,7 @@ static bool carry_out(Job *job, JobVerb verb, uint64_t speed, Error **errp)
                                                 : "Can't resume a job that was not paused");
         }
         job->io_status = BLOCK_IO_STATUS_OK;
+        store_release(&job->resumes, job->resumes + (verb == JOB_VERB_RESUME));
         set_paused(job, verb == JOB_VERB_PAUSE);
         return true;
     case JOB_VERB_SET_SPEED:

@@ -45,7 +45,11 @@ static int copy_step(Job *job, CopyPiece *piece)
     bool needed = piece->kind == COPY_DATA || (piece->kind == COPY_ZERO && stream->base);
     int ret = 0;
 
-    while (needed && job_retries(job, ret = populate(stream, piece), false)) {
+    while (needed) {
+        JobTry try = job_begin_try(job);
+
+        ret = populate(stream, piece);
+        needed = job_retries(job, try, ret, false);
     }
     atomic_add(&job->done, ret ? 0 : piece->bytes);
     return ret;

@@ -186,6 +186,22 @@ def test_a_job_can_wait_for_room(vm, command):
         vm.qmp("blockdev-del", {"node-name": "t"})
 
 
+def test_an_error_from_before_a_resume_does_not_pause_the_job_again(tmp_path, vm):
+    class Once(dict):
+        __getitem__ = dict.pop
+
+    with NbdMock(tmp_path / "nbd", SIZE) as mock:
+        add_mock(vm.qmp, mock)
+        mock.stall()
+        start_job(vm.qmp, "blockdev-backup", target="t", sync="full", on_target_error="enospc")
+        mock.wait_until_stalled()
+        mock.errors = Once({mock.stalled_on[0]: errno.ENOSPC})
+        vm.qmp("job-pause", id="job")
+        vm.qmp("job-resume", id="job")
+        mock.wake()
+        assert job_error(vm.qmp) is None and mock.stable == vm.model and not mock.errors
+
+
 def test_a_stalled_target_fails_the_job_and_not_the_guest(tmp_path, vm):
     with NbdMock(tmp_path / "nbd", SIZE) as mock:
         add_mock(vm.qmp, mock)
