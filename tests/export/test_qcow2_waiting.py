@@ -11,9 +11,9 @@ import nbd
 import pytest
 
 from lib import blk
-from lib.backup import commit, content, snapshot
+from lib.backup import add_image, commit, complete_job, content, snapshot, start_job
 from lib.blk import SECTOR, pattern
-from lib.blk_export import BlkServer, connected_disk, forget_guests
+from lib.blk_export import BlkServer, connected_disk, file_node, forget_guests
 from lib.blk_machine import BlkMachine
 from lib.memory import KIB, MIB
 from lib.nbd_mock import FLUSH, NbdMock
@@ -144,6 +144,20 @@ def test_nor_after_the_disk_has_gone_on_in_another_image(tmp_path, image, state_
     forget_guests()
     with BlkServer(tmp_path, image.node()) as server, server.disk() as disk:
         assert disk.start().read(0, 4 * CLUSTER) == BASE[:4 * CLUSTER]
+
+
+def test_nor_after_a_move(tmp_path, image, state_dir):
+    with orphaned_guest(tmp_path, image) as disk:
+        records(state_dir)[0].unlink()
+        with BlkServer(tmp_path, image.node()) as server:
+            add_image(server.qmp, "t", tmp_path / "t", size=SIZE)
+            start_job(server.qmp, "blockdev-mirror", target="t", sync="full")
+            complete_job(server.qmp)
+            disk.transport.reconnect(server.socket)
+            expect_refusal(server, disk)
+        with BlkServer(tmp_path, file_node(tmp_path / "t")) as server:
+            disk.transport.reconnect(server.socket)
+            expect_refusal(server, disk)
 
 
 def test_an_old_loss_in_a_base_does_not_stop_the_guest_after_a_commit(tmp_path, image, state_dir):
