@@ -29,6 +29,7 @@ DISKS = [("blk", "qcow2-io_uring"), ("scsi", "raw-native"), ("export-blk", "over
          ("blk", "qcow2-nbd")]
 PARTS = 5  # of the run; the first is a warm-up
 LAP_SECONDS = 0.25  # at least, for a round on each disk
+OVERLAY_DESCRIPTORS = 2  # its file, and the record of its waiting entries
 # How far the last part may lie above the second. Workers come and go, each with a stack.
 SLACK = {"memory (KiB)": 1536, "descriptors": 0, "threads": 32, "mappings": 64}
 
@@ -36,8 +37,9 @@ SLACK = {"memory (KiB)": 1536, "descriptors": 0, "threads": 32, "mappings": 64}
 def sample(pid, runs):
     proc = Path(f"/proc/{pid}")
     status = (proc / "status").read_text()
+    overlays = sum(bool(run.overlay) for run in runs)
     return {"memory (KiB)": int(re.search(r"RssAnon:\s*(\d+)", status)[1]),
-            "descriptors": len(os.listdir(proc / "fd")) - sum(bool(run.overlay) for run in runs),
+            "descriptors": len(os.listdir(proc / "fd")) - overlays * OVERLAY_DESCRIPTORS,
             "threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
             "mappings": (proc / "maps").read_text().count("\n")}
 
