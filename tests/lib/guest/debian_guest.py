@@ -12,8 +12,10 @@ from lib.process import Process, run, wait_until
 
 BOOT_TIMEOUT = 600
 LOGIN_PROMPT = r"\w+ login: "
-# The protocol of the small guests' init.
-COMMAND_LOOP = ("stty -echo; exec sh -c 'echo @@\"\"ready; while read -r line; do "
+# The protocol of the small guests' init. It waits for the end of the boot, since cloud-init goes on
+# after the login prompt and its lines would pass for a command's output.
+COMMAND_LOOP = ("systemctl -q is-system-running --wait; journalctl --sync; "
+                "stty -echo; exec sh -c 'echo @@\"\"ready; while read -r line; do "
                 "eval \"$line\" </dev/null; echo @@\"\"status $?; done'\n")
 
 
