@@ -259,6 +259,8 @@ static bool take_base(Commit *commit, Error **errp)
         return false;
     }
     copy_aim(&commit->mirror.copy, commit->mirror.job.target, false);
+    /* Until an entry of the top is on disk, the base has the only safe copy of that cluster. */
+    commit->mirror.copy.vouched = true;
     return block_node_size(base) == size ||
            (block_bitmaps_check_resize(base, size, errp) && block_node_set_size(base, size, errp));
 }

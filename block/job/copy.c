@@ -163,11 +163,11 @@ int copy_look(const Copy *copy, CopyPiece *piece, bool is_data)
 int copy_fetch(const Copy *copy, const CopyPiece *piece)
 {
     struct iovec iov = { piece->buf, piece->bytes };
+    BlockRequest req = {
+        BLOCK_OP_READ, copy->vouched ? BLOCK_VOUCH : 0, piece->offset, piece->bytes, &iov, 1,
+    };
 
-    return piece->kind != COPY_DATA
-               ? 0
-               : run(copy, copy->from,
-                     (BlockRequest){ BLOCK_OP_READ, 0, piece->offset, piece->bytes, &iov, 1 });
+    return piece->kind == COPY_DATA ? run(copy, copy->from, req) : 0;
 }
 
 /* ---- Writing ---- */

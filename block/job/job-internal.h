@@ -192,6 +192,7 @@ typedef struct Copy {
     const BlockNode *base; /* only what lies above it is copied; NULL for all */
     uint64_t size, granule;
     unsigned flags; /* for the writes */
+    bool vouched;   /* the reads have BLOCK_VOUCH */
     bool cached;    /* both go through the page cache */
     uint32_t unit;  /* in which the target allocates, or 0 */
     Bits *written;  /* if the target began as zeroes, else NULL */

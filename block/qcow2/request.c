@@ -81,7 +81,11 @@ int qcow2_execute(BlockNode *node, BlockRequest *req)
         return dispatch(s, req);
     }
     if (req->op == BLOCK_OP_READ) {
-        return dispatch_locked(s, req, false);
+        ret = dispatch_locked(s, req, false);
+        /* Only a sync tells whether the cache has dropped what a waiting entry leads to. */
+        return !ret && (req->flags & BLOCK_VOUCH) && qcow2_log_doubts(s, req->offset, req->bytes)
+                   ? qcow2_write_out(s)
+                   : ret;
     }
     if (!load_relaxed(&s->writable)) {
         return -EIO;

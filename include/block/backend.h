@@ -38,6 +38,7 @@ enum {
     BLOCK_SERIALISING = 1 << 4, /* write and write-zeroes: wait for the reads that began before */
     BLOCK_WANT_DEPTH = 1 << 5,  /* status: answer with block_status_depth() instead */
     BLOCK_SETTLE = 1 << 6,      /* flush: the disk is idle, or has much to write */
+    BLOCK_VOUCH = 1 << 7,       /* read, by a blocking call: fail if a copied cluster was lost */
 };
 
 #define BLOCK_DEPTH_SHIFT 16

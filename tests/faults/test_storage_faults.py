@@ -9,6 +9,7 @@ import resource
 
 import pytest
 
+from lib.backup import job_error, snapshot, start_commit
 from lib.blk import HEADER_SIZE, S_IOERR, SECTOR, T_OUT, pattern
 from lib.blk_export import BlkServer, file_node
 from lib.fault_run import MACHINE_OPTIONS, STACKS, FaultRun
@@ -108,3 +109,25 @@ def test_an_image_goes_on_after_a_failed_write_of_its_header(tmp_path):
             del storage.maybe_fail
             disk.write(2048, bytes(PAGE))
             assert disk.read(0, PAGE) == pattern(0, PAGE)
+
+
+def test_a_commit_does_not_carry_a_lost_cluster_into_the_base(tmp_path):
+    """Linux may evict the pages of a failed write-back long before a sync reports it."""
+    old = pattern("old", MIB)
+    with FaultyStorage(0) as storage:
+        node = file_node(storage.add("image", old))
+        with BlkServer(tmp_path, node, prefix=storage.prefix) as server, server.disk() as disk:
+            snapshot(server.qmp, storage.path / "overlay")
+            start_commit(server.qmp)
+            server.qmp.wait_event("BLOCK_JOB_READY")
+            server.qmp("job-pause", id="job")
+            disk.start().write(0, pattern("new", SECTOR))
+            with storage.lock:
+                overlay = storage.files["overlay"]
+                at = overlay.content.index(old[SECTOR:PAGE]) - SECTOR
+                overlay.content[at:at + PAGE] = bytes(PAGE)
+                storage.rates = {"sync": 1}
+            server.qmp("job-resume", id="job")
+            assert job_error(server.qmp)
+            assert storage.files["image"].content[SECTOR:] == old[SECTOR:]
+            server.kill()
