@@ -20,6 +20,7 @@ from lib.blk_export import export_option
 from lib.fault_run import MACHINE_OPTIONS, STACKS, FaultRun
 from lib.faulty_storage import FaultyStorage
 from lib.fronts import FRONTS
+from lib.process import is_sanitized
 from lib.qcow2 import Qcow2
 from lib.qtest import Machine
 
@@ -87,4 +88,6 @@ def test_nothing_grows(tmp_path):
                 print(parts[-1], flush=True)
     tally = sum((run.tally + run.storage.injected for run in runs), collections.Counter())
     print(dict(sorted(tally.items())), load.stdout, sep="\n")
-    assert not {name for name, slack in SLACK.items() if parts[-1][name] > parts[1][name] + slack}
+    grown = {name for name, slack in SLACK.items() if parts[-1][name] > parts[1][name] + slack}
+    # A sanitizer holds freed memory back, and looks for leaks itself.
+    assert not grown - ({"memory (KiB)", "mappings"} if is_sanitized() else set())
