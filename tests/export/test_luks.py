@@ -206,10 +206,8 @@ def serve(directory, image, *options):
 
 @pytest.mark.parametrize("kind", ["luks1", "qcow2"])
 @pytest.mark.parametrize("options", [[], ["--standby"]], ids=["active", "standby"])
-def test_a_restored_image_has_another_key(tmp_path, monkeypatch, kind, options):
+def test_a_restored_image_has_another_key(tmp_path, kind, options):
     """The server has no monitor, so its sandbox is at its tightest."""
-    # Landlock hides the idle workers from the leak checker, which then misses GLib's part of one.
-    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")
     image, backup = Encrypted(tmp_path, kind), Encrypted(tmp_path, kind, name="backup")
     model = bytearray(backup.content())
     with serve(tmp_path, image, *options):

@@ -28,6 +28,8 @@ os.environ.setdefault("G_SLICE", "always-malloc")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: |-CRITICAL \*\*")
+# Landlock can hide an idle worker from the leak checker, which then takes its memory for a leak.
+_BLIND_LEAK_REPORT = re.compile(r"==\d+==Running thread \d+ was not suspended.*", re.DOTALL)
 
 
 def wait_until(condition, what="the condition", timeout=TIMEOUT):
@@ -112,9 +114,8 @@ class Process:
         self._err = tempfile.TemporaryFile("a+b")
         self._sent = set()
         popen = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err, **popen}
-        if any("dirs=" in word for word in self.argv):
-            # Landlock hides the idle workers from the leak checker, which then misses their memory.
-            popen["env"] = {**popen.get("env", os.environ), "LSAN_OPTIONS": "detect_leaks=0"}
+        # A leak fails the test by its report, unless that is a blind one.
+        popen["env"] = {**popen.get("env", os.environ), "LSAN_OPTIONS": "exitcode=0"}
         self.popen = subprocess.Popen(self.argv, **popen)
         self.pid = self.popen.pid
 
@@ -142,7 +143,7 @@ class Process:
     @property
     def stderr(self):
         """All that it has logged so far."""
-        return _text(self._err)
+        return _BLIND_LEAK_REPORT.sub("", _text(self._err))
 
     @property
     def running(self):
